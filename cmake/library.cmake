@@ -1,0 +1,38 @@
+# The library's objects are compiled once, for both the static and the shared form. Each back end
+# adds its own to `onward_objects`.
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET libprotobuf-c jansson libzip libxxhash)
+find_program(PROTOC_C protoc-c REQUIRED)
+
+set(generated ${PROJECT_BINARY_DIR}/generated)
+set(schema ${generated}/core/onnx/onnx.pb-c)
+file(MAKE_DIRECTORY ${generated})
+add_custom_command(
+  OUTPUT ${schema}.c ${schema}.h
+  COMMAND ${PROTOC_C} --c_out=${generated} core/onnx/onnx.proto
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  DEPENDS core/onnx/onnx.proto)
+
+# What code that sees the library's own headers needs.
+add_library(onward_internal INTERFACE)
+target_include_directories(onward_internal INTERFACE ${PROJECT_SOURCE_DIR} include)
+target_include_directories(onward_internal SYSTEM INTERFACE ${generated})
+set(dependencies PkgConfig::DEPENDENCIES Threads::Threads m ${CMAKE_DL_LIBS})
+
+add_library(onward_objects OBJECT ${schema}.c)
+target_link_libraries(onward_objects PRIVATE onward_internal ${dependencies})
+foreach(folder core/base core/io core/graph core/passes core/runtime core/onnx gradients optimizers
+               training)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)
+  target_sources(onward_objects PRIVATE ${sources})
+endforeach()
+
+add_library(onward_static STATIC $<TARGET_OBJECTS:onward_objects>)
+add_library(onward_shared SHARED $<TARGET_OBJECTS:onward_objects>)
+foreach(library onward_static onward_shared)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME onward)
+  target_include_directories(${library} PUBLIC include)
+  target_link_libraries(${library} PRIVATE ${dependencies})
+endforeach()
+set_target_properties(onward_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)

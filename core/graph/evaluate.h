@@ -1,0 +1,16 @@
+// Runs primitives on the host, for any element type, on one thread. It folds constants, runs the
+// prelude, and serves the CPU back end for the types that have no vector kernel.
+#pragma once
+
+#include "core/graph/op.h"
+
+// Takes the elementwise operations, Map, Concat, Iota, MatMul, Reduce, CumSum, Index, Gather,
+// Scatter and Places, in the layouts that ops.def names. Allocates nothing. Only Index can fail.
+OW_MUST_USE ow_status ow_evaluate(const ow_task *task, ow_error *err);
+
+// Applies Reshape, Permute, Slice, Expand or Detach. False if a Reshape needs a dense copy first.
+bool ow_apply_view(ow_op op, const ow_attrs *attrs, const ow_view *input, int rank,
+                   const int64_t *shape, ow_view *out);
+
+// Whether a kernel for `op` reads `view`, as it lies, for its input number `input`.
+bool ow_layout_suits(ow_op op, int input, const ow_view *view);

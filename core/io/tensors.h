@@ -1,0 +1,19 @@
+// Sets of named tensors, and the files that hold them.
+#pragma once
+
+#include "core/base/view.h"
+
+OW_MUST_USE ow_status ow_tensors_create(ow_tensors **out, ow_error *err);
+// Adds a tensor with the type and shape of `layout`, and gives its memory to be filled.
+OW_MUST_USE ow_status ow_tensors_add(ow_tensors *set, const char *name, const ow_view *layout,
+                                     void **data, ow_error *err);
+
+// Gives the elements of tensor number `index`, so that a writer holds only one at a time.
+typedef struct ow_tensor_reader {
+    ow_status (*read)(void *context, size_t index, void *to, ow_error *err);
+    void *context;
+} ow_tensor_reader;
+
+// As ow_tensors_save, but asks `reader` for each tensor whose data is NULL.
+OW_MUST_USE ow_status ow_safetensors_save(const char *path, const ow_tensor *tensors, size_t count,
+                                          const ow_tensor_reader *reader, ow_error *err);

@@ -1,0 +1,47 @@
+// A loaded ONNX file: its structure, and where its weights lie.
+#pragma once
+
+#include "core/base/table.h"
+#include "core/base/view.h"
+#include "core/onnx/onnx.pb-c.h"
+
+typedef Ow__Onnx__ModelProto ow_onnx_model;
+typedef Ow__Onnx__GraphProto ow_onnx_graph;
+typedef Ow__Onnx__FunctionProto ow_onnx_function;
+typedef Ow__Onnx__NodeProto ow_onnx_node;
+typedef Ow__Onnx__AttributeProto ow_onnx_attribute;
+typedef Ow__Onnx__TensorProto ow_onnx_tensor;
+
+// An initializer of the main graph.
+typedef struct ow_weight {
+    ow_value_info info;
+    const ow_onnx_tensor *tensor;
+    const char *torch_name; // What PyTorch calls it, where the file tells, and otherwise its name.
+    bool is_parameter;
+    // The weight that this one is a transposed copy of, where the exporter cut a tie, or -1.
+    int transpose_of;
+} ow_weight;
+
+struct ow_model {
+    ow_arena arena;
+    const char *label;                      // Its path, or "the model in memory", for messages.
+    ow_onnx_model *proto;                   // Every string in it is set, if only to "".
+    OW_LIST(ow_value_info) inputs, outputs; // An initializer is no input.
+    OW_LIST(ow_weight) weights;
+    OW_LIST(const char *) unsupported_operators, warnings;
+    struct ow_onnx_storage *storage;
+};
+
+// The graph in an attribute, or NULL. All were decoded, to a bounded depth, by loading.
+const ow_onnx_graph *ow_onnx_subgraph(const ow_model *model, const ow_onnx_attribute *attribute);
+
+// The local function that a node calls, or NULL.
+const ow_onnx_function *ow_onnx_callee(const ow_model *model, const ow_onnx_node *node);
+
+// A dense view without an address. Fails for a type or a rank that Onward does not have.
+OW_MUST_USE ow_status ow_onnx_tensor_layout(const ow_onnx_tensor *tensor, ow_view *out,
+                                            ow_error *err);
+// Reads the elements of any tensor of the model, wherever and however they are stored. Loading has
+// checked that the file holds as many as the layout says. Safe from several threads.
+OW_MUST_USE ow_status ow_onnx_tensor_read(const ow_model *model, const ow_onnx_tensor *tensor,
+                                          void *to, ow_error *err);

@@ -1,0 +1,7 @@
+// Which ONNX operators Onward lowers.
+#pragma once
+
+#include "core/onnx/model.h"
+
+// Whether there is a lowering for this operator. Calls of local functions are not its concern.
+bool ow_onnx_is_supported(const ow_onnx_node *node);

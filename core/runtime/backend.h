@@ -1,0 +1,53 @@
+// What the runtime asks of a device. A back end begins with an ow_backend, and is used from one
+// thread at a time. Its work happens in the order of the calls, but may happen after they return.
+#pragma once
+
+#include "core/graph/op.h"
+
+// Of every allocation, and of every buffer that the planner places in one. A view into a buffer
+// is aligned only to its element.
+enum { OW_BUFFER_ALIGNMENT = 256 };
+
+typedef struct ow_backend ow_backend;
+
+// Tasks that a back end has made ready to run, again and again, on the same addresses.
+typedef struct ow_sequence ow_sequence;
+
+// Is told as each task of a run begins and as it has ended on the device.
+typedef struct ow_observer {
+    void (*begin)(void *context, const ow_task *task);
+    void (*end)(void *context, const ow_task *task);
+    void *context;
+} ow_observer;
+
+struct ow_backend {
+    ow_text description; // For the user, such as "cpu (AVX-512, 2 threads)".
+    bool is_host;        // Whether the host may read and write its memory directly.
+    void (*destroy)(ow_backend *self);
+
+    // The memory is zeroed. If there is too little, the status is OW_OUT_OF_MEMORY.
+    ow_status (*allocate)(ow_backend *self, size_t bytes, void **out, ow_error *err);
+    void (*release)(ow_backend *self, void *memory, size_t bytes); // Accepts NULL.
+    size_t (*free_bytes)(ow_backend *self);
+
+    // The caller may reuse `from` as soon as the call returns.
+    ow_status (*upload)(ow_backend *self, void *to, const void *from, size_t bytes, ow_error *err);
+    // Waits for all earlier work, and reports its failure if it had one.
+    ow_status (*download)(ow_backend *self, void *to, const void *from, size_t bytes,
+                          ow_error *err);
+    // Within the device. The ranges do not overlap.
+    ow_status (*copy)(ow_backend *self, void *to, const void *from, size_t bytes, ow_error *err);
+
+    // Asked before the task's views have addresses.
+    size_t (*scratch_bytes)(ow_backend *self, const ow_task *task);
+
+    // Borrows the tasks until the sequence is discarded. Their operations are Map and those from
+    // MatMul on in ops.def, except Places. Each has a result that is not empty, though an input may
+    // be. Whatever needs memory or compiling is done here, so that `run` allocates nothing.
+    ow_status (*prepare)(ow_backend *self, const ow_task *tasks, size_t count, ow_sequence **out,
+                         ow_error *err);
+    // Gives the same bits every time, at any thread count. `observer` may be NULL.
+    ow_status (*run)(ow_backend *self, ow_sequence *sequence, const ow_observer *observer,
+                     ow_error *err);
+    void (*discard)(ow_backend *self, ow_sequence *sequence); // Accepts NULL.
+};

@@ -1,0 +1,306 @@
+// Onward trains the ONNX file that PyTorch exports.
+//
+// Errors: a function that can fail returns an ow_status and, unless `err` is NULL, writes the cause
+// there. The library never exits, aborts or prints, and keeps no global state.
+//
+// Structs that begin with `struct_size` only ever grow at the end. Start each from its _INIT macro,
+// and a program built against this header keeps working with every later library.
+#ifndef ONWARD_ONWARD_H
+#define ONWARD_ONWARD_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define OW_API __attribute__((visibility("default")))
+#define OW_MUST_USE __attribute__((warn_unused_result))
+
+#define OW_VERSION "0.1.0"
+
+// The version of the library that is running, which may be newer than OW_VERSION.
+OW_API const char *ow_version(void);
+
+// ---- Errors
+
+typedef enum ow_status {
+    OW_OK = 0,
+    OW_INVALID_ARGUMENT = 1, // An option or argument that is wrong whatever the model and data.
+    OW_INVALID_MODEL = 2,    // A damaged model, or one that the options do not fit.
+    OW_INVALID_DATA = 3,
+    OW_UNSUPPORTED = 4,
+    OW_IO_ERROR = 5,
+    OW_OUT_OF_MEMORY = 6,
+    OW_DEVICE_ERROR = 7,
+    OW_DIVERGED = 8, // Ten steps in a row had gradients that were not finite.
+} ow_status;
+
+typedef struct ow_error {
+    ow_status status;
+    char message[1020]; // One line of UTF-8, with no control characters.
+} ow_error;
+
+// ---- Tensors
+
+// The numbers are ONNX's.
+typedef enum ow_dtype {
+    OW_NO_DTYPE = 0,
+    OW_F32 = 1,
+    OW_U8 = 2,
+    OW_I8 = 3,
+    OW_U16 = 4,
+    OW_I16 = 5,
+    OW_I32 = 6,
+    OW_I64 = 7,
+    OW_BOOL = 9, // One byte.
+    OW_F16 = 10,
+    OW_F64 = 11,
+    OW_U32 = 12,
+    OW_U64 = 13,
+    OW_BF16 = 16,
+} ow_dtype;
+
+OW_API const char *ow_dtype_name(ow_dtype dtype); // Such as "f32"; "?" if it is none of the above.
+OW_API size_t ow_dtype_size(ow_dtype dtype);      // In bytes; 0 if it is none of the above.
+
+#define OW_MAX_RANK 8
+
+typedef enum ow_memory { OW_HOST_MEMORY = 0, OW_DEVICE_MEMORY = 1 } ow_memory;
+
+// A dense row-major array that someone else owns.
+typedef struct ow_tensor {
+    const char *name;
+    ow_dtype dtype;
+    int rank;
+    int64_t shape[OW_MAX_RANK];
+    const void *data;
+    ow_memory memory;
+} ow_tensor;
+
+// Named tensors in host memory, which the set owns.
+typedef struct ow_tensors ow_tensors;
+
+// Opens a safetensors file, an .npz file or a folder of .npy files. With `names`, a list that ends
+// with NULL, other tensors are left out; a name that the file lacks is no error.
+OW_API OW_MUST_USE ow_status ow_tensors_load(const char *path, const char *const *names,
+                                             ow_tensors **out, ow_error *err);
+OW_API size_t ow_tensors_count(const ow_tensors *set);
+OW_API const ow_tensor *ow_tensors_items(const ow_tensors *set);
+OW_API const ow_tensor *ow_tensors_find(const ow_tensors *set, const char *name); // Or NULL.
+OW_API void ow_tensors_destroy(ow_tensors *set);                                  // Accepts NULL.
+
+// Writes a safetensors file. Like every file that Onward writes, it appears whole or not at all.
+OW_API OW_MUST_USE ow_status ow_tensors_save(const char *path, const ow_tensor *tensors,
+                                             size_t count, ow_error *err);
+
+// Finds out, before a long run, whether its result could be written. Leaves `path` as it is.
+OW_API OW_MUST_USE ow_status ow_check_writable(const char *path, ow_error *err);
+
+// ---- Models
+
+// Never changes once loaded, so threads and trainers may share it.
+typedef struct ow_model ow_model;
+
+// The weights stay in the file until a trainer reads them. The file is held open: it may be
+// deleted or replaced, but not overwritten in place.
+OW_API OW_MUST_USE ow_status ow_model_load(const char *path, ow_model **out, ow_error *err);
+// Borrows `bytes`, which must outlive the model.
+OW_API OW_MUST_USE ow_status ow_model_load_memory(const void *bytes, size_t size, ow_model **out,
+                                                  ow_error *err);
+OW_API void ow_model_destroy(ow_model *model); // Accepts NULL.
+
+typedef enum ow_model_part {
+    OW_INPUTS = 0,
+    OW_OUTPUTS = 1,
+    OW_PARAMETERS = 2, // The initializers that train.
+    OW_BUFFERS = 3,    // The other initializers.
+} ow_model_part;
+
+// The model owns these, and all that they point to.
+typedef struct ow_value_info {
+    const char *name;
+    ow_dtype dtype;
+    int rank;                            // -1 where the file does not say.
+    int64_t shape[OW_MAX_RANK];          // -1 for a dynamic axis.
+    const char *axis_names[OW_MAX_RANK]; // NULL for a fixed or unnamed axis.
+} ow_value_info;
+
+// Each of these returns NULL past the last one.
+OW_API const ow_value_info *ow_model_value(const ow_model *model, ow_model_part part, size_t index);
+OW_API const char *ow_model_unsupported_operator(const ow_model *model, size_t index);
+OW_API const char *ow_model_warning(const ow_model *model, size_t index); // What the export lost.
+
+// ---- Options
+
+typedef enum ow_loss {
+    OW_LOSS_OF_MODEL = 0, // The output named "loss", or the only scalar output.
+    // The others compare the first output with a new input, "labels", and take the mean.
+    OW_LOSS_CROSS_ENTROPY = 1, // Class label -100 is ignored.
+    OW_LOSS_CAUSAL_LM = 2,     // Cross-entropy with the labels shifted by one.
+    OW_LOSS_MSE = 3,
+    OW_LOSS_L1 = 4,
+    OW_LOSS_BCE = 5, // On logits.
+} ow_loss;
+
+typedef enum ow_optimizer { OW_ADAMW = 0, OW_ADAM = 1, OW_SGD = 2, OW_LAMB = 3 } ow_optimizer;
+
+typedef enum ow_schedule {
+    OW_SCHEDULE_CONSTANT = 0,
+    OW_SCHEDULE_LINEAR = 1,
+    OW_SCHEDULE_COSINE = 2,
+    OW_SCHEDULE_POLY = 3,
+} ow_schedule;
+
+typedef enum ow_log_level { OW_LOG_INFO = 0, OW_LOG_WARNING = 1 } ow_log_level;
+typedef void ow_log_fn(void *context, ow_log_level level, const char *message);
+
+// Stands for the value that torch.optim gives the chosen optimizer.
+#define OW_DEFAULT (-1.0)
+
+// Strings and lists are copied. A list ends with NULL, and NULL is an empty list. A glob is matched
+// by fnmatch with an initializer's whole name, and must match at least one.
+typedef struct ow_trainer_options {
+    size_t struct_size;
+    double learning_rate;
+    double weight_decay;
+    double beta1, beta2, epsilon;
+    double power, final_learning_rate; // Of OW_SCHEDULE_POLY.
+    double momentum;                   // Of OW_SGD.
+    bool nesterov;
+    ow_optimizer optimizer;
+    double clip_norm; // 0 for no clipping.
+    ow_schedule schedule;
+    int64_t warmup_steps;
+    int64_t total_steps; // Where a schedule ends. ow_trainer_fit fills in 0 with its own length.
+
+    ow_loss loss;
+    const char *const *train; // Globs. None means every parameter.
+    const char *const *freeze;
+    const char *const *no_decay;
+
+    const char *device; // "cpu", "cuda" or "cuda:N". NULL takes a GPU if one works.
+    int threads;        // 0 takes the cores that the process may use.
+    uint64_t seed;
+    const char *const *disabled_passes; // Names from ow_pass_name, or "all".
+
+    ow_log_fn *log; // Hears warnings and choices, on the calling thread. May be NULL.
+    void *log_context;
+} ow_trainer_options;
+
+#define OW_TRAINER_OPTIONS_INIT                                                                    \
+    {                                                                                              \
+        .struct_size = sizeof(ow_trainer_options), .learning_rate = 1e-3,                          \
+        .weight_decay = OW_DEFAULT, .beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8, .power = 1,     \
+        .final_learning_rate = 1e-7                                                                \
+    }
+
+// The optional graph rewrites, in the order in which they run. NULL past the last one.
+OW_API const char *ow_pass_name(size_t index);
+
+// Writes a model that takes this one's inputs and returns "loss", then "grad.NAME" for each trained
+// initializer, in standard ONNX operators. Of the options it reads loss, train, freeze and log.
+OW_API OW_MUST_USE ow_status ow_model_export_gradients(const ow_model *model,
+                                                       const ow_trainer_options *options,
+                                                       const char *path, ow_error *err);
+
+// ---- Trainers
+//
+// A batch or a data set is an array with a tensor for each of the model's inputs, in any order.
+// Other tensors are ignored, and element types are converted where no value is lost by it. The
+// tensors are read during the call and not kept. A call that fails leaves the weights as they were.
+
+// Holds the weights and the optimizer's state. Use each trainer from one thread at a time.
+typedef struct ow_trainer ow_trainer;
+
+// Borrows `model`, which must outlive the trainer. `options` may be NULL.
+OW_API OW_MUST_USE ow_status ow_trainer_create(const ow_model *model,
+                                               const ow_trainer_options *options, ow_trainer **out,
+                                               ow_error *err);
+OW_API void ow_trainer_destroy(ow_trainer *trainer); // Accepts NULL.
+
+// The names that a batch needs: the model's inputs, and "labels" with an attached loss. The list
+// ends with NULL, and the trainer owns it.
+OW_API const char *const *ow_trainer_input_names(const ow_trainer *trainer);
+
+typedef struct ow_step_info {
+    size_t struct_size;
+    int64_t step; // From 1.
+    int64_t examples;
+    double loss;
+    double learning_rate;
+    double grad_norm; // Before clipping.
+    double loss_scale;
+    double seconds;
+    bool skipped; // The batch had no label, or a gradient was not finite: nothing has moved.
+} ow_step_info;
+#define OW_STEP_INFO_INIT                                                                          \
+    { .struct_size = sizeof(ow_step_info) }
+
+// Forward pass, backward pass and update. `info` may be NULL.
+OW_API OW_MUST_USE ow_status ow_trainer_step(ow_trainer *trainer, const ow_tensor *batch,
+                                             size_t count, ow_step_info *info, ow_error *err);
+
+// Called after each step. Returning false ends the run, with OW_OK.
+typedef bool ow_step_fn(void *context, const ow_step_info *info, int64_t total_steps);
+
+typedef struct ow_fit_options {
+    size_t struct_size;
+    int64_t batch_size;
+    int64_t steps, epochs; // The length of the whole run: set one of them. Neither means one epoch.
+    bool keep_order;       // Otherwise each epoch takes the examples in a new order.
+    ow_step_fn *on_step;
+    void *context;
+} ow_fit_options;
+#define OW_FIT_OPTIONS_INIT                                                                        \
+    { .struct_size = sizeof(ow_fit_options), .batch_size = 8 }
+
+// Trains on a data set, whose first axis counts examples. Checks all of it before the first step.
+OW_API OW_MUST_USE ow_status ow_trainer_fit(ow_trainer *trainer, const ow_tensor *data,
+                                            size_t count, const ow_fit_options *options,
+                                            ow_error *err);
+
+typedef struct ow_eval_info {
+    size_t struct_size;
+    int64_t examples;
+    double loss;       // The mean over all labels, whatever the batch size.
+    double labels;     // What that mean divides by, to weigh the results of several calls.
+    double accuracy;   // NaN unless the loss holds a cross-entropy.
+    double perplexity; // NaN unless that cross-entropy has a label for each token.
+} ow_eval_info;
+#define OW_EVAL_INFO_INIT                                                                          \
+    { .struct_size = sizeof(ow_eval_info) }
+
+// The loss in inference mode, `batch_size` examples at a time; 0 takes them all at once.
+OW_API OW_MUST_USE ow_status ow_trainer_evaluate(ow_trainer *trainer, const ow_tensor *data,
+                                                 size_t count, int64_t batch_size,
+                                                 ow_eval_info *info, ow_error *err);
+
+typedef enum ow_run_mode {
+    OW_RUN_INFERENCE = 0,   // The model's outputs, with dropout off.
+    OW_RUN_AS_EXPORTED = 1, // The model's outputs, each node in its own training_mode.
+    OW_RUN_GRADIENTS = 2,   // What a step would compute: "loss", "grad.NAME" and "state.NAME".
+} ow_run_mode;
+
+// Runs one batch and changes nothing in the trainer. The caller owns `*out`.
+OW_API OW_MUST_USE ow_status ow_trainer_run(ow_trainer *trainer, ow_run_mode mode,
+                                            const ow_tensor *batch, size_t count, ow_tensors **out,
+                                            ow_error *err);
+
+// Writes the model's own graph with the trained weights, in inference mode. Past protobuf's limit
+// of 2 GB the weights go in a second file beside it.
+OW_API OW_MUST_USE ow_status ow_trainer_export(ow_trainer *trainer, const char *path,
+                                               ow_error *err);
+// The same in memory. The caller passes `*bytes` to free().
+OW_API OW_MUST_USE ow_status ow_trainer_export_memory(ow_trainer *trainer, void **bytes,
+                                                      size_t *size, ow_error *err);
+// Writes the weights alone, as safetensors.
+OW_API OW_MUST_USE ow_status ow_trainer_save_weights(ow_trainer *trainer, const char *path,
+                                                     ow_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,16 @@
+# Each tests/FOLDER/test_NAME.c is a Check program, and the CTest test FOLDER/NAME.
+pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
+
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support})
+target_link_libraries(test_support PUBLIC onward_static onward_internal PkgConfig::CHECK)
+target_compile_definitions(test_support PUBLIC ONWARD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+file(GLOB programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
+foreach(source ${programs})
+  string(REGEX REPLACE "test_(.*)\\.c" "\\1" name ${source})
+  string(REPLACE "/" "_" target test_${name})
+  add_executable(${target} ${source})
+  target_link_libraries(${target} PRIVATE test_support)
+  add_test(NAME ${name} COMMAND ${target})
+endforeach()

@@ -1,0 +1,17 @@
+#include "tests/support/check.h"
+
+enum { TIMEOUT_SECONDS = 600 }; // Only to end a hang: emulators and sanitizers are slow.
+
+int main(int argc, char **argv) {
+    (void)argc;
+    TCase *tests = tcase_create("all");
+    tcase_set_timeout(tests, TIMEOUT_SECONDS);
+    add_tests(tests);
+    Suite *suite = suite_create(argv[0]);
+    suite_add_tcase(suite, tests);
+    SRunner *runner = srunner_create(suite);
+    srunner_run_all(runner, CK_ENV);
+    int failed = srunner_ntests_failed(runner);
+    srunner_free(runner);
+    return failed != 0;
+}
