@@ -1,0 +1,1 @@
+target_sources(onward_objects PRIVATE absent.c)

@@ -1,0 +1,12 @@
+// Takes the back end's place in a build that had no CUDA Toolkit.
+#include "core/cuda/cuda.h"
+
+ow_status ow_cuda_create(int ordinal, const ow_cuda_options *options, ow_backend **out,
+                         ow_error *err) {
+    (void)options;
+    *out = NULL;
+    return ow_fail(err, OW_DEVICE_ERROR,
+                   "cuda:%d: Onward was built without CUDA; install the CUDA Toolkit (12 or 13) "
+                   "and build it again",
+                   ordinal);
+}
