@@ -1,0 +1,119 @@
+#include "cli/flags.h"
+
+#include <assert.h>
+
+const ow_cli_settings ow_cli_defaults = {.trainer = OW_TRAINER_OPTIONS_INIT,
+                                         .fit = OW_FIT_OPTIONS_INIT};
+
+enum {
+    INSPECT = OW_CLI_INSPECT,
+    RUN = OW_CLI_RUN,
+    TRAIN = OW_CLI_TRAIN,
+    EVAL = OW_CLI_EVAL,
+    GRAD = OW_CLI_GRAD,
+    COMPUTING = RUN | TRAIN | EVAL,
+};
+
+// clang-format off
+#define INTO(setting)                                                                              \
+    offsetof(ow_cli_settings, setting),                                                            \
+    _Generic(((ow_cli_settings *)NULL)->setting,                                                   \
+             bool: OW_CLI_SWITCH, const char *: OW_CLI_TEXT, const char *const *: OW_CLI_LIST,     \
+             unsigned: OW_CLI_CHOICE, double: OW_CLI_REAL, int: OW_CLI_INT,                        \
+             int64_t: OW_CLI_INT64, uint64_t: OW_CLI_UINT64)
+
+const ow_cli_flag ow_cli_flags[] = {
+    {"data", "FILE", COMPUTING, INTO(data),
+     "A tensor for each model input, under the input's name: a safetensors file, an .npz file or "
+     "a folder of .npy files.", .required = true, .section = "Input and output"},
+    {"out", "FILE", RUN, INTO(out),
+     "Where the results go, as safetensors.", .required = true},
+    {"out", "FILE", GRAD, INTO(out),
+     "Where the new ONNX model goes.", .required = true},
+    {"out", "FILE", TRAIN, INTO(out),
+     "The trained model: .onnx for the graph with its new weights, in inference mode, or "
+     ".safetensors for the weights alone. Without it, nothing is saved."},
+    {"log", "FILE", TRAIN, INTO(log),
+     "Write a line of JSON as each step ends; - is standard output."},
+    {"grads", NULL, RUN, INTO(grads),
+     "Write what a training step computes instead: loss, grad.NAME and state.NAME."},
+    {"json", NULL, INSPECT | EVAL, INTO(json),
+     "Print one JSON object."},
+
+    {"loss", "KIND", COMPUTING | GRAD, INTO(trainer.loss),
+     "Attach a loss to a model that has none. It compares the first output with a new input, "
+     "'labels'.", .section = "Loss and parameters",
+     .choices = {[OW_LOSS_CROSS_ENTROPY] = "cross-entropy", [OW_LOSS_CAUSAL_LM] = "causal-lm",
+                 [OW_LOSS_MSE] = "mse", [OW_LOSS_L1] = "l1", [OW_LOSS_BCE] = "bce"}},
+    {"train", "GLOB", COMPUTING | GRAD, INTO(trainer.train),
+     "Train only the initializers whose whole name matches, not every parameter."},
+    {"freeze", "GLOB", COMPUTING | GRAD, INTO(trainer.freeze),
+     "Leave the parameters that match as they are."},
+
+    {"batch-size", "N", TRAIN | EVAL, INTO(fit.batch_size),
+     "Examples in a step.", .least = 1, .section = "Batches"},
+    {"steps", "N", TRAIN, INTO(fit.steps),
+     "The length of the run in optimizer steps.", .least = 1, .not_with = "epochs"},
+    {"epochs", "N", TRAIN, INTO(fit.epochs),
+     "The length of the run in passes over the data. Default: 1.", .least = 1},
+    {"no-shuffle", NULL, TRAIN, INTO(fit.keep_order),
+     "Take the examples in the file's order, not in a new order each epoch."},
+
+    {"optimizer", "NAME", TRAIN, INTO(trainer.optimizer),
+     "All but lamb follow torch.optim.", .section = "Optimizer",
+     .choices = {[OW_ADAMW] = "adamw", [OW_ADAM] = "adam", [OW_SGD] = "sgd", [OW_LAMB] = "lamb"}},
+    {"lr", "X", TRAIN, INTO(trainer.learning_rate),
+     "The learning rate, at its peak."},
+    {"weight-decay", "X", TRAIN, INTO(trainer.weight_decay),
+     "Default: as in torch.optim, which is 0.01 for adamw and 0 for adam and sgd."},
+    {"no-decay", "GLOB", TRAIN, INTO(trainer.no_decay),
+     "No weight decay for the parameters that match."},
+    {"momentum", "X", TRAIN, INTO(trainer.momentum),
+     "The share of the last update that carries on.", .only_with = {"optimizer", "sgd"}},
+    {"nesterov", NULL, TRAIN, INTO(trainer.nesterov),
+     "Use Nesterov's momentum.", .only_with = {"optimizer", "sgd"}},
+    {"beta1", "X", TRAIN, INTO(trainer.beta1),
+     "The decay of the gradient's running mean.", .below = 1},
+    {"beta2", "X", TRAIN, INTO(trainer.beta2),
+     "The decay of the running mean of its square.", .below = 1},
+    {"eps", "X", TRAIN, INTO(trainer.epsilon),
+     "Added to the root of that mean."},
+    {"clip-norm", "X", TRAIN, INTO(trainer.clip_norm),
+     "Scale the gradients down where their joint norm is above X. Default: no clipping."},
+
+    {"schedule", "NAME", TRAIN, INTO(trainer.schedule),
+     "How the learning rate falls after the warm-up.", .section = "Learning rate",
+     .choices = {[OW_SCHEDULE_CONSTANT] = "constant", [OW_SCHEDULE_LINEAR] = "linear",
+                 [OW_SCHEDULE_COSINE] = "cosine", [OW_SCHEDULE_POLY] = "poly"}},
+    {"warmup", "STEPS", TRAIN, INTO(trainer.warmup_steps),
+     "Raise the learning rate from 0 over this many steps."},
+    {"power", "X", TRAIN, INTO(trainer.power),
+     "The polynomial's degree.", .only_with = {"schedule", "poly"}},
+    {"lr-end", "X", TRAIN, INTO(trainer.final_learning_rate),
+     "The learning rate at the end.", .only_with = {"schedule", "poly"}},
+
+    {"device", "NAME", COMPUTING, INTO(trainer.device),
+     "cpu, cuda or cuda:N. Default: cuda where a GPU works, else cpu.", .section = "Running"},
+    {"precision", "NAME", COMPUTING, INTO(precision),
+     "The type of the arithmetic.", .choices = {"fp32"}},
+    {"threads", "N", COMPUTING, INTO(trainer.threads),
+     "Changes no bit of the result. Default: the cores that the process may use.", .least = 1},
+    {"seed", "N", COMPUTING, INTO(trainer.seed),
+     "Decides dropout masks and the order of examples. Default: 0."},
+    {"disable-pass", "NAME", COMPUTING, INTO(trainer.disabled_passes),
+     "Turn off an optional graph rewrite, or 'all' of them.", .examples = ow_pass_name},
+    {NULL},
+};
+// clang-format on
+
+static_assert(OW_CLI_COUNT(ow_cli_flags) <= OW_CLI_MAX_FLAGS, "raise OW_CLI_MAX_FLAGS");
+
+void ow_cli_list_choices(const ow_cli_flag *flag, char *text, size_t size) {
+    const char *separator = "";
+    for (size_t i = 0; i < OW_CLI_MAX_CHOICES; i++) {
+        if (!flag->choices[i])
+            continue;
+        ow_cli_append(text, size, "%s%s", separator, flag->choices[i]);
+        separator = ", ";
+    }
+}

@@ -1,0 +1,69 @@
+// The command line. A flag is one row of the table in flags.c, which both parsing and --help read.
+#pragma once
+
+#include "cli/terminal.h"
+
+// Each verb is a bit, so that a flag can belong to several.
+enum {
+    OW_CLI_INSPECT = 1 << 0,
+    OW_CLI_RUN = 1 << 1,
+    OW_CLI_TRAIN = 1 << 2,
+    OW_CLI_EVAL = 1 << 3,
+    OW_CLI_GRAD = 1 << 4,
+};
+
+typedef struct ow_cli_settings {
+    const char *model, *data, *out, *log;
+    bool help, json, grads;
+    unsigned precision;
+    ow_trainer_options trainer;
+    ow_fit_options fit;
+} ow_cli_settings;
+
+extern const ow_cli_settings ow_cli_defaults;
+
+// How a flag's value is read. It follows from the C type of the setting.
+typedef enum ow_cli_kind {
+    OW_CLI_SWITCH,
+    OW_CLI_TEXT,
+    OW_CLI_LIST, // Each use of the flag adds a text.
+    OW_CLI_CHOICE,
+    OW_CLI_REAL,
+    OW_CLI_INT,
+    OW_CLI_INT64,
+    OW_CLI_UINT64,
+} ow_cli_kind;
+
+enum { OW_CLI_MAX_CHOICES = 8, OW_CLI_MAX_FLAGS = 128 };
+
+typedef struct ow_cli_flag {
+    const char *name;  // Without the dashes. Rows for different verbs may share one.
+    const char *value; // What --help calls the value.
+    unsigned verbs;
+    size_t offset; // In ow_cli_settings.
+    ow_cli_kind kind;
+    const char *help; // --help adds the choices and the default.
+    bool required;
+    double least, below;                     // A number's range. 0 for `below` means no limit.
+    const char *choices[OW_CLI_MAX_CHOICES]; // By the value that each stands for.
+    const char *(*examples)(size_t index);   // Lists values that the library knows.
+    struct {
+        const char *flag, *choice;
+    } only_with;          // Where the flag would otherwise have no effect.
+    const char *not_with; // A flag that says the same in another way.
+    const char *section;  // A heading for this row and those after it.
+} ow_cli_flag;
+
+extern const ow_cli_flag ow_cli_flags[]; // Ends with a row that has no name.
+
+// Reads the arguments from the verb's name on. The settings point into `argv`, and need
+// ow_cli_release_settings even after a failure.
+ow_status ow_cli_parse(unsigned verb, int argc, char **argv, ow_cli_settings *settings,
+                       ow_error *err);
+void ow_cli_release_settings(ow_cli_settings *settings);
+
+// Adds a flag's choices, with commas between them, to the string in `text`.
+void ow_cli_list_choices(const ow_cli_flag *flag, char *text, size_t size);
+
+void ow_cli_print_usage(unsigned verb, const char *verb_name); // With the flags that it requires.
+void ow_cli_print_flags(unsigned verb);

@@ -1,0 +1,61 @@
+#include "cli/job.h"
+
+#include <errno.h>
+#include <math.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum { JSON_DIGITS = 9 }; // Enough to tell any two floats apart.
+
+ow_status ow_cli_keep_apart(const char *flag, const char *path, const char *other, ow_error *err) {
+    struct stat a, b;
+    if (path && other && stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
+        a.st_ino == b.st_ino)
+        return ow_cli_misuse(err, "%s '%s' would overwrite '%s'; choose another file", flag, path,
+                             other);
+    return OW_OK;
+}
+
+ow_status ow_cli_blame(const ow_cli_job *job, ow_status status, ow_error *err) {
+    const ow_cli_settings *s = &job->settings;
+    const char *path = status == OW_INVALID_DATA                                ? s->data
+                       : status == OW_INVALID_MODEL || status == OW_UNSUPPORTED ? s->model
+                                                                                : NULL;
+    return path ? ow_cli_fail(err, status, "'%s': %s", path, err->message) : status;
+}
+
+ow_status ow_cli_open(ow_cli_job *job, ow_error *err) {
+    ow_cli_settings *s = &job->settings;
+    s->trainer.log = ow_cli_log;
+    OW_CLI_CHECK(ow_cli_keep_apart("--out", s->out, s->data, err));
+    if (s->out)
+        OW_CLI_CHECK(ow_check_writable(s->out, err));
+    OW_CLI_CHECK(ow_model_load(s->model, &job->model, err));
+    if (!s->data)
+        return OW_OK;
+    OW_CLI_CHECK(
+        ow_cli_blame(job, ow_trainer_create(job->model, &s->trainer, &job->trainer, err), err));
+    return ow_tensors_load(s->data, ow_trainer_input_names(job->trainer), &job->data, err);
+}
+
+void ow_cli_release(ow_cli_job *job) {
+    ow_tensors_destroy(job->data);
+    ow_trainer_destroy(job->trainer);
+    ow_model_destroy(job->model);
+    ow_cli_release_settings(&job->settings);
+}
+
+json_t *ow_cli_json_real(double value) {
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
+ow_status ow_cli_write_json(json_t *json, FILE *to, const char *file_name, ow_error *err) {
+    if (!json)
+        return ow_cli_fail(err, OW_OUT_OF_MEMORY, "out of memory");
+    bool failed = json_dumpf(json, to, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(JSON_DIGITS)) != 0 ||
+                  fputc('\n', to) == EOF || fflush(to) != 0;
+    int cause = errno;
+    json_decref(json);
+    return failed ? ow_cli_fail(err, OW_IO_ERROR, "writing %s: %s", file_name, strerror(cause))
+                  : OW_OK;
+}

@@ -1,0 +1,31 @@
+// What the verbs share: the files that a command line names, opened.
+#pragma once
+
+#include "cli/flags.h"
+
+#include <jansson.h>
+
+typedef struct ow_cli_job {
+    ow_cli_settings settings;
+    ow_model *model;
+    ow_trainer *trainer;
+    ow_tensors *data;
+} ow_cli_job;
+
+// Checks that --out can be written, then loads the model. With --data it goes on to create the
+// trainer and to load the tensors that it needs.
+ow_status ow_cli_open(ow_cli_job *job, ow_error *err);
+void ow_cli_release(ow_cli_job *job);
+
+// Puts the name of the model's or the data's file before a failure that is the fault of either.
+ow_status ow_cli_blame(const ow_cli_job *job, ow_status status, ow_error *err);
+
+// Refuses the `path` given to `flag` if it is another name for `other`. Either may be NULL.
+ow_status ow_cli_keep_apart(const char *flag, const char *path, const char *other, ow_error *err);
+
+json_t *ow_cli_json_real(double value); // null if it is not finite.
+// Writes one line and flushes it. Takes over `json`, which is NULL if memory ran out.
+ow_status ow_cli_write_json(json_t *json, FILE *to, const char *file_name, ow_error *err);
+
+typedef ow_status ow_cli_verb_fn(ow_cli_job *job, ow_error *err);
+ow_cli_verb_fn ow_cli_inspect, ow_cli_run, ow_cli_train, ow_cli_eval, ow_cli_grad;

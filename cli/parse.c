@@ -1,0 +1,218 @@
+// Reads a command line into settings, as the table of flags directs.
+#include "cli/flags.h"
+
+#include <assert.h>
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { NOT_A_FLAG = 1, LONG_FLAG = 256 }; // What getopt_long returns.
+
+typedef struct parser {
+    unsigned verb;
+    const char *verb_name;
+    ow_cli_settings *settings;
+    bool given[OW_CLI_MAX_FLAGS];
+    ow_error *err;
+} parser;
+
+static const ow_cli_flag *find_flag(unsigned verbs, const char *name) {
+    for (const ow_cli_flag *flag = ow_cli_flags; flag->name; flag++)
+        if ((flag->verbs & verbs) && strcmp(flag->name, name) == 0)
+            return flag;
+    return NULL;
+}
+
+static void *setting_of(ow_cli_settings *settings, const ow_cli_flag *flag) {
+    return (char *)settings + flag->offset;
+}
+
+// ---- Values
+
+static ow_status read_real(const ow_cli_flag *flag, const char *text, double *out, ow_error *err) {
+    char *end = NULL;
+    *out = strtod(text, &end);
+    bool is_decimal = !*end && !text[strspn(text, "0123456789+-.eE")] && isfinite(*out);
+    if (!is_decimal)
+        return ow_cli_misuse(err, "--%s takes a number such as 0.001 or 1e-3, not '%s'", flag->name,
+                             text);
+    if (*out < flag->least)
+        return ow_cli_misuse(err, "--%s must be at least %g, not %s", flag->name, flag->least,
+                             text);
+    if (flag->below > 0 && *out >= flag->below)
+        return ow_cli_misuse(err, "--%s must be below %g, not %s", flag->name, flag->below, text);
+    return OW_OK;
+}
+
+static ow_status read_integer(const ow_cli_flag *flag, const char *text, void *out, ow_error *err) {
+    uint64_t most = flag->kind == OW_CLI_INT     ? INT_MAX
+                    : flag->kind == OW_CLI_INT64 ? INT64_MAX
+                                                 : UINT64_MAX;
+    char *end = NULL;
+    errno = 0;
+    uint64_t value = strtoull(text, &end, 10);
+    if (!isdigit((unsigned char)text[0]) || *end || (double)value < flag->least)
+        return ow_cli_misuse(err, "--%s takes a whole number, %g or more, not '%s'", flag->name,
+                             flag->least, text);
+    if (errno == ERANGE || value > most)
+        return ow_cli_misuse(err, "--%s must be at most %" PRIu64 ", not %s", flag->name, most,
+                             text);
+    if (flag->kind == OW_CLI_INT)
+        *(int *)out = (int)value;
+    else
+        *(uint64_t *)out = value;
+    return OW_OK;
+}
+
+static ow_status read_choice(const ow_cli_flag *flag, const char *text, unsigned *out,
+                             ow_error *err) {
+    for (*out = 0; *out < OW_CLI_MAX_CHOICES; ++*out)
+        if (flag->choices[*out] && strcmp(flag->choices[*out], text) == 0)
+            return OW_OK;
+    char choices[256] = "";
+    ow_cli_list_choices(flag, choices, sizeof choices);
+    return ow_cli_misuse(err, "--%s cannot be '%s'; the choices are: %s", flag->name, text,
+                         choices);
+}
+
+static ow_status add_to_list(const char *text, const char *const **list, ow_error *err) {
+    size_t count = 0;
+    while (*list && (*list)[count])
+        count++;
+    const char **longer = realloc((void *)*list, (count + 2) * sizeof *longer);
+    if (!longer)
+        return ow_cli_fail(err, OW_OUT_OF_MEMORY, "out of memory");
+    longer[count] = text;
+    longer[count + 1] = NULL;
+    *list = longer;
+    return OW_OK;
+}
+
+static ow_status read_value(const ow_cli_flag *flag, const char *text, void *out, ow_error *err) {
+    switch (flag->kind) {
+    case OW_CLI_SWITCH: *(bool *)out = true; return OW_OK;
+    case OW_CLI_TEXT: *(const char **)out = text; return OW_OK;
+    case OW_CLI_LIST: return add_to_list(text, out, err);
+    case OW_CLI_CHOICE: return read_choice(flag, text, out, err);
+    case OW_CLI_REAL: return read_real(flag, text, out, err);
+    default: return read_integer(flag, text, out, err);
+    }
+}
+
+// ---- Words
+
+static ow_status refuse_flag(const parser *p, const char *word, const char *name) {
+    int length = (int)strcspn(word, "=");
+    if (!find_flag(p->verb, name) && find_flag(UINT_MAX, name))
+        return ow_cli_misuse(p->err, "--%s does not apply to 'onward %s'", name, p->verb_name);
+    ow_cli_guess guess = {.typed = name};
+    ow_cli_offer(&guess, "help");
+    for (const ow_cli_flag *flag = ow_cli_flags; flag->name; flag++)
+        if (flag->verbs & p->verb)
+            ow_cli_offer(&guess, flag->name);
+    if (guess.best)
+        return ow_cli_misuse(p->err, "unknown flag %.*s; did you mean --%s?", length, word,
+                             guess.best);
+    return ow_cli_misuse(p->err, "unknown flag %.*s; 'onward %s --help' lists the flags", length,
+                         word, p->verb_name);
+}
+
+// `word` is the flag as it was typed. Its name is looked up again because getopt_long accepts
+// abbreviations, whose meaning a new flag could change.
+static ow_status take_flag(parser *p, const char *word, const char *value) {
+    const char *start = word + strspn(word, "-"), *attached = strchr(word, '=');
+    char name[64];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(start, "="), start);
+    const ow_cli_flag *flag = start == word + 2 ? find_flag(p->verb, name) : NULL;
+    if (!flag)
+        return refuse_flag(p, word, name);
+    if (flag->kind == OW_CLI_SWITCH && attached)
+        return ow_cli_misuse(p->err, "--%s takes no value", name);
+    bool has_value = value && *value && (attached || strncmp(value, "--", 2) != 0);
+    if (flag->kind != OW_CLI_SWITCH && !has_value)
+        return ow_cli_misuse(p->err, "--%s needs a value: --%s %s", name, name, flag->value);
+    p->given[flag - ow_cli_flags] = true;
+    return read_value(flag, has_value ? value : "", setting_of(p->settings, flag), p->err);
+}
+
+static ow_status take_model(const parser *p, const char *word) {
+    if (p->settings->model)
+        return ow_cli_misuse(p->err,
+                             "unexpected '%s' after the model '%s'; quote a glob, so that the "
+                             "shell leaves it whole",
+                             word, p->settings->model);
+    p->settings->model = word;
+    return OW_OK;
+}
+
+static ow_status take_words(parser *p, int argc, char **argv) {
+    struct option options[OW_CLI_MAX_FLAGS] = {0}, *next = options;
+    for (const ow_cli_flag *flag = ow_cli_flags; flag->name; flag++)
+        if (flag->verbs & p->verb)
+            *next++ = (struct option){flag->name, flag->kind != OW_CLI_SWITCH, NULL, LONG_FLAG};
+    for (;;) {
+        const char *word = argv[optind];
+        int found = getopt_long(argc, argv, "-:", options, NULL); // In order, and in silence.
+        if (found == -1)
+            break;
+        OW_CLI_CHECK(found == NOT_A_FLAG ? take_model(p, word)
+                                         : take_flag(p, word, found == LONG_FLAG ? optarg : NULL));
+    }
+    for (int i = optind; i < argc; i++) // What follows "--".
+        OW_CLI_CHECK(take_model(p, argv[i]));
+    return OW_OK;
+}
+
+// ---- The whole line
+
+static ow_status check_company(const parser *p, const ow_cli_flag *flag) {
+    const ow_cli_flag *rival = flag->not_with ? find_flag(p->verb, flag->not_with) : NULL;
+    if (rival && p->given[rival - ow_cli_flags])
+        return ow_cli_misuse(p->err, "give --%s or --%s, not both", flag->name, rival->name);
+    if (!flag->only_with.flag)
+        return OW_OK;
+    const ow_cli_flag *other = find_flag(p->verb, flag->only_with.flag);
+    assert(other && other->kind == OW_CLI_CHOICE);
+    const char *chosen = other->choices[*(unsigned *)setting_of(p->settings, other)];
+    if (!chosen || strcmp(chosen, flag->only_with.choice) != 0)
+        return ow_cli_misuse(p->err, "--%s applies only with --%s %s", flag->name, other->name,
+                             flag->only_with.choice);
+    return OW_OK;
+}
+
+ow_status ow_cli_parse(unsigned verb, int argc, char **argv, ow_cli_settings *settings,
+                       ow_error *err) {
+    *settings = ow_cli_defaults;
+    for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++)
+        settings->help |= strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0;
+    if (settings->help)
+        return OW_OK;
+
+    parser p = {.verb = verb, .verb_name = argv[0], .settings = settings, .err = err};
+    OW_CLI_CHECK(take_words(&p, argc, argv));
+    if (!settings->model)
+        return ow_cli_misuse(err, "'onward %s' needs a model; see 'onward %s --help'", argv[0],
+                             argv[0]);
+    for (const ow_cli_flag *flag = ow_cli_flags; flag->name; flag++) {
+        if (p.given[flag - ow_cli_flags])
+            OW_CLI_CHECK(check_company(&p, flag));
+        else if (flag->required && (flag->verbs & verb))
+            return ow_cli_misuse(err, "'onward %s' needs --%s %s", argv[0], flag->name,
+                                 flag->value);
+    }
+    return OW_OK;
+}
+
+void ow_cli_release_settings(ow_cli_settings *settings) {
+    for (const ow_cli_flag *flag = ow_cli_flags; flag->name; flag++) {
+        if (flag->kind != OW_CLI_LIST)
+            continue;
+        const char *const **list = setting_of(settings, flag);
+        free((void *)*list);
+        *list = NULL;
+    }
+}

@@ -1,0 +1,134 @@
+#include "cli/terminal.h"
+
+#include <langinfo.h>
+#include <locale.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+#include <wchar.h>
+
+enum { USUAL_COLUMNS = 80, LONGEST_GUESS = 64 };
+
+static ow_cli_terminal terminal;
+
+void ow_cli_start_terminal(void) {
+    const char *kind = getenv("TERM");
+    terminal.can_redraw = isatty(STDERR_FILENO) && kind && strcmp(kind, "dumb") != 0;
+    terminal.has_utf8 = setlocale(LC_CTYPE, "") && strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
+    setlocale(LC_CTYPE, "C.UTF-8");        // Names in a model are UTF-8, whatever the user's is.
+    setvbuf(stderr, NULL, _IOLBF, BUFSIZ); // Lines from several processes then do not mix.
+}
+
+ow_cli_terminal ow_cli_terminal_now(void) {
+    struct winsize size = {0};
+    ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
+    terminal.columns = size.ws_col ? size.ws_col : USUAL_COLUMNS;
+    return terminal;
+}
+
+int ow_cli_put(FILE *to, const char *text) {
+    int columns = 0;
+    for (size_t left = strlen(text); left > 0;) {
+        wchar_t character = 0;
+        size_t length = mbrtowc(&character, text, left, &(mbstate_t){0});
+        bool is_whole = length <= left;
+        length = is_whole ? length : 1;
+        int width = is_whole ? wcwidth(character) : -1;
+        if (width < 0)
+            fputc('?', to);
+        else
+            fwrite(text, 1, length, to);
+        columns += abs(width);
+        text += length;
+        left -= length;
+    }
+    return columns;
+}
+
+void ow_cli_say(const char *format, ...) {
+    char line[2 * sizeof(ow_error)];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    fputs(terminal.can_redraw ? "\r\033[K" : "", stderr);
+    ow_cli_put(stderr, line);
+    fputc('\n', stderr);
+}
+
+void ow_cli_log(void *context, ow_log_level level, const char *message) {
+    (void)context;
+    ow_cli_say("%s%s", level == OW_LOG_WARNING ? "warning: " : "", message);
+}
+
+void ow_cli_append(char *text, size_t size, const char *format, ...) {
+    size_t length = strlen(text);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text + length, size - length, format, arguments);
+    va_end(arguments);
+}
+
+void ow_cli_set_error(ow_error *err, ow_status status, const char *format, ...) {
+    ow_error fresh = {.status = status};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(fresh.message, sizeof fresh.message, format, arguments);
+    va_end(arguments);
+    *err = fresh;
+}
+
+ow_cli_text ow_cli_bytes(double bytes) {
+    bool is_large = bytes >= 0x1p30, is_small = bytes < 0x1p20;
+    ow_cli_text text;
+    if (is_small)
+        snprintf(text.chars, sizeof text.chars, "%.1f KiB", bytes / 0x1p10);
+    else if (is_large)
+        snprintf(text.chars, sizeof text.chars, "%.2f GiB", bytes / 0x1p30);
+    else
+        snprintf(text.chars, sizeof text.chars, "%.1f MiB", bytes / 0x1p20);
+    return text;
+}
+
+ow_cli_text ow_cli_duration(double seconds) {
+    double whole = round(seconds), minutes = floor(whole / 60), hours = floor(minutes / 60);
+    ow_cli_text text;
+    if (hours > 0)
+        snprintf(text.chars, sizeof text.chars, "%.0f h %02.0f min", hours, fmod(minutes, 60));
+    else if (minutes > 0)
+        snprintf(text.chars, sizeof text.chars, "%.0f min %02.0f s", minutes, fmod(whole, 60));
+    else
+        snprintf(text.chars, sizeof text.chars, "%.*f s", seconds < 10, seconds);
+    return text;
+}
+
+static size_t smaller(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+
+// Levenshtein's, one row at a time. Only the first LONGEST_GUESS bytes of `b` count.
+static size_t edit_distance(const char *a, const char *b) {
+    size_t row[LONGEST_GUESS + 1], length = strnlen(b, LONGEST_GUESS);
+    for (size_t j = 0; j <= length; j++)
+        row[j] = j;
+    for (; *a; a++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= length; j++) {
+            size_t replaced = diagonal + (*a != b[j - 1]);
+            diagonal = row[j];
+            row[j] = smaller(replaced, smaller(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[length];
+}
+
+void ow_cli_offer(ow_cli_guess *guess, const char *name) {
+    size_t length = strlen(guess->typed), distance = edit_distance(guess->typed, name);
+    bool is_part = length >= 3 && (strstr(name, guess->typed) || strstr(guess->typed, name));
+    bool is_close = distance < length && distance <= (length + 4) / 4;
+    if ((is_part || is_close) && (!guess->best || distance < guess->distance))
+        *guess = (ow_cli_guess){.typed = guess->typed, .best = name, .distance = distance};
+}

@@ -1,0 +1,50 @@
+// The verbs that are one call of the library: run, eval and grad.
+#include "cli/job.h"
+#include "cli/signals.h"
+
+#include <math.h>
+
+ow_status ow_cli_run(ow_cli_job *job, ow_error *err) {
+    const ow_cli_settings *s = &job->settings;
+    OW_CLI_CHECK(ow_cli_keep_apart("--out", s->out, s->model, err));
+    OW_CLI_CHECK(ow_cli_open(job, err));
+    ow_tensors *results = NULL;
+    ow_status status =
+        ow_trainer_run(job->trainer, s->grads ? OW_RUN_GRADIENTS : OW_RUN_AS_EXPORTED,
+                       ow_tensors_items(job->data), ow_tensors_count(job->data), &results, err);
+    OW_CLI_CHECK(ow_cli_blame(job, status, err));
+    ow_cli_defer_signals();
+    status = ow_tensors_save(s->out, ow_tensors_items(results), ow_tensors_count(results), err);
+    ow_tensors_destroy(results);
+    return status;
+}
+
+ow_status ow_cli_eval(ow_cli_job *job, ow_error *err) {
+    OW_CLI_CHECK(ow_cli_open(job, err));
+    ow_eval_info info = OW_EVAL_INFO_INIT;
+    ow_status status =
+        ow_trainer_evaluate(job->trainer, ow_tensors_items(job->data), ow_tensors_count(job->data),
+                            job->settings.fit.batch_size, &info, err);
+    OW_CLI_CHECK(ow_cli_blame(job, status, err));
+    if (job->settings.json) {
+        json_t *json =
+            json_pack("{s:o, s:o, s:o, s:I}", "loss", ow_cli_json_real(info.loss), "accuracy",
+                      ow_cli_json_real(info.accuracy), "perplexity",
+                      ow_cli_json_real(info.perplexity), "examples", (json_int_t)info.examples);
+        return ow_cli_write_json(json, stdout, "standard output", err);
+    }
+    printf("examples    %" PRId64 "\nloss        %.6g\n", info.examples, info.loss);
+    if (!isnan(info.accuracy))
+        printf("accuracy    %.2f%%\n", 100 * info.accuracy);
+    if (!isnan(info.perplexity))
+        printf("perplexity  %.6g\n", info.perplexity);
+    return OW_OK;
+}
+
+ow_status ow_cli_grad(ow_cli_job *job, ow_error *err) {
+    const ow_cli_settings *s = &job->settings;
+    OW_CLI_CHECK(ow_cli_keep_apart("--out", s->out, s->model, err));
+    OW_CLI_CHECK(ow_cli_open(job, err));
+    ow_cli_defer_signals();
+    return ow_cli_blame(job, ow_model_export_gradients(job->model, &s->trainer, s->out, err), err);
+}
