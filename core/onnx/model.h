@@ -28,11 +28,26 @@ struct ow_model {
     ow_onnx_model *proto;                   // Every string in it is set, if only to "".
     OW_LIST(ow_value_info) inputs, outputs; // An initializer is no input.
     OW_LIST(ow_weight) weights;
+    OW_LIST(const ow_value_info *) parameters, buffers; // The weights again, by kind.
+    ow_table weight_names, functions;
     OW_LIST(const char *) unsupported_operators, warnings;
     struct ow_onnx_storage *storage;
 };
 
-// The graph in an attribute, or NULL. All were decoded, to a bounded depth, by loading.
+// Loading refuses a model past these, counting each call of a local function as its whole body,
+// and a function that calls itself.
+enum { OW_MAX_NESTING = 32, OW_MAX_NODES = 1 << 21 };
+
+// The place of an initializer among the model's weights, or -1.
+int ow_onnx_weight_index(const ow_model *model, const char *name);
+
+// Whether a node is this operator of the default domain, which loading has spelled as "".
+bool ow_onnx_node_is(const ow_onnx_node *node, const char *op_type);
+
+// The value of a key among `count` entries, or NULL.
+const char *ow_onnx_entry(Ow__Onnx__Entry *const *entries, size_t count, const char *key);
+
+// The graph in an attribute, or NULL.
 const ow_onnx_graph *ow_onnx_subgraph(const ow_model *model, const ow_onnx_attribute *attribute);
 
 // The local function that a node calls, or NULL.

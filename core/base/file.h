@@ -1,0 +1,52 @@
+// Files to read in ranges or map, and files that appear whole or not at all. A message from here
+// gives only the cause: the caller says which file.
+#pragma once
+
+#include "core/base/status.h"
+
+#include <stdio.h>
+#include <sys/types.h>
+
+// An open file, a mapped one, or bytes in the caller's memory. A zeroed one is empty.
+typedef struct ow_file {
+    enum { OW_BORROWED, OW_OPEN, OW_MAPPED } kind;
+    int descriptor;             // While it is open,
+    const unsigned char *bytes; // and otherwise.
+    int64_t size;
+    dev_t device;
+    ino_t inode;
+} ow_file;
+
+static inline ow_file ow_file_in_memory(const void *bytes, size_t size) {
+    return (ow_file){.bytes = bytes, .size = (int64_t)size};
+}
+
+OW_MUST_USE ow_status ow_file_open(const char *path, ow_file *out, ow_error *err);
+// Trades an open file's descriptor for a mapping.
+OW_MUST_USE ow_status ow_file_map(ow_file *file, ow_error *err);
+// Leaves none of the file in the process's resident memory. Safe from several threads.
+OW_MUST_USE ow_status ow_file_read(const ow_file *file, int64_t offset, size_t size, void *to,
+                                   ow_error *err);
+void ow_file_close(ow_file *file);
+
+bool ow_same_file(const ow_file *a, const ow_file *b);
+
+// What follows the last slash.
+const char *ow_file_name(const char *path);
+
+// The failure that errno describes.
+OW_MUST_USE ow_status ow_system_error(ow_error *err);
+
+// A file that is written under another name, and takes its own when it is complete.
+typedef struct ow_draft {
+    FILE *stream;
+    char *path, *temporary_path;
+} ow_draft;
+
+OW_MUST_USE ow_status ow_draft_begin(const char *path, ow_draft *out, ow_error *err);
+// Syncs the contents, and then replaces the file in one step.
+OW_MUST_USE ow_status ow_draft_commit(ow_draft *draft, ow_error *err);
+// Removes the draft unless it was committed. Accepts a zeroed one.
+void ow_draft_release(ow_draft *draft);
+
+OW_MUST_USE ow_status ow_write(FILE *stream, const void *bytes, size_t size, ow_error *err);

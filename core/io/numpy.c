@@ -1,0 +1,306 @@
+// NumPy's files. An .npy file is a mark, a version, the length of a header, the header, and the
+// elements. The header is a Python literal: {'descr': '<i8', 'fortran_order': False, 'shape':
+// (2,)}. An .npz file is a zip archive of them.
+#include "core/base/numbers.h"
+#include "core/io/readers.h"
+
+#include <dirent.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <zip.h>
+
+enum {
+    MAX_HEADER_BYTES = 1 << 16,
+    // An archive may unpack to this many bytes, or to this many times its size if that is more.
+    FREE_UNPACKED_BYTES = 1 << 30,
+    MAX_EXPANSION = 500,
+};
+
+static const char mark[] = "\x93NUMPY", extension[] = ".npy";
+
+static const char *const dtype_codes[] = {
+    [OW_F16] = "f2", [OW_F32] = "f4", [OW_F64] = "f8", [OW_BOOL] = "b1",
+    [OW_I8] = "i1",  [OW_I16] = "i2", [OW_I32] = "i4", [OW_I64] = "i8",
+    [OW_U8] = "u1",  [OW_U16] = "u2", [OW_U32] = "u4", [OW_U64] = "u8",
+};
+
+// The rest of one .npy file: in a mapping, or in an archive.
+typedef struct source {
+    const unsigned char *bytes;
+    zip_file_t *member;
+    int64_t left;
+} source;
+
+typedef struct header {
+    ow_text type;
+    ow_dtype dtype; // OW_NO_DTYPE for text, objects, records and the like.
+    bool is_big_endian, is_column_major;
+    int rank; // May pass OW_MAX_RANK.
+    int64_t shape[OW_MAX_RANK];
+} header;
+
+static ow_status archive_error(zip_error_t *problem, ow_error *err) {
+    if (zip_error_code_zip(problem) == ZIP_ER_MEMORY)
+        return ow_out_of_memory(err);
+    return ow_fail(err, OW_INVALID_DATA, "the archive is damaged or cut off (%s)",
+                   zip_error_strerror(problem));
+}
+
+static ow_status take(source *from, void *to, int64_t size, ow_error *err) {
+    if (size > from->left)
+        return ow_fail(err, OW_INVALID_DATA, "it is cut off");
+    from->left -= size;
+    if (!from->member) {
+        memcpy(to, from->bytes, (size_t)size);
+        from->bytes += size;
+        return OW_OK;
+    }
+    char beyond = 0; // libzip compares checksums only when a read meets the end.
+    if (zip_fread(from->member, to, (zip_uint64_t)size) != size ||
+        (from->left == 0 && zip_fread(from->member, &beyond, 1) != 0))
+        return archive_error(zip_file_get_error(from->member), err);
+    return OW_OK;
+}
+
+// The text after `'key':`, or "" if there is none.
+static const char *value_of(const char *text, const char *key) {
+    const char *at = strstr(text, key);
+    at = at ? strchr(at, ':') : NULL;
+    return at ? at + 1 + strspn(at + 1, " ") : "";
+}
+
+static bool is_quote(char c) {
+    return c == '\'' || c == '"';
+}
+
+static bool parse_shape(const char *at, header *out) {
+    if (*at++ != '(')
+        return false;
+    for (; *(at += strspn(at, " ,L")) != ')'; out->rank++) { // Python 2 wrote 3L.
+        char *end = NULL;
+        int64_t size = strtoll(at, &end, 10);
+        if (end == at)
+            return false;
+        if (out->rank < OW_MAX_RANK)
+            out->shape[out->rank] = size;
+        at = end;
+    }
+    return true;
+}
+
+static bool parse_header(const char *text, header *out) {
+    const char *type = value_of(text, "descr"), *order = value_of(text, "fortran_order");
+    if (*type == '[') {
+        ow_text_append(&out->type, "a record");
+        return true;
+    }
+    if (!is_quote(type[0]) || !type[1])
+        return false;
+    ow_text_append(&out->type, "'%.*s'", (int)strcspn(type + 1, "'\""), type + 1);
+    for (size_t dtype = 0; dtype < OW_COUNT(dtype_codes); dtype++)
+        if (dtype_codes[dtype] && strncmp(type + 2, dtype_codes[dtype], 2) == 0 &&
+            is_quote(type[4]))
+            out->dtype = (ow_dtype)dtype;
+    out->is_big_endian = type[1] == '>';
+    out->is_column_major = *order == 'T';
+    return (*order == 'T' || *order == 'F') && parse_shape(value_of(text, "shape"), out);
+}
+
+static ow_status read_header(source *from, header *out, ow_error *err) {
+    struct {
+        char mark[sizeof mark - 1];
+        uint8_t major, minor;
+    } start;
+    OW_CHECK(take(from, &start, sizeof start, err));
+    if (memcmp(start.mark, mark, sizeof start.mark) != 0)
+        return ow_fail(err, OW_INVALID_DATA, "it is not in NumPy's format");
+    if (start.major < 1 || start.major > 3)
+        return ow_fail(err, OW_UNSUPPORTED, "its format has version %d, and Onward reads 1 to 3",
+                       start.major);
+    uint32_t length = 0;
+    OW_CHECK(take(from, &length, start.major == 1 ? 2 : 4, err));
+    if (length > MAX_HEADER_BYTES)
+        return ow_fail(err, OW_UNSUPPORTED, "its header is larger than the limit of %s",
+                       ow_bytes_text(MAX_HEADER_BYTES).chars);
+    char *text = calloc(length + 1, 1);
+    ow_status status = text ? take(from, text, length, err) : ow_out_of_memory(err);
+    if (status == OW_OK && !parse_header(text, out))
+        status = ow_fail(err, OW_INVALID_DATA, "its header is damaged");
+    free(text);
+    return status;
+}
+
+static void reverse_bytes(const ow_view *dense) {
+    size_t width = ow_dtype_size(dense->dtype);
+    unsigned char *element = dense->data;
+    for (int64_t left = ow_view_elements(dense); left > 0; left--, element += width)
+        for (size_t low = 0, high = width - 1; low < high; low++, high--) {
+            unsigned char kept = element[low];
+            element[low] = element[high];
+            element[high] = kept;
+        }
+}
+
+static ow_status take_column_major(source *from, const ow_view *to, ow_error *err) {
+    ow_view stored = *to;
+    int64_t stride = 1;
+    for (int axis = 0; axis < stored.rank; axis++) {
+        stored.strides[axis] = stride;
+        stride *= stored.shape[axis];
+    }
+    // As integers of the same width, so that bytes in either order pass unchanged.
+    static const ow_dtype of_width[] = {[1] = OW_U8, [2] = OW_U16, [4] = OW_U32, [8] = OW_U64};
+    ow_view target = *to;
+    stored.dtype = target.dtype = of_width[ow_dtype_size(to->dtype)];
+    stored.data = malloc(ow_view_bytes(to) + 1);
+    if (!stored.data)
+        return ow_out_of_memory(err);
+    ow_status status = take(from, stored.data, (int64_t)ow_view_bytes(to), err);
+    if (status == OW_OK)
+        ow_view_copy(&stored, &target);
+    free(stored.data);
+    return status;
+}
+
+static ow_status read_array(const ow_loading *loading, const char *name, source *from) {
+    ow_error *err = loading->err;
+    header h = {0};
+    OW_CHECK(read_header(from, &h, err));
+    if (h.dtype == OW_NO_DTYPE)
+        return ow_loading_skip_type(loading, h.type.chars);
+    if (h.rank > OW_MAX_RANK)
+        return ow_loading_skip_rank(loading);
+    if (ow_shape_elements(h.rank, h.shape) * (int64_t)ow_dtype_size(h.dtype) != from->left)
+        return ow_fail(err, OW_INVALID_DATA,
+                       "it is %s, but has %" PRId64 " bytes: the file is cut off or damaged",
+                       ow_shape_text(h.dtype, h.rank, h.shape).chars, from->left);
+
+    ow_view array = ow_dense_view(from->bytes, h.dtype, h.rank, h.shape);
+    if (!from->member && !h.is_big_endian && !h.is_column_major)
+        return ow_tensors_add_mapped(loading->set, name, &array, err);
+    OW_CHECK(ow_tensors_add(loading->set, name, &array, &array.data, err));
+    OW_CHECK(h.is_column_major ? take_column_major(from, &array, err)
+                               : take(from, array.data, from->left, err));
+    if (h.is_big_endian)
+        reverse_bytes(&array);
+    ow_normalize_bools(&array);
+    return OW_OK;
+}
+
+static bool has_extension(const char *name) {
+    size_t length = strlen(name), tail = strlen(extension);
+    return length > tail && strcmp(name + length - tail, extension) == 0;
+}
+
+typedef struct array_name {
+    char chars[PATH_MAX];
+} array_name;
+
+static array_name name_of(const char *file_name) {
+    array_name name;
+    size_t length = strlen(file_name) - (has_extension(file_name) ? strlen(extension) : 0);
+    snprintf(name.chars, sizeof name.chars, "%.*s", (int)length, file_name);
+    return name;
+}
+
+// macOS leaves a "._NAME" beside each file that it archives or copies.
+static bool is_array(const char *path) {
+    return has_extension(path) && strncmp(ow_file_name(path), "._", 2) != 0;
+}
+
+ow_status ow_read_npy(const ow_loading *loading, const ow_file *mapped, const char *path) {
+    array_name name = name_of(ow_file_name(path));
+    if (!ow_loading_wants(loading, name.chars))
+        return OW_OK;
+    return read_array(loading, name.chars, &(source){.bytes = mapped->bytes, .left = mapped->size});
+}
+
+// ---- Folders
+
+static int is_array_entry(const struct dirent *entry) {
+    return is_array(entry->d_name);
+}
+
+static ow_status read_folder_entry(const ow_loading *loading, const char *folder,
+                                   const char *name) {
+    if (!ow_loading_wants(loading, name_of(name).chars))
+        return OW_OK;
+    const char *path = ow_arena_format(&loading->set->arena, "%s/%s", folder, name);
+    if (!path)
+        return ow_out_of_memory(loading->err);
+    ow_file file;
+    OW_CHECK(ow_tensors_map(loading->set, path, &file, loading->err));
+    return ow_read_npy(loading, &file, path);
+}
+
+ow_status ow_read_npy_folder(const ow_loading *loading, const char *path) {
+    struct dirent **entries = NULL;
+    int count = scandir(path, &entries, is_array_entry, versionsort);
+    if (count < 0)
+        return ow_system_error(loading->err);
+    ow_status status = OW_OK;
+    if (count == 0)
+        status = ow_fail(loading->err, OW_INVALID_DATA, "the folder holds no .npy file");
+    for (int i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name;
+        if (status == OW_OK)
+            status = ow_context(loading->err, read_folder_entry(loading, path, name), "'%s'", name);
+        free(entries[i]);
+    }
+    free((void *)entries);
+    return status;
+}
+
+// ---- Archives
+
+static ow_status read_member(const ow_loading *loading, zip_t *archive, const zip_stat_t *member,
+                             uint64_t *allowance) {
+    array_name name = name_of(member->name);
+    if (!ow_loading_wants(loading, name.chars))
+        return OW_OK;
+    if (member->size > *allowance)
+        return ow_fail(loading->err, OW_UNSUPPORTED,
+                       "the archive unpacks to more than %s and to more than %d times its size; "
+                       "save it with numpy.savez, which does not compress",
+                       ow_bytes_text(FREE_UNPACKED_BYTES).chars, MAX_EXPANSION);
+    *allowance -= member->size;
+    source from = {.member = zip_fopen_index(archive, member->index, 0),
+                   .left = (int64_t)member->size};
+    if (!from.member)
+        return archive_error(zip_get_error(archive), loading->err);
+    ow_status status = read_array(loading, name.chars, &from);
+    zip_fclose(from.member);
+    return status;
+}
+
+static ow_status read_members(const ow_loading *loading, zip_t *archive, int64_t size) {
+    uint64_t allowance = (uint64_t)ow_max_i64(FREE_UNPACKED_BYTES, size * MAX_EXPANSION);
+    bool has_array = false;
+    for (zip_int64_t i = 0; i < zip_get_num_entries(archive, 0); i++) {
+        zip_stat_t member;
+        if (zip_stat_index(archive, (zip_uint64_t)i, 0, &member) != 0)
+            return archive_error(zip_get_error(archive), loading->err);
+        if (!is_array(member.name))
+            continue;
+        has_array = true;
+        ow_status status = read_member(loading, archive, &member, &allowance);
+        OW_CHECK(ow_context(loading->err, status, "'%s'", member.name));
+    }
+    return has_array ? OW_OK
+                     : ow_fail(loading->err, OW_INVALID_DATA, "the archive holds no .npy file");
+}
+
+ow_status ow_read_npz(const ow_loading *loading, const char *path, int64_t size) {
+    int code = 0;
+    zip_t *archive = zip_open(path, ZIP_RDONLY, &code);
+    if (archive) {
+        ow_status status = read_members(loading, archive, size);
+        zip_discard(archive);
+        return status;
+    }
+    zip_error_t problem;
+    zip_error_init_with_code(&problem, code);
+    ow_status status = archive_error(&problem, loading->err);
+    zip_error_fini(&problem);
+    return status;
+}

@@ -1,0 +1,154 @@
+#include "core/base/numbers.h"
+#include "core/io/format.h"
+#include "core/io/readers.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+
+enum { ALIGNMENT = 64 };
+
+ow_status ow_tensors_create(ow_tensors **out, ow_error *err) {
+    *out = calloc(1, sizeof **out);
+    return *out ? OW_OK : ow_out_of_memory(err);
+}
+
+void ow_tensors_destroy(ow_tensors *set) {
+    if (!set)
+        return;
+    for (size_t i = 0; i < set->allocations.count; i++)
+        free(set->allocations.items[i]);
+    for (size_t i = 0; i < set->mappings.count; i++)
+        ow_file_close(&set->mappings.items[i]);
+    ow_arena_release(&set->arena);
+    free(set);
+}
+
+size_t ow_tensors_count(const ow_tensors *set) {
+    return set ? set->items.count : 0;
+}
+
+const ow_tensor *ow_tensors_items(const ow_tensors *set) {
+    return set ? set->items.items : NULL;
+}
+
+const ow_tensor *ow_tensors_find(const ow_tensors *set, const char *name) {
+    const size_t *place = set && name ? ow_table_find(&set->names, name) : NULL;
+    return place ? &set->items.items[*place] : NULL;
+}
+
+static ow_status append(ow_tensors *set, const char *name, const ow_view *layout, const void *data,
+                        ow_error *err) {
+    if (ow_tensors_find(set, name))
+        return ow_fail(err, OW_INVALID_DATA, "two tensors are named '%s'", name);
+    ow_tensor tensor = {ow_arena_format(&set->arena, "%s", name), layout->dtype, layout->rank,
+                        .data = data};
+    memcpy(tensor.shape, layout->shape, (size_t)layout->rank * sizeof(int64_t));
+    const size_t *place = ow_arena_copy(&set->arena, &set->items.count, sizeof *place);
+    bool is_added = tensor.name && place && OW_PUSH(&set->arena, &set->items, tensor) &&
+                    ow_table_set(&set->names, &set->arena, tensor.name, place);
+    return is_added ? OW_OK : ow_out_of_memory(err);
+}
+
+ow_status ow_tensors_add(ow_tensors *set, const char *name, const ow_view *layout, void **data,
+                         ow_error *err) {
+    int64_t bytes = (int64_t)ow_view_bytes(layout);
+    *data = aligned_alloc(ALIGNMENT, (size_t)ow_round_up(ow_max_i64(bytes, 1), ALIGNMENT));
+    if (!*data || !OW_PUSH(&set->arena, &set->allocations, *data)) {
+        free(*data);
+        *data = NULL;
+        return ow_fail(err, OW_OUT_OF_MEMORY, "out of memory for the %s of '%s'",
+                       ow_bytes_text((double)bytes).chars, name);
+    }
+    return append(set, name, layout, *data, err);
+}
+
+void ow_normalize_bools(const ow_view *dense) {
+    uint8_t *bytes = dense->data;
+    for (size_t i = dense->dtype == OW_BOOL ? ow_view_bytes(dense) : 0; i-- > 0;)
+        bytes[i] = bytes[i] != 0;
+}
+
+static bool is_usable_in_place(const ow_view *tensor) {
+    const uint8_t *bytes = tensor->data;
+    uint8_t bits = 0;
+    for (size_t i = tensor->dtype == OW_BOOL ? ow_view_bytes(tensor) : 0; i-- > 0;)
+        bits |= bytes[i];
+    return bits <= 1 && (uintptr_t)bytes % ow_dtype_size(tensor->dtype) == 0;
+}
+
+ow_status ow_tensors_add_mapped(ow_tensors *set, const char *name, const ow_view *tensor,
+                                ow_error *err) {
+    if (is_usable_in_place(tensor))
+        return append(set, name, tensor, tensor->data, err);
+    ow_view copy = *tensor;
+    OW_CHECK(ow_tensors_add(set, name, tensor, &copy.data, err));
+    memcpy(copy.data, tensor->data, ow_view_bytes(tensor));
+    ow_normalize_bools(&copy);
+    return OW_OK;
+}
+
+ow_status ow_tensors_map(ow_tensors *set, const char *path, ow_file *out, ow_error *err) {
+    if (!OW_PUSH(&set->arena, &set->mappings, (ow_file){0}))
+        return ow_out_of_memory(err);
+    ow_file *file = &set->mappings.items[set->mappings.count - 1];
+    OW_CHECK(ow_file_open(path, file, err));
+    OW_CHECK(ow_file_map(file, err));
+    *out = ow_file_in_memory(file->bytes, (size_t)file->size);
+    return OW_OK;
+}
+
+// ---- Loading
+
+bool ow_loading_wants(const ow_loading *loading, const char *name) {
+    for (const char *const *wanted = loading->names; wanted && *wanted; wanted++)
+        if (strcmp(*wanted, name) == 0)
+            return true;
+    return !loading->names;
+}
+
+ow_status ow_loading_skip_type(const ow_loading *loading, const char *type) {
+    if (!loading->names)
+        return OW_OK;
+    return ow_fail(loading->err, OW_UNSUPPORTED,
+                   "its type is %s; save it as integers, booleans or floats of 16 to 64 bits",
+                   type);
+}
+
+ow_status ow_loading_skip_rank(const ow_loading *loading) {
+    if (!loading->names)
+        return OW_OK;
+    return ow_fail(loading->err, OW_UNSUPPORTED, "it has more than %d axes", OW_MAX_RANK);
+}
+
+static ow_status read_any_format(const ow_loading *loading, const char *path) {
+    struct stat facts;
+    if (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode))
+        return ow_read_npy_folder(loading, path);
+    ow_file file;
+    ow_format_guess guess;
+    OW_CHECK(ow_tensors_map(loading->set, path, &file, loading->err));
+    OW_CHECK(ow_guess_format(&file, &guess, loading->err));
+    switch (guess.format) {
+    case OW_SAFETENSORS_FORMAT: return ow_read_safetensors(loading, &file);
+    case OW_NPY_FORMAT: return ow_read_npy(loading, &file, path);
+    case OW_ZIP_FORMAT: return ow_read_npz(loading, path, file.size);
+    default:
+        return ow_fail(loading->err, OW_INVALID_DATA,
+                       "it is %s; Onward reads tensors from safetensors, .npz and .npy files",
+                       guess.description);
+    }
+}
+
+ow_status ow_tensors_load(const char *path, const char *const *names, ow_tensors **out,
+                          ow_error *err) {
+    if (!path || !out)
+        return ow_fail(err, OW_INVALID_ARGUMENT, "ow_tensors_load needs a path and `out`");
+    ow_status status = ow_tensors_create(out, err);
+    if (status == OW_OK)
+        status = read_any_format(&(ow_loading){*out, names, err}, path);
+    if (status != OW_OK) {
+        ow_tensors_destroy(*out);
+        *out = NULL;
+    }
+    return ow_context(err, status, "loading '%s'", path);
+}

@@ -1,0 +1,146 @@
+// The nodes of a model, wherever they are: in the main graph, in subgraphs or in local functions.
+#include "core/base/numbers.h"
+#include "core/onnx/operators.h"
+#include "core/onnx/survey.h"
+
+#include <xxhash.h>
+
+// The size of a list of nodes once its subgraphs and calls are written out.
+typedef struct bulk {
+    int64_t nodes;
+    int nesting;
+} bulk;
+
+typedef struct function_facts {
+    uint64_t key;
+    const ow_onnx_function *function;
+    enum { UNSEEN, ENTERED, MEASURED } state;
+    bulk body;
+} function_facts;
+
+bool ow_onnx_node_is(const ow_onnx_node *node, const char *op_type) {
+    return !*node->domain && strcmp(node->op_type, op_type) == 0;
+}
+
+const ow_onnx_graph *ow_onnx_subgraph(const ow_model *model, const ow_onnx_attribute *attribute) {
+    (void)model;
+    return attribute ? attribute->g : NULL;
+}
+
+static uint64_t function_key(const char *domain, const char *name, const char *overload) {
+    uint64_t key = XXH3_64bits(domain, strlen(domain));
+    key = XXH3_64bits_withSeed(name, strlen(name), key);
+    return XXH3_64bits_withSeed(overload, strlen(overload), key);
+}
+
+static function_facts *callee_facts(const ow_model *model, const ow_onnx_node *node) {
+    uint64_t key = function_key(node->domain, node->op_type, node->overload);
+    return ow_table_get(&model->functions, &key, sizeof key);
+}
+
+const ow_onnx_function *ow_onnx_callee(const ow_model *model, const ow_onnx_node *node) {
+    const function_facts *facts = callee_facts(model, node);
+    return facts ? facts->function : NULL;
+}
+
+static bool index_functions(ow_model *model) {
+    for (size_t i = 0; i < model->proto->n_functions; i++) {
+        const ow_onnx_function *f = model->proto->functions[i];
+        function_facts *facts = OW_NEW(&model->arena, function_facts, 1);
+        if (!facts)
+            return false;
+        *facts = (function_facts){function_key(f->domain, f->name, f->overload), f};
+        if (!ow_table_put(&model->functions, &model->arena, &facts->key, sizeof facts->key, facts))
+            return false;
+    }
+    return true;
+}
+
+typedef struct survey {
+    ow_model *model;
+    ow_table unsupported;
+    ow_error *err;
+} survey;
+
+static ow_status note_unsupported(survey *s, const ow_onnx_node *node) {
+    ow_text text = {0};
+    ow_text_append(&text, "%s%s%s", node->domain, *node->domain ? "." : "", node->op_type);
+    ow_make_printable(text.chars);
+    if (ow_table_find(&s->unsupported, text.chars))
+        return OW_OK;
+    ow_arena *arena = &s->model->arena;
+    const char *name = ow_arena_format(arena, "%s", text.chars);
+    bool is_noted = name && ow_table_set(&s->unsupported, arena, name, name) &&
+                    OW_PUSH(arena, &s->model->unsupported_operators, name);
+    return is_noted ? OW_OK : ow_out_of_memory(s->err);
+}
+
+static void include(bulk *outer, bulk inner) {
+    outer->nodes += inner.nodes;
+    outer->nesting = (int)ow_max_i64(outer->nesting, inner.nesting + 1);
+}
+
+static ow_status measure(survey *s, ow_onnx_node *const *nodes, size_t count, int depth, bulk *out);
+
+static ow_status measure_subgraphs(survey *s, ow_onnx_attribute *const *attributes, size_t count,
+                                   int depth, bulk *total) {
+    for (size_t i = 0; i < count; i++) {
+        const ow_onnx_graph *graph = attributes[i]->g;
+        bulk inner = {0};
+        if (!graph)
+            continue;
+        OW_CHECK(measure(s, graph->node, graph->n_node, depth + 1, &inner));
+        include(total, inner);
+    }
+    return OW_OK;
+}
+
+static ow_status measure_call(survey *s, function_facts *callee, int depth, bulk *total) {
+    const ow_onnx_function *f = callee->function;
+    if (callee->state == ENTERED)
+        return ow_fail(s->err, OW_INVALID_MODEL, "function '%s' calls itself", f->name);
+    if (callee->state == UNSEEN) {
+        callee->state = ENTERED;
+        OW_CHECK(measure(s, f->node, f->n_node, depth + 1, &callee->body));
+        OW_CHECK(measure_subgraphs(s, f->attribute_proto, f->n_attribute_proto, depth + 1,
+                                   &callee->body));
+        callee->state = MEASURED;
+    }
+    include(total, callee->body);
+    return OW_OK;
+}
+
+static ow_status check_limits(const survey *s, int depth, bulk size) {
+    if (depth + size.nesting > OW_MAX_NESTING)
+        return ow_fail(s->err, OW_UNSUPPORTED, "its graphs and functions nest more than %d deep",
+                       OW_MAX_NESTING);
+    if (size.nodes > OW_MAX_NODES)
+        return ow_fail(s->err, OW_UNSUPPORTED,
+                       "it has more than %d nodes, counting those of each function at each call",
+                       OW_MAX_NODES);
+    return OW_OK;
+}
+
+static ow_status measure(survey *s, ow_onnx_node *const *nodes, size_t count, int depth,
+                         bulk *out) {
+    *out = (bulk){.nodes = (int64_t)count};
+    OW_CHECK(check_limits(s, depth, *out));
+    for (size_t i = 0; i < count; i++) {
+        const ow_onnx_node *node = nodes[i];
+        function_facts *callee = callee_facts(s->model, node);
+        if (callee)
+            OW_CHECK(measure_call(s, callee, depth, out));
+        else if (!ow_onnx_is_supported(node))
+            OW_CHECK(note_unsupported(s, node));
+        OW_CHECK(measure_subgraphs(s, node->attribute, node->n_attribute, depth, out));
+        OW_CHECK(check_limits(s, depth, *out));
+    }
+    return OW_OK;
+}
+
+ow_status ow_onnx_survey_nodes(ow_model *model, ow_error *err) {
+    if (!index_functions(model))
+        return ow_out_of_memory(err);
+    const ow_onnx_graph *graph = model->proto->graph;
+    return measure(&(survey){model, .err = err}, graph->node, graph->n_node, 0, &(bulk){0});
+}
