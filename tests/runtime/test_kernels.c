@@ -1,0 +1,299 @@
+// Every kernel of every back end, against the float64 reference. kernel_case.h explains the rows.
+#include "tests/support/check.h"
+#include "tests/support/kernel_case.h"
+#include "tests/support/text.h"
+
+#define FLOATS "T=f32,f16,bf16 "
+#define REALS "T=f32,f16,bf16,f64 "
+#define INTEGERS "T=i64,i32,i16,i8,u32,u16,u8 "
+#define TYPES "f32,f16,bf16,f64,i64,i32,i16,i8,u64,u32,u16,u8,bool "
+#define WIDTHS "T=f32,bf16,i64,bool "
+// Around the sizes of vectors, register tiles and cache blocks.
+#define SHORT "1,2,3,4,5,6,7,8,9,11,12,13,15,16,17,23,24,25,31,32,33,47,48,49,63,64,65"
+#define EDGES SHORT ",127,128,129,255,256,257,383,384,385,511,512,513,1023,1024,1025 "
+#define UNARY                                                                                      \
+    "F=Neg,Abs,Sign,Relu,Floor,Round,Sqrt,Exp,Log,Log1p,Sin,Cos,Tanh,Erf,Sigmoid,Silu,Gelu,"       \
+    "GeluTanh "
+#define BINARY "F=Add,Sub,Mul,Div,Rem,Pow,Max,Min,SiluGrad,GeluGrad,GeluTanhGrad "
+#define TESTS "F=Equal,Less,LessOrEqual "
+#define LARGE .is_large = true
+
+// Attention and its gradient on the same operands, whose sizes the sweep gives.
+#define QKV "$T[$B,$Q,$H,$D]; $T[$B,$K,$G,$D]; $T[$B,$K,$G,$E]; "
+#define Y_AND_STATISTICS "$T[$B,$Q,$H,$E]; f32[$B,$H,$Q,2]"
+#define ATTENTION_WITH(dy, attrs, inputs, ...)                                                     \
+    {"Attention " attrs, inputs, Y_AND_STATISTICS, __VA_ARGS__}, {                                 \
+        "AttentionGrad " attrs, inputs "; " Y_AND_STATISTICS "; " dy, QKV, __VA_ARGS__             \
+    }
+#define ATTENTION(...) ATTENTION_WITH("$T[$B,$Q,$H,$E]", __VA_ARGS__)
+// `b`, `h` and `q` are "*" for the axes along which the mask repeats.
+#define MASK(b, h, q, data)                                                                        \
+    "f32[$B" b ",$H" h ",$Q" q ",$K] " data "; i32[$B" b ",$H" h ",$Q" q ",2]; "
+#define NO_MASK "-; -; "
+#define CAUSAL MASK("*", "*", "", "0 to 0 causal lowest")
+#define DROPOUT "i32[$B,$H,$Q] bits"
+#define TWO_HEADS "B=2 H=2 G=2 D=16 E=16 "
+
+// clang-format off
+static const kernel_case cases[] = {
+    // Each function, near zero, far from it and on special values.
+    {"Map", "$T[300] -$R to $R", "$T[300]", REALS UNARY "R=0.01,4,100", "$F(a)"},
+    {"Map", "$T[300] special", "$T[300]", REALS UNARY, "$F(a)"},
+    {"Map", "f32[300] -1e5 to 1e5", "f32[300]", "F=Sin,Cos,Log,Floor,Round", "$F(a)"},
+    {"Map", "$T[300] -6 to 6; $T[300] -3 to 3", "$T[300]", REALS BINARY, "$F(a, b)"},
+    {"Map", "$T[4000] special; $T[4000] special", "$T[4000]", REALS BINARY, "$F(a, b)"},
+    {"Map", "$T[4000] special; $T[4000] special", "bool[4000]", REALS TESTS, "$F(a, b)"},
+    {"Map", "f32[300] -4 to 4", "f32[300]", "P=2,3,-1,-2,0.5,-0.5,0,1", "Pow(a, $P)"},
+    {"Map", "$T[99] special", "$T[99]", INTEGERS "F=Neg,Abs,Sign,Relu,Floor,Round", "$F(a)"},
+    {"Map", "$T[999] $V; $T[999] $V", "$T[999]",
+     INTEGERS "F=Add,Sub,Mul,Div,Rem,Max,Min,And,Or,Xor V=special,bits", "$F(a, b)"},
+    {"Map", "$T[999] special; $T[999] special", "bool[999]", INTEGERS TESTS, "$F(a, b)"},
+    {"Map", "$T[999]; $T[999] -3 to 40", "$T[999]", "T=i64,i32,i8", "Pow(a, b)"},
+    {"Map", "$T[99] bits; $T[99]", "$T[99]", "T=i64,i32", "Hash(a, b)"},
+    {"Map", "bool[99]; bool[99]", "bool[99]", "F=And,Or,Xor,Equal", "$F(a, b)"},
+    {"Map", "$T[300] $V", "$U[300]", "T=" TYPES "U=" TYPES "V=special,whole", "$U(a)"},
+    {"Map", "$T[999] -300 to 300", "$U[999]", "T=f32,f64,i32 U=f16,bf16,i32,i64", "$U(a)"},
+    {"Map", "bool[99]; $T[99] special; $T[99] special", "$T[99]", "T=" TYPES, "Where(a, b, c)"},
+    {"Map", "$T[7,$N]; i32[7,$N*] bits; i32[7*,$N] below 999", "$T[7,$N]",
+     REALS "N=1,70 P=0,0.1,0.9", "Dropout(a, b, c, $P)"},
+    {"Map", "f32[300] special; i32[300] bits; i32[300] bits", "f32[300]", NULL,
+     "Dropout(a, b, c, 0.5)"},
+
+    // Programs.
+    {"Map", "$T[5,37]; f32[5*,37]; bool[5,37*]", "f32[5,37]; $T[5,37]; bool[5,37]; bool[5,37]", REALS,
+     "Add(f32(a), b); $T(Where(c, Gelu(Add(f32(a), b)), 0)); Less(b, 0); c"},
+    {"Map", "i64[9,33] below 4; i64[9*,33] below 4; f32[9,33]", "f32[9,33]; i32[9,33]", NULL,
+     "Where(And(LessOrEqual(a, b), Less(c, 0.5)), Mul(c, f32(a)), lowest); i32(Hash(a, b))"},
+    {"Map", "$T[99]; $T[99]", "$T[99]", FLOATS, "Sub(Add(Mul(a, 100), b), Mul(a, 100))"},
+    {"Map", "f32[99]", "f32[99]; f32[99]; f32[99]", NULL, "Exp(a); Exp(a); 1.5"},
+    {"Map", "f32[$N]; f32[$N]; f32[$N] 0 to 1; $T[$N]; f32[$N*] 0 to 1; bool[$N*]",
+     "f32[$N] over 0; f32[$N] over 1; f32[$N] over 2; bf16[$N]", FLOATS "N=1,77,9001",
+     "Where(f, Sub(a, Div(Mul(e, b), Add(Sqrt(c), 1e-8))), a); Add(Mul(b, 0.9), Mul(f32(d), 0.1));"
+     "Add(Mul(c, 0.999), Mul(Mul(f32(d), f32(d)), 0.001)); bf16(a)"},
+    {"Map", "f32[$N]; f32[$N]; f32[$N]; f32[$N]; f32[$N]; f32[$N]; f32[$N]; f32[$N];"
+            "f32[$N]; f32[$N]; f32[$N]; f32[$N]; f32[$N]; f32[$N]; f32[$N]; f32[$N]",
+     "f32[$N]; f32[$N]; f32[$N]; f32[$N]; f32[$N]; f32[$N]", "N=1500",
+     "Add(Add(Add(Mul(a, 1), Mul(b, 2)), Mul(c, 3)), Mul(d, 4)); Max(Max(Neg(e), Abs(f)), Sin(p));"
+     "Add(Add(Add(Mul(g, 5), Mul(h, 6)), Mul(i, 7)), Mul(j, 8)); Min(Min(Neg(k), Abs(l)), Cos(a));"
+     "Add(Add(Add(Mul(m, 9), Mul(n, 10)), Mul(o, 11)), Mul(p, 12)); Sub(Sub(Sub(a, b), c), Exp(d))"},
+
+    // Layouts of Map. With no instruction it is a copy.
+    {"Map", "$T[$N] unaligned; $T[$N]", "$T[$N] unaligned", FLOATS "N=" EDGES, "Add(a, b)"},
+    {"Map", "$T[3,$N+1]; $T[3*,$N]; $T[3,$N*]", "$T[3,$N+2]", "T=f32,bf16 N=" EDGES, "Mul(Add(a, b), c)"},
+    {"Map", "$T[]; $T[]", "$T[]", "T=f32,f16,i64", "Mul(a, b)"},
+    {"Map", "$T[$A,$B]", "$T[5,$C]", WIDTHS "A=5,-5,5*,5/2 B=35,-35,35*,35/3,-35/2 C=35,35/2,-35", "a"},
+    {"Map", "$T[2,$M,$N]'", "$T[2,$M,$N]", WIDTHS "M=1,8,33,70 N=3,16,65", "a"},
+    {"Map", "$T[2,$M,$N]; $T[2,$M,$N]'", "$T[2,$M,$N]'", FLOATS "M=8,33 N=3,65", "Sub(a, b)"},
+    {"Map", "$T[2,9,3,16] heads", "$T[2,9,3,16]", WIDTHS, "a"},
+    {"Map", "$T[2,-3,2*,2/2,3+1,2*,-2,3]", "$T[2,3,2+1,2,3,2,2,3]'", WIDTHS, "a"},
+    {"Map", "$T[300] special", "$T[300]", "T=" TYPES, "a"},
+    {"Map", "$T[3,$N]; $T[3,$N]", "$T[3,$N] over 1; $T[3,$N] over 0", WIDTHS "N=1,70,700/2", "a; b"},
+    {"Map", "f32[3,$N]; f32[3,$N]", "f32[3,$N] over 0; f32[3,$N] over 1", "N=70,700+1,-70", "Add(a, b); Sub(a, b)"},
+    {"Map", "$T[700]", "$U[700] over 0", "T=f32,i32 U=f32,i32", "$U(Mul(a, 3))"},
+    {"Map", "f16[700]", "bf16[700] over 0", NULL, "bf16(a)"},
+    {"Map", "f32[$M,$N]; f32[$M*,$N]", "f32[$M,$N]", "M=301 N=517", "Gelu(Add(a, b))", LARGE},
+    {"Map", "$T[200003]", "$T[200003] over 0", "T=f32,i64", "Neg(a)", LARGE},
+    {"Map", "f32[401,333]'", "bf16[401,333]", NULL, "bf16(a)", LARGE},
+
+    // In a product's program, `a` is the product and `b` is the third input.
+    {"MatMul", "f32[$M,19]$A; f32[19,35]", "f32[$M,35]", "A=,' M=" EDGES, "a"},
+    {"MatMul", "f32[13,19]; f32[19,$N]$B", "f32[13,$N]", "B=,' N=" EDGES, "a"},
+    {"MatMul", "f32[7,$K]$A; f32[$K,18]$B", "f32[7,18]", "A=,' B=,' K=0," EDGES, "a"},
+    {"MatMul", "$T[$M,$K]$A; $T[$K,$N]$B", "$T[$M,$N]", FLOATS "A=,' B=,' M=1,25 N=1,49 K=1,37", "$T(a)"},
+    {"MatMul", "$T[13+2,21+3]$A unaligned; $T[21+1,34+5]$B unaligned", "f32[13,34] unaligned", FLOATS "A=,' B=,'", "a"},
+    {"MatMul", "$T[2,$X,13,9]$A; $T[$Y,3,9,17]$B", "f32[2,3,13,17]", "T=f32,bf16 A=,' B=,' X=3,3*,-3 Y=2,2*,2/2", "a"},
+    {"MatMul", "f32[2,3,13,8] heads; f32[2,3,8,13]' heads", "f32[2,3,13,13]", NULL, "Mul(a, 0.125)"},
+    {"MatMul", "f32[5,14,9]; f32[5*,9,33]$B; f32[5*,14*,33]", "f32[5,14,33]", "B=,'", "Add(a, b)"},
+    {"MatMul", "$T[27,$K]; $T[$K,70]'; f32[27*,70]", "$T[27,70]; $T[27,70]", FLOATS "K=0,20,700 F=Relu,Gelu,GeluTanh",
+     "$T($F(Add(a, b))); $T(Add(a, b))"},
+    {"MatMul", "$T[27,$K]'; $T[$K,70]; f32[27,70]", "f32[27,70] over 2", FLOATS "K=0,20,1100", "Add(a, b)"},
+    {"MatMul", "f32[27,$K]; f32[$K,70]; f32[27,70]", "f32[27,70]; f32[27,70] over 2", "K=20,1100", "GeluGrad(b, a); a"},
+    {"MatMul", "f32[2,15,9]; f32[2,9,37]; f32[2,$M,$N]$C", "f32[2,15,37]; bool[2,15,37]", "M=15,-15,15* N=37*,37/2 C=,'",
+     "Mul(a, b); Less(a, b)"},
+    {"MatMul", "$T[27,20]; $T[20,70]; f32[27*,70]; i32[27,70*] bits; i32[27*,70] below 999; f32[27,70]", "f32[27,70]",
+     FLOATS, "Add(Dropout(Add(a, b), c, d, 0.1), e)"},
+    {"MatMul", "f32[9,7] special; f32[7,20]", "f32[9,20]", NULL, "Mul(a, 0)"},
+    {"MatMul", "$T[2,5,7]$A; $T[2,7,3]", "$T[2,5,3]", "T=f64,i64,i32 A=,'", "a"},
+    {"MatMul", "$T[203,530]$A; $T[530,141]$B; f32[203*,141]", "f32[203,141]", "T=f32,bf16 A=,' B=,'", "Add(a, b)", LARGE},
+    {"MatMul", "f32[$M,40]; f32[40,4200]$B", "f32[$M,4200]", "M=1,50 B=,'", "a", LARGE},
+    {"MatMul", "f32[20,9000]'; f32[9000,33]; f32[20,33]", "f32[20,33] over 2", NULL, "Add(a, b)", LARGE},
+    {"MatMul", "f32[37,40,32]; f32[37,32,40]'", "f32[37,40,40]", NULL, "a", LARGE},
+
+    {"Reduce axis=1 axes=1 $R", "f32[3,$N] unaligned", "f32[3,1]", "R=sum,squares,max,min N=0," EDGES},
+    {"Reduce axis=0 axes=1 $R", "f32[$M,$N]", "f32[1,$N]", "R=sum,max M=0,1,37 N=" EDGES},
+    {"Reduce axis=0 axes=1 sum", "f32[$M,19]", "f32[1,19]", "M=" EDGES},
+    {"Reduce axis=1 axes=2 $R", "$T[3,5,7,$N]", "$T[3,1,1,$N]", "T=f32,f16,bf16,f64,i64,i32 R=sum,squares,max,min N=1,19"},
+    {"Reduce axis=0 axes=1 $R", "$T[999,$N] 90 to 99", "f32[1,$N]", FLOATS "R=sum,squares N=1,19"},
+    {"Reduce axis=1 axes=1 $R", "$T[9,$M,$N] special", "$T[9,1,$N]", "T=f32,f16,i64,u8,bool R=max,min M=3,35 N=1,19"},
+    {"Reduce axis=0 axes=1 $R", "f32[100003]", "f32[1]", "R=sum,squares,max", LARGE},
+    {"Reduce axis=0 axes=1 sum", "$T[701,301]", "f32[1,301]", "T=f32,bf16", LARGE},
+    {"Reduce axis=1 axes=1 sum", "f32[3,$M,$N]", "f32[3,1,$N]", "M=20011 N=1,3", LARGE},
+    {"Reduce axis=1 axes=1 sum", "f32[2003,67]", "f32[2003,1]", LARGE},
+    {"CumSum axis=$A", "$T[3,$M,$N]", "$T[3,$M,$N]", "T=f32,f16,bf16,f64,i64,i32 A=0,1,2 M=1,70 N=1,35"},
+
+    {"Index size=7 wraps", "i64[$N] -7 to 6", "i64[$N]", "N=1,300"},
+    {"Index size=7", "i64[3,5] below 7", "i64[3,5]"},
+    {"Gather", "$T[$R,$C]$A; i64[$N] below 11", "$T[$N,$C]", WIDTHS "R=11,-11,11* C=1,37 A=,' N=1,29"},
+    {"Gather", "f32[11,$C+1] unaligned; i64[5] below 11", "f32[5,$C]", "C=" EDGES},
+    {"Gather", "$T[11,$C]; i64[5] below 11", "$T[5,19]", WIDTHS "C=19*,19/2,-19"},
+    {"Gather", "f32[99,257]; i64[601] below 99", "f32[601,257]", LARGE},
+    {"Scatter adds=$A", "$T[11,$C]; i64[$N] below 11; $T[$N,$C+1]", "$T[11,$C]",
+     "T=f32,f16,bf16,f64,i64 A=0,1 C=1,37 N=0,1,29"},
+    {"Scatter adds=$A", "$T[11,37]; i64[$N] below 11; $T[$N,37]", "$T[11,37] over 0", "T=f32,bf16,i64 A=0,1 N=0,29"},
+    {"Scatter adds", "f32[11*,$C*]; i64[29] below 11; f32[$N,$C]", "f32[11,$C]", "N=29,29* C=" EDGES},
+    {"Scatter", "$T[11,19]'; i64[7] below 11; $T[-7,19]", "$T[11,19]", WIDTHS},
+    {"Scatter adds=$A", "f32[$R,130]; i64[1201] below $R; f32[1201,130]", "f32[$R,130] over 0", "A=0,1 R=2,900", LARGE},
+
+    {"Softmax", "$T[3,$N] -5 to 5 unaligned", "$T[3,$N]", FLOATS "N=" EDGES},
+    {"Softmax", "$T[2,3,$N] $L to 99", "$T[2,3,$N] over 0", FLOATS "N=7,70 L=90,-99"},
+    {"Softmax zeroes=$Z", "$T[7,$N] holed $V blank $V", "$T[7,$N]", FLOATS "Z=0,1 N=1,7,70 V=-inf,lowest"},
+    {"Softmax", "f32[4,70] left -inf", "f32[4,70]"},
+    {"Softmax zeroes=$Z", "f32[4,$N] holed nan", "f32[4,$N]", "Z=0,1 N=2,70"},
+    {"Softmax", "f32[$M,$N] -5 to 5", "f32[$M,$N]", "M=7 N=20011", LARGE},
+    {"Softmax", "f32[1001,130] -5 to 5", "f32[1001,130]", LARGE},
+    {"SoftmaxGrad", "$T[3,$N] unaligned; $T[3,$N] -3 to 3", "$T[3,$N]", FLOATS "N=" EDGES},
+    {"SoftmaxGrad", "$T[2,3,70]; $U[2,3,70]", "$T[2,3,70] over 0", FLOATS "U=f32,bf16"},
+    {"SoftmaxGrad", "f32[1001,130]; f32[1001,130]", "f32[1001,130] over 0", LARGE},
+
+    {"Norm centred=$C epsilon=1e-5", "f32[3,$N] -1 to 3 unaligned; f32[$N]; f32[$N]", "f32[3,$N]; f32[3,2]", "C=0,1 N=" EDGES},
+    {"Norm centred=$C epsilon=0.1", "$T[5,70]; f32[70]; -", "$U[5,70]; f32[5,2]", FLOATS "U=f32,f16,bf16 C=0,1"},
+    {"Norm centred epsilon=1e-12", "f32[5,700] 1000 to 1001; f32[700]; f32[700]", "f32[5,700]; f32[5,2]"},
+    {"Norm centred=$C epsilon=1e-12", "f32[5,70] blank 0; f32[70]; f32[70]", "f32[5,70]; f32[5,2]", "C=0,1"},
+    {"Norm centred epsilon=1e-5", "f32[5,70]; f32[70]; f32[70]", "-; f32[5,2]"},
+    {"Norm centred epsilon=1e-5", "f32[1001,130]; f32[130]; f32[130]", "f32[1001,130]; f32[1001,2]", LARGE},
+    {"NormGrad centred=$C epsilon=1e-5", "f32[3,$N] unaligned; f32[3,$N] -1 to 3; f32[$N]; f32[3,2]",
+     "f32[3,$N]; f32[$N]; f32[$N]", "C=0,1 N=" EDGES},
+    {"NormGrad centred=$C epsilon=1e-5", "$T[$M,19]; $U[$M,19]; f32[19]; f32[$M,2]",
+     "$T[$M,19] over 0; f32[19]; f32[19]", FLOATS "U=f32,bf16 C=0,1 M=0,1,33,129"},
+    {"NormGrad centred epsilon=1e-5", "f32[9,70]; f32[9,70]; f32[70]; f32[9,2]", "f32[9,70]; $S; $B", "S=f32[70],- B=f32[70],-"},
+    {"NormGrad centred epsilon=1e-5", "f32[9,70]; f32[9,70]; f32[70]; f32[9,2]", "-; f32[70]; $B", "B=f32[70],-"},
+    {"NormGrad centred epsilon=1e-5", "f32[9,70]; f32[9,70]; f32[70]; f32[9,2]", "-; -; f32[70]"},
+    {"NormGrad centred epsilon=1e-5", "f32[1001,130]; f32[1001,130]; f32[130]; f32[1001,2]",
+     "f32[1001,130] over 0; f32[130]; f32[130]", LARGE},
+
+    {"CrossEntropy", "$T[3,$N+1] -5 to 5; i64[3] below $N", "f32[3]; f32[3,2]; i64[3]", FLOATS "N=" EDGES},
+    {"CrossEntropy", "f32[33,$N] 90 to 99 whole; i64[33] below $N", "f32[33]; f32[33,2]; i64[33]", "N=5,70,700"},
+    {"CrossEntropy", "f32[$M,70] $P -inf; i64[9] below 70", "f32[9]; f32[9,2]; -", "M=9,-9,9* P=holed,left"},
+    {"CrossEntropy", "f32[9,70]; i64[9] below 70", "-; f32[9,2]; $A", "A=i64[9],-"},
+    {"CrossEntropy", "$T[9,20011] -9 to 9; i64[9] below 20011", "f32[9]; f32[9,2]; i64[9]", "T=f32,bf16", LARGE},
+    {"CrossEntropyGrad", "$T[3,$N+1] -5 to 5; i64[3] below $N; f32[3,2]; f32[3]", "$T[3,$N]", FLOATS "N=" EDGES},
+    {"CrossEntropyGrad", "$T[9,70] holed -inf; i64[9] below 70; f32[9,2]; f32[9] holed 0", "$T[9,70] over 0", FLOATS},
+    {"CrossEntropyGrad", "f32[9,70] special; i64[9] below 70; f32[9,2]; f32[9] 0 to 0", "f32[9,70]"},
+    {"CrossEntropyGrad", "f32[9,20011] -9 to 9; i64[9] below 20011; f32[9,2]; f32[9]", "f32[9,20011] over 0", LARGE},
+
+    {"KeySpans", "f32[4,5,$N+1] $P $V", "i32[4,5,2]", "P=causal,padded,left,holed,blank V=-inf,lowest,-1e9,-1e4 N=1,7,70"},
+    {"KeySpans", "f32[2,3*,$N] -1e8 to -1e6 padded -inf", "i32[2,3,2]", "N=70"},
+    {"KeySpans", "f32[4,$N] $P -inf", "i32[4,2]", "P=padded,left N=" EDGES},
+    ATTENTION("scale=0.3", QKV NO_MASK "-", "T=f32 B=1 H=1 G=1 D=8 E=8 K=19 Q=" SHORT ",129"),
+    ATTENTION("scale=0.3", QKV NO_MASK "-", "T=f32 B=1 H=1 G=1 D=8 E=8 Q=5 K=" EDGES),
+    ATTENTION("scale=0.2", QKV CAUSAL "-", FLOATS "B=1 H=2 G=2 Q=13 K=13 D=1,7,33,64,256 E=1,20,64,256"),
+    ATTENTION("scale=4", QKV CAUSAL "-", FLOATS TWO_HEADS "Q=1,33,70 K=70"),
+    ATTENTION("scale=0.25", QKV MASK("", "*", "*", "0 to 0 $P $V") "-", "T=f32 " TWO_HEADS "Q=17 K=150 P=padded,left V=-inf,lowest,-1e4"),
+    ATTENTION("scale=1", QKV MASK("*", "", "", "-2 to 2 holed $V") "-", FLOATS TWO_HEADS "Q=35 K=70 V=-inf,lowest"),
+    ATTENTION("scale=0.25 zeroes", QKV MASK("", "*", "", "0 to 0 causal $V left $V") "-", FLOATS TWO_HEADS "Q=70 K=70 V=-inf,lowest"),
+    ATTENTION("scale=0.25 zeroes", QKV MASK("", "", "", "0 to 0 padded $V blank $V") "-", "T=f32 " TWO_HEADS "Q=20 K=150 V=-inf,lowest,-1e9"),
+    ATTENTION("scale=0.25", QKV MASK("", "*", "", "0 to 0 causal lowest left lowest") "-", FLOATS TWO_HEADS "Q=70 K=70"),
+    {"Attention scale=1", QKV MASK("", "", "", "blank -inf") "-", Y_AND_STATISTICS, "T=f32 " TWO_HEADS "Q=9 K=70"},
+    ATTENTION("scale=0.25", QKV CAUSAL "-", FLOATS "B=2 H=6 G=1,2,3 D=16 E=8 Q=21 K=21"),
+    ATTENTION("scale=0.25 ratio=$P", QKV NO_MASK DROPOUT, FLOATS TWO_HEADS "Q=19 K=1,150 P=0.1,0.5"),
+    ATTENTION("scale=0.25 ratio=0.2", QKV MASK("", "*", "*", "0 to 0 left lowest") "i32[$B,$H/2,$Q]' bits", "T=f32 B=2 H=4 G=2 D=8 E=8 Q=9 K=150"),
+    ATTENTION_WITH("$T[$B,$Q,$H,$E] heads", "scale=0.25",
+                   "$T[$B,$Q,$H+4,$D] unaligned; $T[$B,$K,$G,$D+1] heads; $T[$B*,-$K,$G,$E]; " CAUSAL "-", FLOATS TWO_HEADS "Q=21 K=21"),
+    ATTENTION("scale=0.125 ratio=0.1", QKV CAUSAL DROPOUT, "T=f32,bf16 B=1 H=2 G=1,2 D=64 E=64 Q=300 K=300", LARGE),
+    ATTENTION("scale=0.25", QKV MASK("", "*", "*", "0 to 0 padded lowest") "-", "T=f32 B=5 H=3 G=3 D=16 E=16 Q=130 K=130", LARGE),
+};
+// clang-format on
+
+// A CPU device is opened at each of these, and must give the same bits at all of them.
+static const int thread_counts[] = {1, 2, 5};
+
+typedef struct opened_device {
+    const test_device *device;
+    ow_backend *backends[OW_COUNT(thread_counts)];
+    size_t count;
+} opened_device;
+
+enum { MAX_DEVICES = 8 };
+
+static int open_devices(const kernel_case *row, opened_device *opened) {
+    ow_error err = {0};
+    const char *op = row->op;
+    ow_op needed = op_take(&op);
+    int count = 0;
+    const test_device *device = NULL;
+    for (int i = 0; (device = test_device_at(i)); i++) {
+        if ((row->is_large && test_device_is_slow(device)) ||
+            (device->runs && !device->runs(needed)))
+            continue;
+        opened_device *next = &opened[count++];
+        *next = (opened_device){device, .count = device->isa ? OW_COUNT(thread_counts) : 1};
+        test_device_select(device);
+        for (size_t j = 0; j < next->count; j++)
+            ASSERT_OK(device->create(thread_counts[j], &next->backends[j], &err));
+    }
+    return count;
+}
+
+static void try_on(const opened_device *opened, kernel_trial *trial) {
+    const char *name = opened->device->name, *first = kernel_trial_run(trial, opened->backends[0]);
+    kernel_trial_judge(trial, first, name);
+    for (size_t i = 1; i < opened->count; i++)
+        if (memcmp(first, kernel_trial_run(trial, opened->backends[i]), trial->bytes) != 0)
+            ck_abort_msg("%s on %s: other bits at %d threads", trial->text, name, thread_counts[i]);
+}
+
+// A prime step spreads a device's few variants over all of the sweep's variables.
+static bool takes_variant(const test_device *device, int variant, int count) {
+    return !device->most_variants || (int64_t)variant * 7919 % count < device->most_variants;
+}
+
+START_TEST(kernels_match_the_reference)
+{
+    const kernel_case *row = &cases[_i];
+    opened_device opened[MAX_DEVICES];
+    int device_count = open_devices(row, opened), variants = sweep_count(row->sweep);
+    for (int variant = 0; variant < variants; variant++) {
+        kernel_trial trial = {0};
+        for (int i = 0; i < device_count; i++) {
+            if (!takes_variant(opened[i].device, variant, variants))
+                continue;
+            if (!trial.text)
+                kernel_trial_make(row, variant, &trial);
+            try_on(&opened[i], &trial);
+        }
+        ow_arena_release(&trial.arena);
+    }
+    for (int i = 0; i < device_count; i++)
+        for (size_t j = 0; j < opened[i].count; j++)
+            opened[i].backends[j]->destroy(opened[i].backends[j]);
+}
+END_TEST
+
+static bool has_row(ow_op op) {
+    ow_arena arena = {0};
+    const char *name = op == OW_OP_Cast ? "f16" : ow_op_describe(op)->name;
+    bool found = false;
+    for (const kernel_case *row = cases; row < cases + OW_COUNT(cases) && !found; row++) {
+        const char *at = row->op;
+        found = op_take(&at) == op;
+        for (int variant = 0; row->program && variant < sweep_count(row->sweep); variant++) {
+            const char *program = sweep_apply(&arena, row->program, row->sweep, variant);
+            found |= text_take(&program, name);
+        }
+    }
+    ow_arena_release(&arena);
+    return found;
+}
+
+START_TEST(every_operation_has_a_row)
+{
+    for (ow_op op = 0; op < OW_OP_COUNT; op++)
+        if (ow_op_is(op, OW_ELEMENTWISE) || (op >= OW_OP_Map && op != OW_OP_Places))
+            ck_assert_msg(has_row(op), "%s has no row", ow_op_describe(op)->name);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, kernels_match_the_reference, 0, OW_COUNT(cases));
+    tcase_add_test(tests, every_operation_has_a_row);
+}

@@ -1,0 +1,203 @@
+// The reference for the primitives.
+#include "tests/support/reference.h"
+
+#include "tests/support/check.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+ow_number reference_element(const ow_view *view, int64_t index) {
+    ow_number number = {0};
+    const void *element = ow_view_at(view, ow_view_offset(view, view->rank, index));
+    ow_load_numbers(view->dtype, element, 1, 1, &number);
+    return number;
+}
+
+double *reference_reals(const ow_view *view) {
+    if (!ow_is_present(view))
+        return NULL;
+    int64_t count = ow_view_elements(view);
+    double *reals = calloc((size_t)count + 1, sizeof *reals);
+    for (int64_t i = 0; i < count; i++)
+        reals[i] = reference_real(view, i);
+    return reals;
+}
+
+void reference_put(const ow_task *task, estimate *const *results, int output, int64_t index,
+                   double value, double error) {
+    if (results[output])
+        results[output][index] = reference_round(task->outputs[output].dtype, value, error);
+}
+
+// Runs the task's program on one element. Register 0 may already hold a product.
+static void run_program(const ow_task *task, estimate *const *results, int64_t index,
+                        estimate *registers) {
+    const ow_program *program = task->attrs.program;
+    int has_product = task->op == OW_OP_MatMul;
+    for (int i = has_product; i < program->input_count; i++)
+        registers[i] = (estimate){reference_element(&task->inputs[i + has_product], index)};
+    reference_program(program, registers);
+    for (int i = 0; i < program->output_count; i++)
+        results[i][index] = registers[program->outputs[i]];
+}
+
+static void map(const ow_task *task, estimate *const *results) {
+    estimate registers[OW_MAX_REGISTERS];
+    for (int64_t i = 0; i < ow_view_elements(&task->outputs[0]); i++)
+        run_program(task, results, i, registers);
+}
+
+// A running sum of floats or of integers.
+typedef struct total {
+    double real, size;
+    uint64_t integer;
+} total;
+
+static void add_product(total *sum, ow_dtype dtype, ow_number a, ow_number b) {
+    if (ow_is_float(dtype)) {
+        sum->real += a.real * b.real;
+        sum->size += fabs(a.real * b.real);
+    } else {
+        sum->integer += (uint64_t)a.integer * (uint64_t)b.integer;
+    }
+}
+
+static void add(total *sum, ow_dtype dtype, ow_number a) {
+    add_product(sum, dtype, a, ow_is_float(dtype) ? (ow_number){1} : (ow_number){.integer = 1});
+}
+
+static estimate total_as(ow_dtype dtype, total sum) {
+    double share = dtype == OW_F64 ? SUM_ERROR / FLT_EPSILON * DBL_EPSILON : SUM_ERROR;
+    return ow_is_float(dtype) ? reference_round(dtype, sum.real, share * sum.size)
+                              : reference_wrap(dtype, sum.integer);
+}
+
+static ow_number *all_elements(const ow_view *view) {
+    int64_t count = ow_view_elements(view);
+    ow_number *numbers = calloc((size_t)count + 1, sizeof *numbers);
+    for (int64_t i = 0; i < count; i++)
+        numbers[i] = reference_element(view, i);
+    return numbers;
+}
+
+static void matmul(const ow_task *task, estimate *const *results) {
+    const ow_view *y = &task->outputs[0];
+    int last = y->rank - 1;
+    int64_t m = y->shape[last - 1], n = y->shape[last], k = task->inputs[0].shape[last];
+    ow_number *a = all_elements(&task->inputs[0]), *b = all_elements(&task->inputs[1]);
+    estimate registers[OW_MAX_REGISTERS];
+    for (int64_t i = 0; i < ow_view_elements(y); i++) {
+        const ow_number *row = a + i / n * k, *column = b + i / (m * n) * k * n + i % n;
+        total sum = {0};
+        for (int64_t j = 0; j < k; j++)
+            add_product(&sum, task->inputs[0].dtype, row[j], column[j * n]);
+        registers[0] = total_as(task->attrs.program->instructions[0].dtype, sum);
+        run_program(task, results, i, registers);
+    }
+    free(a);
+    free(b);
+}
+
+// Of `length` elements, `step` apart.
+static estimate extreme(const ow_view *x, int64_t first, int64_t length, int64_t step, int sign) {
+    ow_number best = length ? reference_element(x, first) : (ow_number){-sign * (double)INFINITY};
+    for (int64_t i = 1; i < length; i++) {
+        ow_number next = reference_element(x, first + i * step);
+        if (ow_is_float(x->dtype) ? isnan(next.real) || sign * next.real > sign * best.real
+                                  : (sign > 0) == (next.integer > best.integer))
+            best = next;
+    }
+    return (estimate){best};
+}
+
+// Reduce and CumSum.
+static void accumulate(const ow_task *task, estimate *const *results) {
+    const ow_view *x = &task->inputs[0];
+    const ow_attrs *attrs = &task->attrs;
+    bool is_running = task->op == OW_OP_CumSum;
+    int end = attrs->axis + (is_running ? 1 : attrs->axis_count);
+    int64_t length = ow_shape_elements(end - attrs->axis, x->shape + attrs->axis);
+    int64_t step = ow_shape_elements(x->rank - end, x->shape + end);
+    for (int64_t line = 0; line < ow_shape_elements(attrs->axis, x->shape) * step; line++) {
+        int64_t first = line / step * step * length + line % step;
+        if (attrs->reduction == OW_MAX || attrs->reduction == OW_MIN) {
+            results[0][line] = extreme(x, first, length, step, attrs->reduction == OW_MAX ? 1 : -1);
+            continue;
+        }
+        total sum = {0};
+        for (int64_t at = first; at < first + length * step; at += step) {
+            ow_number element = reference_element(x, at);
+            if (attrs->reduction == OW_SUM_OF_SQUARES)
+                add_product(&sum, x->dtype, element, element);
+            else
+                add(&sum, x->dtype, element);
+            if (is_running)
+                results[0][at] = total_as(task->outputs[0].dtype, sum);
+        }
+        if (!is_running)
+            results[0][line] = total_as(task->outputs[0].dtype, sum);
+    }
+}
+
+static void safe_indices(const ow_task *task, estimate *const *results) {
+    int64_t size = task->attrs.size.constant;
+    for (int64_t i = 0; i < ow_view_elements(&task->inputs[0]); i++)
+        results[0][i].value.integer = (reference_element(task->inputs, i).integer + size) % size;
+}
+
+static void gather(const ow_task *task, estimate *const *results) {
+    int64_t width = task->outputs[0].shape[1];
+    for (int64_t i = 0; i < ow_view_elements(&task->outputs[0]); i++) {
+        int64_t row = reference_element(&task->inputs[1], i / width).integer;
+        results[0][i].value = reference_element(&task->inputs[0], row * width + i % width);
+    }
+}
+
+static void scatter(const ow_task *task, estimate *const *results) {
+    const ow_view *base = &task->inputs[0], *rows = &task->inputs[2];
+    ow_dtype dtype = task->outputs[0].dtype;
+    int64_t width = base->shape[1], count = ow_view_elements(base);
+    total *sums = calloc((size_t)count, sizeof *sums);
+    for (int64_t i = 0; i < count; i++) {
+        results[0][i].value = reference_element(base, i);
+        add(&sums[i], dtype, results[0][i].value);
+    }
+    for (int64_t i = 0; i < ow_view_elements(rows); i++) {
+        int64_t at = reference_element(&task->inputs[1], i / width).integer * width + i % width;
+        ow_number element = reference_element(rows, i);
+        add(&sums[at], dtype, element);
+        if (!task->attrs.adds) {
+            results[0][at].value = element;
+            continue;
+        }
+        // A 16-bit sum may be rounded after each row.
+        double carried = ow_is_half(dtype) ? results[0][at].error : 0;
+        results[0][at] = total_as(dtype, sums[at]);
+        if (ow_is_half(dtype))
+            results[0][at].error += carried + reference_epsilon(dtype) * fabs(sums[at].real);
+    }
+    free(sums);
+}
+
+void reference_run(const ow_task *task, estimate *const *results) {
+    static reference_fn *const by_op[OW_OP_COUNT] = {
+        [OW_OP_Map] = map,
+        [OW_OP_MatMul] = matmul,
+        [OW_OP_Reduce] = accumulate,
+        [OW_OP_CumSum] = accumulate,
+        [OW_OP_Index] = safe_indices,
+        [OW_OP_Gather] = gather,
+        [OW_OP_Scatter] = scatter,
+        [OW_OP_Softmax] = reference_softmax,
+        [OW_OP_SoftmaxGrad] = reference_softmax_grad,
+        [OW_OP_Norm] = reference_norm,
+        [OW_OP_NormGrad] = reference_norm_grad,
+        [OW_OP_CrossEntropy] = reference_cross_entropy,
+        [OW_OP_CrossEntropyGrad] = reference_cross_entropy_grad,
+        [OW_OP_KeySpans] = reference_key_spans,
+        [OW_OP_Attention] = reference_attention,
+        [OW_OP_AttentionGrad] = reference_attention,
+    };
+    ck_assert_msg(by_op[task->op], "no reference for %s", ow_op_describe(task->op)->name);
+    by_op[task->op](task, results);
+}
