@@ -1,0 +1,126 @@
+// Teaches a small GPT any text file, byte by byte, and shows what it writes before and after.
+//
+//     quickstart examples/quickstart.onnx TEXT_FILE [STEPS]
+#include "examples/example.h"
+
+#include <errno.h>
+#include <locale.h>
+#include <math.h>
+#include <string.h>
+#include <wchar.h>
+#include <wctype.h>
+
+enum { CONTEXT = 64, VOCABULARY = 256 }; // As in export_quickstart.py.
+enum { BATCH = 16, USUAL_STEPS = 1000, SAMPLE_BYTES = 300 };
+static const double TEMPERATURE = 0.6;
+
+static unsigned char *read_file(const char *path, size_t *size) {
+    FILE *file = fopen(path, "rb");
+    unsigned char *bytes = NULL;
+    *size = 0;
+    for (size_t room = 1 << 16; file && !feof(file) && !ferror(file); room *= 2) {
+        unsigned char *larger = realloc(bytes, room);
+        if (!larger)
+            DIE("error: '%s' does not fit in memory", path);
+        bytes = larger;
+        *size += fread(bytes + *size, 1, room - *size, file);
+    }
+    if (!file || ferror(file))
+        DIE("error: cannot read '%s': %s", path, strerror(errno));
+    fclose(file);
+    return bytes;
+}
+
+// Trains on windows from random places. A text is its own label: the loss shifts it by one.
+static void train(ow_trainer *trainer, const unsigned char *text, size_t size, int64_t steps) {
+    int64_t ids[BATCH][CONTEXT];
+    const ow_tensor batch[] = {{"input_ids", OW_I64, 2, {BATCH, CONTEXT}, ids},
+                               {"labels", OW_I64, 2, {BATCH, CONTEXT}, ids}};
+    for (int64_t step = 0; step < steps; step++) {
+        for (int row = 0; row < BATCH; row++) {
+            size_t start = (size_t)(drand48() * (double)size);
+            for (int i = 0; i < CONTEXT; i++)
+                ids[row][i] = text[(start + i) % size];
+        }
+        ow_step_info info = OW_STEP_INFO_INIT;
+        CHECK(ow_trainer_step(trainer, batch, 2, &info, &err));
+        print_step(NULL, &info, steps);
+    }
+}
+
+// The largest logit after adding Gumbel noise is a draw from the softmax.
+static int64_t draw(const float *logits) {
+    int64_t best = 0;
+    double best_score = -INFINITY;
+    for (int64_t i = 0; i < VOCABULARY; i++) {
+        double score = logits[i] / TEMPERATURE - log(-log(drand48()));
+        if (score > best_score) {
+            best = i;
+            best_score = score;
+        }
+    }
+    return best;
+}
+
+static int64_t next_byte(ow_trainer *trainer, const int64_t *ids, int64_t length) {
+    const ow_tensor input = {"input_ids", OW_I64, 2, {1, length}, ids};
+    ow_tensors *outputs = NULL;
+    CHECK(ow_trainer_run(trainer, OW_RUN_INFERENCE, &input, 1, &outputs, &err));
+    const ow_tensor *logits = ow_tensors_items(outputs);
+    if (logits->dtype != OW_F32 || logits->rank != 3 || logits->shape[2] != VOCABULARY)
+        DIE("error: the model's first output is not a logit for each byte");
+    int64_t byte = draw((const float *)logits->data + (length - 1) * VOCABULARY);
+    ow_tensors_destroy(outputs);
+    return byte;
+}
+
+// An untrained model writes any bytes, and some of those would steer the terminal.
+static void print_safely(const char *bytes, size_t size) {
+    for (size_t at = 0, length = 0; at < size; at += length) {
+        wchar_t character = 0;
+        length = mbrtowc(&character, bytes + at, size - at, &(mbstate_t){0});
+        if (length == 0 || length > size - at)
+            length = 1;
+        printf("%lc", (wint_t)(iswprint(character) || character == '\n' ? character : '?'));
+    }
+}
+
+static void print_sample(ow_trainer *trainer, const char *title) {
+    int64_t ids[1 + SAMPLE_BYTES] = {'\n'};
+    char bytes[SAMPLE_BYTES];
+    for (int64_t known = 1; known <= SAMPLE_BYTES; known++) {
+        // The last place of a window has no label, so the model never learns to write from it.
+        int64_t length = known < CONTEXT ? known : CONTEXT - 1;
+        ids[known] = next_byte(trainer, ids + known - length, length);
+        bytes[known - 1] = (char)ids[known];
+    }
+    printf("\n---- %s\n", title);
+    print_safely(bytes, sizeof bytes);
+    printf("\n----\n\n");
+}
+
+int main(int argc, char **argv) {
+    if (argc < 3 || argc > 4)
+        DIE("usage: %s examples/quickstart.onnx TEXT_FILE [STEPS]", argv[0]);
+    setlocale(LC_CTYPE, "C.UTF-8");
+    int64_t steps = argc > 3 ? read_count(argv[3]) : USUAL_STEPS;
+    size_t size = 0;
+    unsigned char *text = read_file(argv[2], &size);
+    if (size == 0)
+        DIE("error: '%s' is empty", argv[2]);
+
+    ow_model *model = NULL;
+    ow_trainer *trainer = NULL;
+    ow_trainer_options options = recipe(OW_LOSS_CAUSAL_LM, 6e-3, steps);
+    CHECK(ow_model_load(argv[1], &model, &err));
+    CHECK(ow_trainer_create(model, &options, &trainer, &err));
+
+    print_sample(trainer, "Before training");
+    train(trainer, text, size, steps);
+    print_sample(trainer, "After training");
+
+    ow_trainer_destroy(trainer);
+    ow_model_destroy(model);
+    free(text);
+    return 0;
+}
