@@ -1,0 +1,116 @@
+// An #include only ever points down the list of folders.
+#include "tests/support/check.h"
+
+#include <fnmatch.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum { PUBLIC = 0, CLIENT = 11 };
+
+// A folder sees itself and those of a lower level. A client sees only the public header.
+static const struct folder {
+    const char *path;
+    int level;
+} folders[] = {
+    {"cli/", CLIENT},   {"python/", CLIENT},  {"examples/", CLIENT}, {"training/", 10},
+    {"optimizers/", 9}, {"gradients/", 8},    {"core/onnx/", 7},     {"core/cpu/", 6},
+    {"core/cuda/", 6},  {"core/runtime/", 5}, {"core/passes/", 4},   {"core/graph/", 3},
+    {"core/io/", 2},    {"core/base/", 1},    {"include/", PUBLIC},  {"onward/", PUBLIC},
+};
+
+static const struct {
+    const char *header, *owner;
+} hardware_headers[] = {
+    {"*intrin.h", "core/cpu/"}, {"arm_*.h", "core/cpu/"},  {"cpuid.h", "core/cpu/"},
+    {"*hwcap.h", "core/cpu/"},  {"cuda*.h", "core/cuda/"}, {"cublas*.h", "core/cuda/"},
+    {"nvrtc*.h", "core/cuda/"}, {"nccl*.h", "core/cuda/"}, {"nvtx*", "core/cuda/"},
+    {"mma.h", "core/cuda/"},
+};
+
+static const struct folder *folder_of(const char *path) {
+    for (size_t i = 0; i < OW_COUNT(folders); i++)
+        if (strncmp(path, folders[i].path, strlen(folders[i].path)) == 0)
+            return &folders[i];
+    return NULL;
+}
+
+// Why `line` may not stand in the file at `path`, or NULL if it may.
+static const char *objection(const char *path, const char *line) {
+    char opening = 0, header[256];
+    if (sscanf(line, " # include %c%255[^\">]", &opening, header) != 2 || !strchr("\"<", opening))
+        return NULL;
+    const struct folder *from = folder_of(path), *to = folder_of(header);
+    if (!from)
+        return "the file's folder is not in the list";
+    for (size_t i = 0; i < OW_COUNT(hardware_headers); i++)
+        if (fnmatch(hardware_headers[i].header, header, 0) == 0)
+            return from == folder_of(hardware_headers[i].owner) ? NULL : "a back end owns it";
+    if (strstr(header, "..") || (!to && opening == '"'))
+        return "it is not a path from the root to a folder in the list";
+    if (!to || to == from || to->level == PUBLIC)
+        return NULL;
+    if (from->level == CLIENT)
+        return "a client sees only the public header";
+    return to->level < from->level ? NULL : "it does not point down the list";
+}
+
+static const struct {
+    const char *path, *line;
+    bool is_allowed;
+} cases[] = {
+    {"training/a.c", "#include \"core/onnx/model.h\"", true},
+    {"core/onnx/lower/a.c", "#include \"core/onnx/model.h\"", true},
+    {"core/cpu/a.c", "#include <immintrin.h>", true},
+    {"cli/a.c", "#include \"onward/onward.h\"", true},
+    {"cli/a.c", "#include \"core/base/status.h\"", false},
+    {"examples/a.c", "#include \"cli/job.h\"", false},
+    {"core/graph/a.c", "  #  include <core/passes/passes.h>", false},
+    {"core/graph/a.c", "#include \"core/graph/../passes/passes.h\"", false},
+    {"core/graph/a.c", "#include \"tests/support/check.h\"", false},
+    {"core/cpu/a.c", "#include \"core/cuda/cuda.h\"", false},
+    {"core/cuda/a.c", "#include \"core/cpu/cpu.h\"", false},
+    {"core/cuda/a.c", "#include <arm_neon.h>", false},
+    {"core/runtime/a.c", "#include <cuda.h>", false},
+    {"core/new/a.c", "#include <stdio.h>", false},
+};
+
+START_TEST(the_rule_tells_right_from_wrong)
+{
+    ck_assert_msg(!objection(cases[_i].path, cases[_i].line) == cases[_i].is_allowed, "%s: %s",
+                  cases[_i].path, cases[_i].line);
+}
+END_TEST
+
+static int files_read;
+
+static int check_file(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status, (void)place;
+    if (kind != FTW_F || fnmatch("*.@(c|h|def|inc|cu|cuh)", path, FNM_EXTMATCH) != 0)
+        return 0;
+    FILE *file = fopen(path, "r");
+    ck_assert_ptr_nonnull(file);
+    for (char line[512]; fgets(line, sizeof line, file);) {
+        const char *why = objection(path, line);
+        if (why)
+            ck_abort_msg("%s: %s: %s", path, why, line);
+    }
+    files_read++;
+    return fclose(file);
+}
+
+START_TEST(every_include_points_down)
+{
+    ck_assert_int_eq(chdir(ONWARD_SOURCE_DIR), 0);
+    ck_assert_int_eq(nftw("core", check_file, 16, FTW_PHYS), 0);
+    for (const struct folder *f = folders; f < folders + OW_COUNT(folders); f++)
+        if (strncmp(f->path, "core/", 5) != 0 && access(f->path, F_OK) == 0)
+            ck_assert_int_eq(nftw(f->path, check_file, 16, FTW_PHYS), 0);
+    ck_assert_int_gt(files_read, OW_COUNT(folders));
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, the_rule_tells_right_from_wrong, 0, OW_COUNT(cases));
+    tcase_add_test(tests, every_include_points_down);
+}
