@@ -5,19 +5,13 @@
 
 #include <stdlib.h>
 
-// Weak until the CPU back end is in the library.
-#pragma weak ow_cpu_create
-static bool has_cpu(void) {
-    return ow_cpu_create;
-}
-
 #ifdef __x86_64__
 static bool has_avx512(void) {
-    return has_cpu() && __builtin_cpu_supports("avx512f");
+    return __builtin_cpu_supports("avx512f");
 }
 
 static bool has_avx2(void) {
-    return has_cpu() && __builtin_cpu_supports("avx2");
+    return __builtin_cpu_supports("avx2");
 }
 #endif
 
@@ -26,9 +20,9 @@ static const test_device devices[] = {
     {"avx512", "cpu", has_avx512, ow_cpu_create, .isa = "avx512"},
     {"avx2", "cpu", has_avx2, ow_cpu_create, .isa = "avx2"},
 #elif defined(__aarch64__)
-    {"neon", "cpu", has_cpu, ow_cpu_create, .isa = "neon"},
+    {"neon", "cpu", NULL, ow_cpu_create, .isa = "neon"},
 #endif
-    {"baseline", "cpu", has_cpu, ow_cpu_create, .isa = "baseline"},
+    {"baseline", "cpu", NULL, ow_cpu_create, .isa = "baseline"},
     {"evaluator", NULL, NULL, evaluator_create, evaluator_runs, .is_slow = true},
 };
 

@@ -1,0 +1,23 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB kernels CONFIGURE_DEPENDS kernels/*.c)
+target_sources(onward_objects PRIVATE ${sources})
+
+# The kernels are compiled once for each instruction set that cpu.c lists.
+set(sets baseline)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  list(APPEND sets avx2 avx512)
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  list(APPEND sets neon)
+endif()
+set(avx2_flags -mavx2 -mfma -mf16c)
+set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+
+foreach(set ${sets})
+  add_library(onward_${set} OBJECT ${kernels})
+  target_link_libraries(onward_${set} PRIVATE onward_internal)
+  target_compile_definitions(onward_${set} PRIVATE OW_VECTOR_HEADER="core/cpu/vector/${set}.h")
+  # Only ow_vf_fma fuses, so that a formula rounds alike wherever it is inlined.
+  target_compile_options(onward_${set} PRIVATE ${${set}_flags} -ffp-contract=off -fno-math-errno)
+  target_sources(onward_static PRIVATE $<TARGET_OBJECTS:onward_${set}>)
+  target_sources(onward_shared PRIVATE $<TARGET_OBJECTS:onward_${set}>)
+endforeach()

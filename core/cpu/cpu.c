@@ -1,0 +1,182 @@
+#include "core/cpu/cpu.h"
+
+#include "core/cpu/kernel.h"
+#include "core/cpu/machine.h"
+#include "core/cpu/processor.h"
+#include "core/graph/evaluate.h"
+
+#include <stdlib.h>
+
+enum { MOST_THREADS = 4096 };
+
+typedef struct cpu_backend {
+    ow_backend base;
+    ow_kernel_finder *find_kernel;
+    ow_pool *pool;
+} cpu_backend;
+
+struct ow_sequence {
+    const ow_task *tasks;
+    size_t count;
+    const ow_kernel *kernels[];
+};
+
+// ---- Instruction sets
+
+typedef struct instruction_set {
+    const char *name, *title;
+    ow_kernel_finder *find_kernel; // NULL if this processor lacks the set.
+} instruction_set;
+
+static ow_status choose_instruction_set(instruction_set *out, ow_error *err) {
+    ow_kernel_finder *avx512 = NULL, *avx2 = NULL, *neon = NULL;
+#ifdef __x86_64__
+    // Every processor with AVX2 and FMA has F16C too.
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        avx2 = ow_find_kernel_avx2;
+    if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+        avx512 = ow_find_kernel_avx512;
+#else
+    neon = ow_find_kernel_neon;
+#endif
+    const instruction_set sets[] = {{"avx512", "AVX-512", avx512},
+                                    {"avx2", "AVX2", avx2},
+                                    {"neon", "NEON", neon},
+                                    {"baseline", "baseline", ow_find_kernel_baseline}};
+    const char *cap = getenv("ONWARD_ISA");
+    bool is_allowed = !cap || !*cap;
+    for (size_t i = 0; i < OW_COUNT(sets); i++) {
+        is_allowed = is_allowed || strcmp(cap, sets[i].name) == 0;
+        if (is_allowed && sets[i].find_kernel) {
+            *out = sets[i];
+            return OW_OK;
+        }
+    }
+    return ow_fail(err, OW_INVALID_ARGUMENT,
+                   "ONWARD_ISA is '%s', but must be avx512, avx2, neon or baseline", cap);
+}
+
+// ---- Memory
+
+static ow_status allocate(ow_backend *self, size_t bytes, void **out, ow_error *err) {
+    (void)self;
+    *out = ow_pages_map(bytes);
+    if (!*out)
+        return ow_fail(err, OW_OUT_OF_MEMORY, "out of memory: %s are needed and %s are free",
+                       ow_bytes_text((double)bytes).chars,
+                       ow_bytes_text((double)ow_usable_bytes()).chars);
+    return OW_OK;
+}
+
+static void release(ow_backend *self, void *memory, size_t bytes) {
+    (void)self;
+    ow_pages_unmap(memory, bytes);
+}
+
+static size_t free_bytes(ow_backend *self) {
+    (void)self;
+    return ow_usable_bytes();
+}
+
+static ow_status copy(ow_backend *self, void *to, const void *from, size_t bytes, ow_error *err) {
+    (void)self, (void)err;
+    if (bytes > 0)
+        memcpy(to, from, bytes);
+    return OW_OK;
+}
+
+// ---- Tasks
+
+static size_t scratch_bytes(ow_backend *self, const ow_task *task) {
+    const ow_kernel *kernel = ((cpu_backend *)self)->find_kernel(task);
+    return kernel && kernel->scratch_bytes ? kernel->scratch_bytes(task) : 0;
+}
+
+static ow_status prepare(ow_backend *self, const ow_task *tasks, size_t count, ow_sequence **out,
+                         ow_error *err) {
+    cpu_backend *cpu = (cpu_backend *)self;
+    ow_status status = OW_OK;
+    *out = NULL;
+    ow_sequence *sequence = malloc(sizeof *sequence + count * sizeof(const ow_kernel *));
+    if (!sequence)
+        return ow_out_of_memory(err);
+    sequence->tasks = tasks;
+    sequence->count = count;
+    for (size_t i = 0; i < count; i++) {
+        const ow_kernel *kernel = sequence->kernels[i] = cpu->find_kernel(&tasks[i]);
+        size_t bytes = kernel && kernel->workspace_bytes ? kernel->workspace_bytes(&tasks[i]) : 0;
+        OW_TRY(ow_pool_reserve(cpu->pool, bytes, err));
+    }
+    *out = sequence;
+    sequence = NULL;
+done:
+    free(sequence);
+    return status;
+}
+
+static ow_status run(ow_backend *self, ow_sequence *sequence, const ow_observer *observer,
+                     ow_error *err) {
+    ow_status status = OW_OK;
+    for (size_t i = 0; i < sequence->count && status == OW_OK; i++) {
+        const ow_task *task = &sequence->tasks[i];
+        if (observer)
+            observer->begin(observer->context, task);
+        ow_float_mode callers = ow_swap_float_mode(OW_KERNEL_FLOAT_MODE);
+        if (sequence->kernels[i])
+            sequence->kernels[i]->run(task, ((cpu_backend *)self)->pool);
+        else
+            status = ow_evaluate(task, err);
+        ow_swap_float_mode(callers);
+        if (observer)
+            observer->end(observer->context, task);
+    }
+    return status;
+}
+
+static void discard(ow_backend *self, ow_sequence *sequence) {
+    (void)self;
+    free(sequence);
+}
+
+static void destroy(ow_backend *self) {
+    ow_pool_destroy(((cpu_backend *)self)->pool);
+    free(self);
+}
+
+ow_status ow_cpu_create(int threads, ow_backend **out, ow_error *err) {
+    *out = NULL;
+    if (threads < 0 || threads > MOST_THREADS)
+        return ow_fail(err, OW_INVALID_ARGUMENT,
+                       "the number of threads is %d, but must be from 1 to %d, or 0 for every core",
+                       threads, MOST_THREADS);
+    threads = threads ? threads : ow_usable_cores();
+    instruction_set set = {0};
+    ow_pool *pool = NULL;
+    OW_CHECK(choose_instruction_set(&set, err));
+    OW_CHECK(ow_pool_create(threads, &pool, err));
+    cpu_backend *cpu = malloc(sizeof *cpu);
+    if (!cpu) {
+        ow_pool_destroy(pool);
+        return ow_out_of_memory(err);
+    }
+    const ow_backend base = {
+        .is_host = true,
+        .destroy = destroy,
+        .allocate = allocate,
+        .release = release,
+        .free_bytes = free_bytes,
+        .upload = copy,
+        .download = copy,
+        .copy = copy,
+        .scratch_bytes = scratch_bytes,
+        .prepare = prepare,
+        .run = run,
+        .discard = discard,
+    };
+    *cpu = (cpu_backend){base, set.find_kernel, pool};
+    ow_text_append(&cpu->base.description, "cpu (%s, %d thread%s)", set.title, threads,
+                   threads == 1 ? "" : "s");
+    *out = &cpu->base;
+    return OW_OK;
+}

@@ -1,0 +1,22 @@
+#include "core/cpu/kernels/kernels.h"
+
+const ow_kernel *OW_ISA(ow_find_kernel)(const ow_task *task) {
+    bool of_floats = task->input_count > 0 && ow_is_vector_float(task->inputs[0].dtype);
+    switch (task->op) {
+    case OW_OP_Map: return &OW_ISA(ow_map);
+    case OW_OP_MatMul: return of_floats ? &OW_ISA(ow_matmul) : NULL;
+    case OW_OP_Reduce: return of_floats ? &OW_ISA(ow_reduce) : NULL;
+    case OW_OP_Gather: return &OW_ISA(ow_gather);
+    case OW_OP_Scatter: return of_floats || !task->attrs.adds ? &OW_ISA(ow_scatter) : NULL;
+    case OW_OP_Softmax: return &OW_ISA(ow_softmax);
+    case OW_OP_SoftmaxGrad: return &OW_ISA(ow_softmax_grad);
+    case OW_OP_Norm: return &OW_ISA(ow_norm);
+    case OW_OP_NormGrad: return &OW_ISA(ow_norm_grad);
+    case OW_OP_CrossEntropy: return &OW_ISA(ow_cross_entropy);
+    case OW_OP_CrossEntropyGrad: return &OW_ISA(ow_cross_entropy_grad);
+    case OW_OP_KeySpans: return &OW_ISA(ow_key_spans);
+    case OW_OP_Attention: return &OW_ISA(ow_attention);
+    case OW_OP_AttentionGrad: return &OW_ISA(ow_attention_grad);
+    default: return NULL;
+    }
+}

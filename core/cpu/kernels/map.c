@@ -1,0 +1,101 @@
+// Map cuts its operands, of any rank and strides, into the blocks that program.c runs.
+#include "core/cpu/kernels/kernels.h"
+#include "core/cpu/kernels/program.h"
+
+enum {
+    BLOCK_ELEMENTS = 4 * OW_REGISTER_LANES,
+    TRANSPOSED_WIDTH = 32, // So that a block takes whole cache lines along both axes.
+};
+
+typedef struct map_job {
+    ow_view views[OW_MAX_OPERANDS]; // Of rank 2 or more.
+    int count;
+    ow_routine routine;
+    int64_t rows, columns; // Of the last two axes,
+    int64_t height, width; // of a block,
+    int64_t down, across;  // and the number of blocks along each.
+} map_job;
+
+static void swap_axes(map_job *job, int a, int b) {
+    for (ow_view *view = job->views; view < job->views + job->count; view++) {
+        int64_t size = view->shape[a], stride = view->strides[a];
+        view->shape[a] = view->shape[b], view->strides[a] = view->strides[b];
+        view->shape[b] = size, view->strides[b] = stride;
+    }
+}
+
+// Chooses the two axes of a block and makes them the last. Returns whether an operand is
+// contiguous down the block, and not across it.
+static bool arrange_axes(map_job *job) {
+    ow_views_coalesce(job->views, job->count);
+    if (job->views[0].rank == 1) {
+        for (int i = 0; i < job->count; i++)
+            job->views[i].rank = 2, job->views[i].shape[1] = 1, job->views[i].strides[1] = 0;
+        swap_axes(job, 0, 1);
+        return false;
+    }
+    const int64_t *shape = job->views[0].shape;
+    int last = job->views[0].rank - 1, longest = last;
+    for (int axis = 0; axis < last; axis++)
+        longest = shape[axis] > shape[longest] ? axis : longest;
+    if (shape[last] < OW_LANES / 2) // Such short rows would leave most lanes idle.
+        swap_axes(job, longest, last);
+    for (const ow_view *view = job->views; view < job->views + job->count; view++)
+        for (int axis = 0; axis < last; axis++)
+            if (view->strides[axis] == 1 && view->strides[last] > 1) {
+                swap_axes(job, axis, last - 1);
+                return true;
+            }
+    return false;
+}
+
+static void run_blocks(const void *context, ow_range blocks, void *workspace) {
+    const map_job *job = context;
+    ow_block matrices[OW_MAX_OPERANDS], operands[OW_MAX_OPERANDS];
+    int64_t each = job->down * job->across;
+    for (int64_t block = blocks.first; block < blocks.end; block++) {
+        int64_t row = block % each / job->across * job->height;
+        int64_t column = block % job->across * job->width;
+        for (int i = 0; i < job->count; i++) {
+            if (block == blocks.first || (row == 0 && column == 0))
+                matrices[i] = ow_matrix_of(&job->views[i], block / each);
+            operands[i] = ow_block_from(matrices[i], row, column);
+        }
+        ow_run_routine(&job->routine, operands, ow_min_i64(job->height, job->rows - row),
+                       ow_min_i64(job->width, job->columns - column), workspace);
+    }
+}
+
+static void run(const ow_task *task, ow_pool *pool) {
+    const ow_program *program = task->attrs.program;
+    map_job job;
+    ow_block operands[OW_MAX_OPERANDS];
+    job.count = task->input_count + task->output_count;
+    for (int i = 0; i < job.count; i++)
+        job.views[i] =
+            i < task->input_count ? task->inputs[i] : task->outputs[i - task->input_count];
+    bool transposes = arrange_axes(&job);
+    for (int i = 0; i < job.count; i++)
+        operands[i] = ow_matrix_of(&job.views[i], 0);
+    ow_plan_routine(program, operands, &job.routine);
+
+    int rank = job.views[0].rank;
+    job.rows = job.views[0].shape[rank - 2];
+    job.columns = job.views[0].shape[rank - 1];
+    bool is_square = transposes && job.rows >= OW_LANES;
+    job.width = ow_min_i64(job.columns, is_square ? TRANSPOSED_WIDTH : BLOCK_ELEMENTS);
+    job.height = ow_min_i64(job.rows, BLOCK_ELEMENTS / job.width);
+    job.down = ow_ceil_div(job.rows, job.height);
+    job.across = ow_ceil_div(job.columns, job.width);
+    int64_t blocks = ow_shape_elements(rank - 2, job.views[0].shape) * job.down * job.across;
+    int64_t cost = job.height * job.width * program->instruction_count;
+    ow_pool_split(pool, blocks, job.routine.method == OW_BY_EVALUATING ? cost * OW_LANES : cost,
+                  run_blocks, &job);
+}
+
+static size_t workspace_bytes(const ow_task *task) {
+    (void)task;
+    return OW_PROGRAM_FLOATS * sizeof(float);
+}
+
+const ow_kernel OW_ISA(ow_map) = {run, NULL, workspace_bytes};

@@ -1,0 +1,120 @@
+#include "core/cpu/machine.h"
+
+#include "core/base/numbers.h"
+
+#include <limits.h>
+#include <math.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+// Number `position` after `key`, on the first line that begins with it. NaN if there is none, as
+// where a limit is "max", and fmin then passes it over.
+static double read_number(const char *folder, const char *name, const char *key, int position) {
+    char text[PATH_MAX + NAME_MAX];
+    double number = NAN;
+    (void)snprintf(text, sizeof text, "%s/%s", folder, name);
+    FILE *file = fopen(text, "re");
+    if (!file)
+        return number;
+    while (isnan(number) && fgets(text, sizeof text, file)) {
+        if (strncmp(text, key, strlen(key)) != 0)
+            continue;
+        char *end = text + strlen(key);
+        for (int i = 0; i <= position; i++) {
+            const char *start = end;
+            long long value = strtoll(start, &end, 10);
+            number = end == start || value < 0 ? NAN : (double)value;
+        }
+    }
+    (void)fclose(file);
+    return number;
+}
+
+static double cores_of_group(const char *folder) {
+    return fmin(read_number(folder, "cpu.max", "", 0) / read_number(folder, "cpu.max", "", 1),
+                read_number(folder, "cpu.cfs_quota_us", "", 0) /
+                    read_number(folder, "cpu.cfs_period_us", "", 0));
+}
+
+// Cached files count as used, but give way.
+static double bytes_of_group(const char *folder, const char *limit, const char *used,
+                             const char *active, const char *inactive) {
+    return read_number(folder, limit, "", 0) - read_number(folder, used, "", 0) +
+           read_number(folder, "memory.stat", active, 0) +
+           read_number(folder, "memory.stat", inactive, 0);
+}
+
+static double free_bytes_of_group(const char *folder) {
+    return fmin(
+        bytes_of_group(folder, "memory.max", "memory.current", "active_file ", "inactive_file "),
+        bytes_of_group(folder, "memory.limit_in_bytes", "memory.usage_in_bytes",
+                       "total_active_file ", "total_inactive_file "));
+}
+
+// The least that `measure` finds in the process's cgroups, of either version, and their ancestors.
+static double least_in_groups(double (*measure)(const char *folder)) {
+    static const char root[] = "/sys/fs/cgroup";
+    char line[PATH_MAX / 2], folder[PATH_MAX];
+    double least = INFINITY;
+    FILE *file = fopen("/proc/self/cgroup", "re");
+    if (!file)
+        return least;
+    while (fgets(line, sizeof line, file)) { // Such as "4:cpu,cpuacct:/jobs/7" or "0::/jobs/7".
+        char *controllers = strchr(line, ':');
+        char *path = controllers ? strchr(++controllers, ':') : NULL;
+        if (!path)
+            continue;
+        *path++ = '\0';
+        path[strcspn(path, "\n")] = '\0';
+        (void)snprintf(folder, sizeof folder, "%s/%s%s", root, controllers, path);
+        for (; strlen(folder) >= strlen(root); *strrchr(folder, '/') = '\0')
+            least = fmin(least, measure(folder));
+    }
+    (void)fclose(file);
+    return least;
+}
+
+int ow_usable_cores(void) {
+    cpu_set_t mask;
+    long cores = sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask)
+                                                               : sysconf(_SC_NPROCESSORS_ONLN);
+    return (int)fmax(1, fmin((double)cores, ceil(least_in_groups(cores_of_group))));
+}
+
+size_t ow_usable_bytes(void) {
+    double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    double available = fmin(installed, 1024 * read_number("/proc", "meminfo", "MemAvailable:", 0));
+    return (size_t)fmax(0, fmin(available, least_in_groups(free_bytes_of_group)));
+}
+
+static size_t whole_pages(size_t bytes) {
+    return (size_t)ow_round_up(ow_max_i64((int64_t)bytes, 1), sysconf(_SC_PAGESIZE));
+}
+
+void *ow_pages_map(size_t bytes) {
+    if (bytes > SIZE_MAX / 4)
+        return NULL;
+    // A huge page needs an aligned address, so map more and give back both ends.
+    size_t size = whole_pages(bytes), slack = size < OW_HUGE_PAGE ? 0 : OW_HUGE_PAGE;
+    char *start =
+        mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
+        return NULL;
+    if (slack == 0)
+        return start;
+    size_t before = -(uintptr_t)start % OW_HUGE_PAGE;
+    if (before > 0)
+        munmap(start, before);
+    munmap(start + before + size, slack - before);
+    madvise(start + before, size, MADV_HUGEPAGE); // Only advice: small pages work too.
+    return start + before;
+}
+
+void ow_pages_unmap(void *pages, size_t bytes) {
+    if (pages)
+        munmap(pages, whole_pages(bytes));
+}

@@ -1,0 +1,13 @@
+// What the operating system lets this process have.
+#pragma once
+
+#include <stddef.h>
+
+int ow_usable_cores(void);    // By the affinity mask and the cgroup's quota.
+size_t ow_usable_bytes(void); // What the machine and the cgroup can still give.
+
+enum { OW_HUGE_PAGE = 2 << 20 };
+
+// Zeroed pages, which cost nothing until they are touched. NULL if the system refuses.
+void *ow_pages_map(size_t bytes);
+void ow_pages_unmap(void *pages, size_t bytes); // Accepts NULL.

@@ -1,0 +1,66 @@
+// AVX-512 F, BW, DQ and VL: 32 registers of 16 lanes.
+#pragma once
+
+#define OW_ISA(name) name##_avx512
+#define OW_LANES 16
+#define OW_TILE_VECTORS 4
+
+#include "core/cpu/vector/types.h"
+
+#include <immintrin.h>
+
+OW_INLINE ow_vf ow_vf_splat(float x) {
+    return _mm512_set1_ps(x);
+}
+
+OW_INLINE ow_vf ow_vf_fma(ow_vf a, ow_vf b, ow_vf c) {
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+OW_INLINE ow_vf ow_vf_sqrt(ow_vf x) {
+    return _mm512_sqrt_ps(x);
+}
+
+OW_INLINE ow_vf ow_vf_at_least(ow_vf x, ow_vf bound) {
+    return _mm512_max_ps(bound, x);
+}
+
+OW_INLINE ow_vf ow_vf_at_most(ow_vf x, ow_vf bound) {
+    return _mm512_min_ps(bound, x);
+}
+
+OW_INLINE void ow_vf_zip(ow_vf a, ow_vf b, ow_vf *low, ow_vf *high) {
+    const ow_vi order = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
+    *low = _mm512_permutex2var_ps(a, (__m512i)order, b);
+    *high = _mm512_permutex2var_ps(a, (__m512i)(order + 8), b);
+}
+
+OW_INLINE ow_vf ow_vf_load_f16(const uint16_t *from) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
+}
+
+OW_INLINE void ow_vf_store_f16(uint16_t *to, ow_vf x) {
+    _mm256_storeu_si256((void *)to, _mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+OW_INLINE ow_vu ow_vu_load_u16(const uint16_t *from) {
+    return (ow_vu)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)from));
+}
+
+OW_INLINE void ow_vu_store_u16(uint16_t *to, ow_vu x) {
+    _mm256_storeu_si256((void *)to, _mm512_cvtepi32_epi16((__m512i)x));
+}
+
+#define OW_HAS_SCALE
+OW_INLINE ow_vf ow_vf_scale(ow_vf x, ow_vf exponent) {
+    return _mm512_scalef_ps(x, exponent);
+}
+
+#define OW_HAS_MASKS
+OW_INLINE ow_vf ow_vf_load_part(const float *from, int64_t count) {
+    return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
+}
+
+OW_INLINE void ow_vf_store_part(float *to, int64_t count, ow_vf x) {
+    _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), x);
+}

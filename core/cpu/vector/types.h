@@ -1,0 +1,30 @@
+// The vector types, and the primitives that the header of each instruction set must define.
+#pragma once
+
+#include "core/base/dtype.h"
+
+#define OW_INLINE static inline __attribute__((always_inline))
+#define OW_UNROLL _Pragma("GCC unroll 16")
+
+typedef float ow_vf __attribute__((vector_size(4 * OW_LANES)));
+typedef uint32_t ow_vu __attribute__((vector_size(4 * OW_LANES)));
+typedef int32_t ow_vi __attribute__((vector_size(4 * OW_LANES))); // A comparison gives 0 or -1.
+
+OW_INLINE ow_vf ow_vf_splat(float x);
+OW_INLINE ow_vf ow_vf_fma(ow_vf a, ow_vf b, ow_vf c); // a * b + c
+OW_INLINE ow_vf ow_vf_sqrt(ow_vf x);
+// If `x` is NaN, so is the result.
+OW_INLINE ow_vf ow_vf_at_least(ow_vf x, ow_vf bound);
+OW_INLINE ow_vf ow_vf_at_most(ow_vf x, ow_vf bound);
+// Interleaves the lanes of `a` and `b`.
+OW_INLINE void ow_vf_zip(ow_vf a, ow_vf b, ow_vf *low, ow_vf *high);
+
+// Between whole vectors and OW_LANES narrower elements in memory.
+OW_INLINE ow_vf ow_vf_load_f16(const uint16_t *from);
+OW_INLINE void ow_vf_store_f16(uint16_t *to, ow_vf x);
+OW_INLINE ow_vu ow_vu_load_u16(const uint16_t *from);
+OW_INLINE void ow_vu_store_u16(uint16_t *to, ow_vu x);
+
+// A set also defines OW_LANES, OW_TILE_VECTORS (the width of the matrix kernel's tile) and OW_ISA,
+// which appends its name. It may define OW_HAS_SCALE with ow_vf_scale, and OW_HAS_MASKS with
+// ow_vf_load_part and ow_vf_store_part, in place of the portable ones.
