@@ -93,8 +93,9 @@ void ow_file_close(ow_file *file) {
     *file = (ow_file){0};
 }
 
-bool ow_same_file(const ow_file *a, const ow_file *b) {
-    return a->inode != 0 && a->inode == b->inode && a->device == b->device;
+bool ow_file_is_at(const ow_file *file, const char *path) {
+    struct stat facts;
+    return stat(path, &facts) == 0 && facts.st_ino == file->inode && facts.st_dev == file->device;
 }
 
 // ---- Writing

@@ -29,7 +29,8 @@ OW_MUST_USE ow_status ow_file_read(const ow_file *file, int64_t offset, size_t s
                                    ow_error *err);
 void ow_file_close(ow_file *file);
 
-bool ow_same_file(const ow_file *a, const ow_file *b);
+// Whether `path` leads to this very file.
+bool ow_file_is_at(const ow_file *file, const char *path);
 
 // What follows the last slash.
 const char *ow_file_name(const char *path);

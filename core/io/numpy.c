@@ -2,6 +2,7 @@
 // elements. The header is a Python literal: {'descr': '<i8', 'fortran_order': False, 'shape':
 // (2,)}. An .npz file is a zip archive of them.
 #include "core/base/numbers.h"
+#include "core/base/text.h"
 #include "core/io/readers.h"
 
 #include <dirent.h>
@@ -187,25 +188,21 @@ static ow_status read_array(const ow_loading *loading, const char *name, source 
     return OW_OK;
 }
 
-static bool has_extension(const char *name) {
-    size_t length = strlen(name), tail = strlen(extension);
-    return length > tail && strcmp(name + length - tail, extension) == 0;
-}
-
 typedef struct array_name {
     char chars[PATH_MAX];
 } array_name;
 
 static array_name name_of(const char *file_name) {
     array_name name;
-    size_t length = strlen(file_name) - (has_extension(file_name) ? strlen(extension) : 0);
+    size_t length =
+        strlen(file_name) - (ow_ends_with(file_name, extension) ? strlen(extension) : 0);
     snprintf(name.chars, sizeof name.chars, "%.*s", (int)length, file_name);
     return name;
 }
 
 // macOS leaves a "._NAME" beside each file that it archives or copies.
 static bool is_array(const char *path) {
-    return has_extension(path) && strncmp(ow_file_name(path), "._", 2) != 0;
+    return ow_ends_with(path, extension) && !ow_starts_with(ow_file_name(path), "._");
 }
 
 ow_status ow_read_npy(const ow_loading *loading, const ow_file *mapped, const char *path) {

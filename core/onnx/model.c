@@ -70,7 +70,6 @@ static ow_status describe_weight(ow_model *model, const ow_onnx_tensor *tensor, 
     OW_CHECK(ow_onnx_tensor_layout(tensor, &layout, err));
     *out = (ow_weight){{tensor->name, layout.dtype, layout.rank}, tensor, tensor->name, false, -1};
     memcpy(out->info.shape, layout.shape, sizeof layout.shape);
-    out->is_parameter = ow_is_float(layout.dtype);
     return ow_table_set(&model->weight_names, &model->arena, tensor->name, out)
                ? OW_OK
                : ow_out_of_memory(err);
@@ -148,6 +147,19 @@ static ow_status sort_initializers(ow_model *model, ow_error *err) {
     return OW_OK;
 }
 
+static ow_status study_weights(ow_model *model, ow_error *err) {
+    ow_status status = OW_OK;
+    ow_export export = {0};
+    OW_TRY(ow_export_read(model, &export, err));
+    OW_TRY(ow_onnx_find_parameters(model, &export, err));
+    OW_TRY(ow_onnx_find_cut_ties(model, &export, err));
+    OW_TRY(ow_onnx_warn_of_changes(model, &export, err));
+    status = sort_initializers(model, err);
+done:
+    ow_arena_release(&export.arena);
+    return status;
+}
+
 // ---- Loading
 
 static ow_status read_model(ow_model *model, ow_error *err) {
@@ -161,7 +173,7 @@ static ow_status read_model(ow_model *model, ow_error *err) {
     OW_CHECK(list_weights(model, err));
     OW_CHECK(list_inputs_and_outputs(model, err));
     OW_CHECK(ow_onnx_survey_nodes(model, err));
-    return sort_initializers(model, err);
+    return study_weights(model, err);
 }
 
 // From `path`, or from `in_memory` if that is NULL.

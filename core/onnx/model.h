@@ -44,6 +44,9 @@ int ow_onnx_weight_index(const ow_model *model, const char *name);
 // Whether a node is this operator of the default domain, which loading has spelled as "".
 bool ow_onnx_node_is(const ow_onnx_node *node, const char *op_type);
 
+// The name of a node's input number `slot`, or "" if it is absent.
+const char *ow_onnx_input_name(const ow_onnx_node *node, size_t slot);
+
 // The value of a key among `count` entries, or NULL.
 const char *ow_onnx_entry(Ow__Onnx__Entry *const *entries, size_t count, const char *key);
 

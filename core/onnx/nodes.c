@@ -22,6 +22,10 @@ bool ow_onnx_node_is(const ow_onnx_node *node, const char *op_type) {
     return !*node->domain && strcmp(node->op_type, op_type) == 0;
 }
 
+const char *ow_onnx_input_name(const ow_onnx_node *node, size_t slot) {
+    return slot < node->n_input ? node->input[slot] : "";
+}
+
 const ow_onnx_graph *ow_onnx_subgraph(const ow_model *model, const ow_onnx_attribute *attribute) {
     (void)model;
     return attribute ? attribute->g : NULL;

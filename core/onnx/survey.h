@@ -5,3 +5,38 @@
 
 // Indexes the local functions, lists the unsupported operators, and applies the limits on size.
 OW_MUST_USE ow_status ow_onnx_survey_nodes(ow_model *model, ow_error *err);
+
+// A parameter or buffer of the PyTorch module, as the dynamo exporter's signature lists it.
+typedef struct ow_torch_tensor {
+    const char *placeholder, *name; // Such as p_fc_weight and fc.weight.
+    bool is_parameter;
+    bool is_kept; // An initializer has its name, or was folded from it.
+} ow_torch_tensor;
+
+// Where one of the model's weights came from.
+typedef struct ow_origin {
+    bool is_folded; // The exporter computed it, and made up its name.
+    int parameter_count;
+    const char *parameter; // One of the module's parameters that it is, or was folded from.
+} ow_origin;
+
+// What the exporter's notes say. It is needed only while loading.
+typedef struct ow_export {
+    ow_arena arena;
+    bool has_signature;
+    OW_LIST(ow_torch_tensor *) tensors;
+    ow_table by_name, by_placeholder;
+    ow_origin *origins; // One for each weight.
+    ow_table reached;   // The values of the main graph that a gradient can get to.
+} ow_export;
+
+OW_MUST_USE ow_status ow_export_read(const ow_model *model, ow_export *out, ow_error *err);
+// Whether a value's name is an exporter's invention, and so cannot be a parameter's.
+bool ow_is_made_up(const char *name);
+
+// Sets each weight's is_parameter and torch_name.
+OW_MUST_USE ow_status ow_onnx_find_parameters(ow_model *model, ow_export *export, ow_error *err);
+// Sets each weight's transpose_of.
+OW_MUST_USE ow_status ow_onnx_find_cut_ties(ow_model *model, ow_export *export, ow_error *err);
+// Adds a warning for each way in which the export surely trains differently from the module.
+OW_MUST_USE ow_status ow_onnx_warn_of_changes(ow_model *model, ow_export *export, ow_error *err);

@@ -1,0 +1,93 @@
+// Reads the notes that PyTorch's exporters leave about where each weight came from.
+#include "core/base/text.h"
+#include "core/onnx/survey.h"
+
+static const char signature_key[] = "pkg.torch.export.ExportedProgram.graph_signature";
+static const char folded_from_key[] = "pkg.onnxscript.optimizer.folded_from";
+
+bool ow_is_made_up(const char *name) {
+    return name[0] == '/' || strstr(name, "::") || name[strspn(name, "0123456789")] == '\0';
+}
+
+// Cuts the next Python string out of the text at `*rest`. NULL if there is none.
+static char *next_string(char **rest) {
+    char *open = strpbrk(*rest, "'\""), *close = open ? strchr(open + 1, *open) : NULL;
+    if (!close)
+        return NULL;
+    *close = '\0';
+    *rest = close + 1;
+    return open + 1;
+}
+
+// Such as: p_fc_weight: PARAMETER target='fc.weight'
+static bool read_signature_line(ow_export *export, char *line) {
+    char *rest = line;
+    const char *placeholder = strsep(&rest, ":");
+    bool is_parameter = rest && ow_starts_with(rest, " PARAMETER ");
+    bool is_buffer = rest && ow_starts_with(rest, " BUFFER ");
+    const char *name = is_parameter || is_buffer ? next_string(&rest) : NULL;
+    if (!name)
+        return true;
+    ow_arena *arena = &export->arena;
+    ow_torch_tensor *tensor =
+        ow_arena_copy(arena, &(ow_torch_tensor){placeholder, name, is_parameter}, sizeof *tensor);
+    return tensor && OW_PUSH(arena, &export->tensors, tensor) &&
+           ow_table_set(&export->by_name, arena, name, tensor) &&
+           ow_table_set(&export->by_placeholder, arena, placeholder, tensor);
+}
+
+static bool read_signature(ow_export *export, const char *signature) {
+    char *rest = ow_arena_format(&export->arena, "%s", signature);
+    if (!rest)
+        return false;
+    while (rest)
+        if (!read_signature_line(export, strsep(&rest, "\n")))
+            return false;
+    return true;
+}
+
+static void note_source(ow_export *export, ow_origin *origin, const char *name) {
+    ow_torch_tensor *source = ow_table_find(&export->by_name, name);
+    if (!source)
+        return;
+    source->is_kept = true;
+    if (source->is_parameter && origin->parameter != source->name) {
+        origin->parameter = source->name;
+        origin->parameter_count++;
+    }
+}
+
+static bool read_folding(const ow_model *model, ow_export *export,
+                         const Ow__Onnx__ValueInfoProto *value) {
+    int index = ow_onnx_weight_index(model, value->name);
+    const char *list =
+        ow_onnx_entry(value->metadata_props, value->n_metadata_props, folded_from_key);
+    if (index < 0 || !list)
+        return true;
+    char *rest = ow_arena_format(&export->arena, "%s", list);
+    if (!rest)
+        return false;
+    export->origins[index].is_folded = true;
+    for (const char *name = next_string(&rest); name; name = next_string(&rest))
+        note_source(export, &export->origins[index], name);
+    return true;
+}
+
+ow_status ow_export_read(const ow_model *model, ow_export *out, ow_error *err) {
+    const ow_onnx_graph *graph = model->proto->graph;
+    const char *signature =
+        ow_onnx_entry(graph->metadata_props, graph->n_metadata_props, signature_key);
+    out->has_signature = signature != NULL;
+    out->origins = OW_NEW(&out->arena, ow_origin, model->weights.count);
+    if (!out->origins || (signature && !read_signature(out, signature)))
+        return ow_out_of_memory(err);
+    for (size_t i = 0; i < model->weights.count; i++) {
+        const char *name = model->weights.items[i].info.name;
+        out->origins[i].is_folded = ow_is_made_up(name);
+        note_source(out, &out->origins[i], name);
+    }
+    for (size_t i = 0; i < graph->n_value_info; i++)
+        if (!read_folding(model, out, graph->value_info[i]))
+            return ow_out_of_memory(err);
+    return OW_OK;
+}
