@@ -109,7 +109,9 @@ static ow_status refuse_flag(const parser *p, const char *word, const char *name
     int length = (int)strcspn(word, "=");
     if (!find_flag(p->verb, name) && find_flag(UINT_MAX, name))
         return ow_cli_misuse(p->err, "--%s does not apply to 'onward %s'", name, p->verb_name);
-    ow_cli_guess guess = {.typed = name};
+    const char *joint = strpbrk(name, "-_"); // "learning-rate" has the initials "lr".
+    const char initials[] = {name[0], joint ? joint[1] : '\0', '\0'};
+    ow_cli_guess guess = {.typed = name, .best = find_flag(p->verb, initials) ? initials : NULL};
     ow_cli_offer(&guess, "help");
     for (const ow_cli_flag *flag = ow_cli_flags; flag->name; flag++)
         if (flag->verbs & p->verb)

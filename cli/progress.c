@@ -40,9 +40,11 @@ static void report(const ow_cli_progress *p) {
     char count[64], rest[128] = "  loss -";
     int digits = snprintf(NULL, 0, "%" PRId64, p->total_steps);
     snprintf(count, sizeof count, "step %*" PRId64 "/%" PRId64, digits, p->step, p->total_steps);
-    if (p->unshown.losses > 0)
-        snprintf(rest, sizeof rest, "  loss %#.5g",
-                 p->unshown.loss_sum / (double)p->unshown.losses);
+    if (p->unshown.losses > 0) {
+        double loss = p->unshown.loss_sum / (double)p->unshown.losses;
+        bool is_extreme = fabs(loss) < 1e-2 || fabs(loss) >= 1e4;
+        snprintf(rest, sizeof rest, is_extreme ? "  loss %.2e" : "  loss %.4f", loss);
+    }
     double rate = (double)p->examples / (double)p->steps_taken / p->seconds_per_step;
     ow_cli_append(rest, sizeof rest, "  %.*f examples/s", rate < 100, rate);
     if (p->step < p->total_steps) {

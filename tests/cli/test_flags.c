@@ -19,6 +19,7 @@ static const struct {
     {"inspect model.onnx data.safetensors", 2, "unexpected 'data.safetensors'"},
     {"eval" MODEL_AND_DATA "--lr 1", 2, "--lr does not apply to 'onward eval'"},
     {TRAIN "--learning-speed=1", 2, "unknown flag --learning-speed;"},
+    {TRAIN "--learning-rate 1", 2, "did you mean --lr?"},
     {TRAIN "--batch_size 4", 2, "did you mean --batch-size?"},
     {TRAIN "--batch 4", 2, "did you mean --batch-size?"},
     {TRAIN "--beta 0.5", 2, "unknown flag --beta;"},
