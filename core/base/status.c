@@ -15,8 +15,10 @@ static int printable_length(const unsigned char *at) {
     for (int i = 1; i < length; i++)
         if ((at[i] & 0xc0) != 0x80)
             return 0;
-    bool is_c1_control = at[0] == 0xc2 && at[1] < 0xa0;
-    return is_c1_control ? 0 : length;
+    // The second byte tells control characters, overlong forms, surrogates and the end of Unicode.
+    int least = at[0] == 0xc2 || at[0] == 0xe0 ? 0xa0 : at[0] == 0xf0 ? 0x90 : 0x80;
+    int most = at[0] == 0xed ? 0x9f : at[0] == 0xf4 ? 0x8f : 0xbf;
+    return at[1] >= least && at[1] <= most ? length : 0;
 }
 
 void ow_make_printable(char *text) {

@@ -71,7 +71,7 @@ bool ow_dim_mentions(ow_dim d, const ow_atom *symbol);
 ow_dim ow_dim_add(ow_dim a, ow_dim b);
 ow_dim ow_dim_sub(ow_dim a, ow_dim b);
 ow_dim ow_dim_mul(ow_dim a, ow_dim b);
-ow_dim ow_dim_floor_div(ow_dim a, ow_dim b);               // 0 where b is 0.
+ow_dim ow_dim_floor_div(ow_dim a, ow_dim b);               // Some number where b is 0.
 ow_dim ow_dim_ceil_div(ow_dim a, ow_dim b);                // For b > 0.
 bool ow_dim_divides(ow_dim a, ow_dim b, ow_dim *quotient); // Whether a / b is proved exact.
 // With a batch at hand, these choose one operand under a guard.

@@ -1,0 +1,226 @@
+#include "tests/support/model_case.h"
+
+#include "tests/support/check.h"
+#include "tests/support/devices.h"
+#include "tests/support/text.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+// Sizes of 1, and equal ones, tempt a compiler to conclude too much.
+static const struct { int64_t batch, sequence; } shapes[] = {{2, 5}, {1, 1}, {3, 3}, {1, 7}};
+
+enum { SHAPES = OW_COUNT(shapes) };
+
+static const char *const no_pass[] = {"all", NULL};
+
+static const char weighted_sum[] =
+    "; flat = Reshape(y, [-1]); places = Cast<to=T>(Range(0, Squeeze(Shape(flat)), 1));"
+    "loss = ReduceSum<keepdims=0>(Mul(flat, Cos(Add(Mul(places, 1.75), 0.5))))";
+
+typedef struct results {
+    ow_tensors *outputs, *gradients;
+} results;
+
+typedef struct trial {
+    const char *text;
+    test_model exact, single; // In float64 and in float32.
+    results expected[SHAPES];
+    ow_text where; // For messages.
+} trial;
+
+ow_trainer_options test_options(void) {
+    ow_trainer_options options = OW_TRAINER_OPTIONS_INIT;
+    options.device = "cpu";
+    options.threads = 1;
+    return options;
+}
+
+ow_trainer *test_trainer(const ow_model *model, const ow_trainer_options *options) {
+    ow_error err = {0};
+    ow_trainer *trainer = NULL;
+    ASSERT_OK(ow_trainer_create(model, options, &trainer, &err));
+    return trainer;
+}
+
+ow_tensors *test_model_run(test_model *model, ow_trainer *trainer, ow_run_mode mode, int64_t batch,
+                           int64_t sequence) {
+    ow_error err = {0};
+    ow_tensors *out = NULL;
+    const ow_tensor *inputs = test_model_batch(model, batch, sequence);
+    if (ow_trainer_run(trainer, mode, inputs, model->inputs.count, &out, &err) != OW_OK)
+        ck_abort_msg("%s (mode %d, batch %" PRId64 ", sequence %" PRId64 ") in: %s", err.message,
+                     mode, batch, sequence, model->text);
+    return out;
+}
+
+static ow_tensors *run(test_model *model, ow_trainer *trainer, ow_run_mode mode, int shape) {
+    return test_model_run(model, trainer, mode, shapes[shape].batch, shapes[shape].sequence);
+}
+
+static ow_tensors *run_exactly(trial *t, ow_run_mode mode, int shape) {
+    ow_trainer_options options = test_options();
+    options.disabled_passes = no_pass;
+    ow_trainer *trainer = test_trainer(test_model_load(&t->exact), &options);
+    ow_tensors *out = run(&t->exact, trainer, mode, shape);
+    ow_trainer_destroy(trainer);
+    return out;
+}
+
+static int64_t elements_of(const ow_tensor *tensor) {
+    return ow_shape_elements(tensor->rank, tensor->shape);
+}
+
+static double element(const ow_tensor *tensor, int64_t index) {
+    return ow_load_real(tensor->dtype, tensor->data, index);
+}
+
+#define FAIL(t, shape, format, ...)                                                                \
+    ck_abort_msg(format " (%s, batch %" PRId64 ", sequence %" PRId64 ") in: %s", __VA_ARGS__,      \
+                 (t)->where.chars, shapes[shape].batch, shapes[shape].sequence, (t)->text)
+
+static void compare(const trial *t, int shape, const ow_tensor *expected, const ow_tensor *found) {
+    if (!found || found->rank != expected->rank ||
+        memcmp(found->shape, expected->shape, (size_t)found->rank * sizeof *found->shape) != 0)
+        FAIL(t, shape, "'%s' is missing or has another shape", expected->name);
+    double largest = 1; // The models' numbers are near 1, even where their sum is not.
+    for (int64_t i = 0; i < elements_of(expected); i++)
+        largest = fmax(largest, fabs(element(expected, i)));
+    for (int64_t i = 0; i < elements_of(expected); i++)
+        if (!(fabs(element(found, i) - element(expected, i)) <= 3e-5 * largest))
+            FAIL(t, shape, "'%s' has %.9g at %" PRId64 ", not %.9g", found->name, element(found, i),
+                 i, element(expected, i));
+}
+
+// Destroys `found`.
+static void compare_all(const trial *t, int shape, const ow_tensors *expected, ow_tensors *found) {
+    for (size_t i = 0; i < ow_tensors_count(expected); i++) {
+        const ow_tensor *tensor = &ow_tensors_items(expected)[i];
+        compare(t, shape, tensor, ow_tensors_find(found, tensor->name));
+    }
+    ow_tensors_destroy(found);
+}
+
+// The loss with one weight moved by `step` along `direction`.
+static double loss_along(trial *t, int shape, const ow_tensor *weight, const double *direction,
+                         double step) {
+    size_t bytes = (size_t)elements_of(weight) * sizeof(double);
+    double *values = (double *)weight->data,
+           *before = ow_arena_copy(&t->exact.arena, values, bytes);
+    for (int64_t i = 0; i < elements_of(weight); i++)
+        values[i] += step * direction[i];
+    ow_tensors *outputs = run_exactly(t, OW_RUN_AS_EXPORTED, shape);
+    double loss = element(ow_tensors_find(outputs, "loss"), 0);
+    ow_tensors_destroy(outputs);
+    memcpy(values, before, bytes);
+    return loss;
+}
+
+// Every element has a part in a random direction, so one difference judges them all. A weight with
+// no gradient must not matter.
+static void check_differences(trial *t, int shape, const ow_tensor *weight) {
+    const double step = 1e-6;
+    ow_arena *arena = &t->exact.arena;
+    const ow_tensor *gradient = ow_tensors_find(t->expected[shape].gradients,
+                                                ow_arena_format(arena, "grad.%s", weight->name));
+    double *direction = OW_NEW(arena, double, (size_t)elements_of(weight)), slope = 0, size = 1;
+    test_random random = {(uint64_t)shape};
+    for (int64_t i = 0; i < elements_of(weight); i++) {
+        direction[i] = random_real(&random, 0.5, 1) * (random_integer(&random, 0, 1) ? 1 : -1);
+        slope += gradient ? direction[i] * element(gradient, i) : 0;
+        size += gradient ? fabs(element(gradient, i)) : 0;
+    }
+    double above = loss_along(t, shape, weight, direction, step);
+    double difference = (above - loss_along(t, shape, weight, direction, -step)) / (2 * step);
+    if (!(fabs(slope - difference) <= 3e-7 * size))
+        FAIL(t, shape, "the gradient of '%s' gives the slope %.9g, and differences %.9g",
+             weight->name, slope, difference);
+}
+
+static void find_expected(trial *t, int shape) {
+    results *r = &t->expected[shape];
+    r->outputs = run_exactly(t, OW_RUN_AS_EXPORTED, shape);
+    r->gradients = run_exactly(t, OW_RUN_GRADIENTS, shape);
+    compare(t, shape, ow_tensors_find(r->outputs, "loss"), ow_tensors_find(r->gradients, "loss"));
+    if (ow_tensors_find(r->outputs, "same"))
+        compare(t, shape, ow_tensors_find(r->outputs, "same"), ow_tensors_find(r->outputs, "y"));
+    for (size_t i = 0; i < t->exact.weights.count; i++)
+        if (t->exact.weights.items[i].tensor.dtype == OW_F64)
+            check_differences(t, shape, &t->exact.weights.items[i].tensor);
+}
+
+// One trainer meets all the shapes, so that what it compiled for the first is put to the test.
+static void check_single(trial *t, const test_device *device, const char *disabled, int first) {
+    ow_trainer_options options = test_options();
+    options.device = device->option;
+    options.disabled_passes = (const char *[]){disabled, NULL};
+    t->where = (ow_text){0};
+    ow_text_append(&t->where, "%s without %s", device->name, disabled ? disabled : "nothing");
+    test_device_select(device);
+    ow_trainer *trainer = test_trainer(test_model_load(&t->single), &options);
+    for (int turn = 0; turn <= SHAPES; turn++) {
+        int shape = (first + turn) % SHAPES;
+        const results *r = &t->expected[shape];
+        compare_all(t, shape, r->outputs, run(&t->single, trainer, OW_RUN_AS_EXPORTED, shape));
+        compare_all(t, shape, r->gradients, run(&t->single, trainer, OW_RUN_GRADIENTS, shape));
+    }
+    ow_trainer_destroy(trainer);
+}
+
+static void check_export(trial *t) {
+    ow_error err = {0};
+    ow_trainer_options options = test_options();
+    char path[] = "/tmp/onward-gradients-XXXXXX";
+    ck_assert_int_eq(close(mkstemp(path)), 0);
+    t->where = (ow_text){"exported"};
+    ow_model *exported = NULL;
+    ow_status status = ow_model_export_gradients(test_model_load(&t->single), &options, path, &err);
+    if (status == OW_OK)
+        status = ow_model_load(path, &exported, &err);
+    remove(path);
+    if (status != OW_OK)
+        FAIL(t, 0, "%s", err.message);
+    ow_trainer *trainer = test_trainer(exported, &options);
+    for (int shape = 0; shape < SHAPES; shape++)
+        compare_all(t, shape, t->expected[shape].gradients,
+                    run(&t->single, trainer, OW_RUN_AS_EXPORTED, shape));
+    ow_trainer_destroy(trainer);
+    ow_model_destroy(exported);
+}
+
+static void check_devices(trial *t) {
+    const test_device *device = NULL;
+    for (int i = 0; (device = test_device_at(i)); i++) {
+        if (!device->option)
+            continue;
+        check_single(t, device, NULL, i);
+        check_single(t, device, "all", i + 1);
+        for (int pass = 0; i == 0 && ow_pass_name((size_t)pass); pass++)
+            check_single(t, device, ow_pass_name((size_t)pass), pass);
+    }
+}
+
+void model_case_check(const model_case *row) {
+    for (int variant = 0; variant < sweep_count(row->sweep); variant++) {
+        ow_arena arena = {0};
+        trial t = {sweep_apply(&arena, row->text, row->sweep, variant), .where = {"float64"}};
+        const char *text =
+            ow_arena_format(&arena, "%s%s", t.text, strstr(t.text, "loss") ? "" : weighted_sum);
+        test_model_parse(text, OW_F64, &t.exact);
+        test_model_parse(text, OW_F32, &t.single);
+        for (int shape = 0; shape < SHAPES; shape++)
+            find_expected(&t, shape);
+        check_devices(&t);
+        if (!row->is_random)
+            check_export(&t);
+        for (int shape = 0; shape < SHAPES; shape++) {
+            ow_tensors_destroy(t.expected[shape].outputs);
+            ow_tensors_destroy(t.expected[shape].gradients);
+        }
+        test_model_release(&t.exact);
+        test_model_release(&t.single);
+        ow_arena_release(&arena);
+    }
+}
