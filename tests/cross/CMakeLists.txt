@@ -1,0 +1,29 @@
+# The kernel tests alone, for scripts/test-cross. They need no library of the target but libc:
+# xxHash is compiled from the host's header, and check.h here stands in for Check.
+cmake_minimum_required(VERSION 3.18)
+project(onward_cross LANGUAGES C)
+set(CMAKE_BUILD_TYPE Release)
+get_filename_component(root ../.. ABSOLUTE)
+include(${root}/cmake/options.cmake)
+
+find_file(XXHASH_HEADER xxhash.h PATHS /usr/include REQUIRED)
+configure_file(${XXHASH_HEADER} host/xxhash.h COPYONLY)
+
+# The targets to which the CPU back end adds its files.
+add_library(onward_internal INTERFACE)
+target_include_directories(onward_internal INTERFACE ${root} ${root}/include)
+target_include_directories(onward_internal SYSTEM INTERFACE . ${PROJECT_BINARY_DIR}/host)
+target_compile_definitions(onward_internal INTERFACE XXH_INLINE_ALL)
+
+file(GLOB base CONFIGURE_DEPENDS ${root}/core/base/*.c)
+add_library(onward_objects OBJECT ${base} ${root}/core/graph/dim.c ${root}/core/graph/evaluate.c
+                                  ${root}/core/graph/op.c)
+target_link_libraries(onward_objects PRIVATE onward_internal)
+add_library(onward_static STATIC $<TARGET_OBJECTS:onward_objects>)
+add_library(onward_shared STATIC EXCLUDE_FROM_ALL)
+add_subdirectory(${root}/core/cpu cpu)
+
+file(GLOB support CONFIGURE_DEPENDS ${root}/tests/support/*.c)
+list(FILTER support EXCLUDE REGEX "/(check|model_[a-z]*)\\.c$")
+add_executable(test_kernels main.c ${root}/tests/runtime/test_kernels.c ${support})
+target_link_libraries(test_kernels PRIVATE onward_static onward_internal m pthread -static)
