@@ -1,6 +1,7 @@
 #include "tests/cli/command.h"
 
-#include <ftw.h>
+#include "tests/support/folder.h"
+
 #include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -21,25 +22,14 @@ void save_text_rows(const char *path, int64_t last_token) {
     ASSERT_OK(ow_tensors_save(path, data, OW_COUNT(data), &err));
 }
 
-static char folder[] = "/tmp/onward-command-XXXXXX";
-
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
-    (void)status, (void)kind, (void)place;
-    return remove(path);
-}
-
-static void leave_folder(void) {
-    ck_assert_int_eq(nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS), 0);
-}
-
 static void fill_folder(void) {
-    ck_assert(mkdtemp(folder) && chdir(folder) == 0);
     run_command(0, "cp '" ONWARD_SOURCE_DIR "/examples/quickstart.onnx' model.onnx");
     save_text_rows("data.safetensors", '.');
 }
 
 void use_command_folders(TCase *tests) {
-    tcase_add_checked_fixture(tests, fill_folder, leave_folder);
+    use_scratch_folders(tests);
+    tcase_add_checked_fixture(tests, fill_folder, NULL);
 }
 
 pid_t start_command(const char *line) {

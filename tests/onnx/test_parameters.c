@@ -1,0 +1,218 @@
+// Which initializers train, what they are called, and what an export has lost.
+#include "tests/onnx/fixture.h"
+
+static const struct {
+    const char *text, *parameters;
+} roles[] = {
+    {"weight a: T[2]; weight idle: T[2]; weight dead: T[2]; z = Neg(dead); y = Neg(a)", "a "},
+    {"weight a: T[2]; weight ratio: T[]; y = Dropout(a, Identity(ratio), true)", "a "},
+    {"weight a: T[2]; weight scales: T[1]; y = Resize(a, _, scales)", "a "},
+    {"weight a: T[2]; weight b: T[2]; weight c: T[2]; y = Where(Less(a, b), a, CastLike(a, c))",
+     "a "},
+    {"weight a: T[2]; weight b: T[2]; y = Gather(Cast<to=f16>(a), Cast<to=i64>(b))", "a "},
+    {"weight a: T[1,2]; weight w: T[2]; y = SoftmaxCrossEntropyLoss(a, [0], w)", "a "},
+    {"weight s: T[2]; weight b: T[2]; weight m: T[2]; weight v: T[2];"
+     "y = BatchNormalization(x, s, b, m, v)",
+     "s b "},
+    {"weight s: T[2]; weight b: T[2]; weight v: T[2];"
+     "y = BatchNormalization(x, s, b, Identity(b), v)",
+     "s "},
+    {"weight a: T[2]; weight b: T[2]; y = If<then_branch={ z = Expand(a, Shape(b)) }>(true)", "a "},
+    {"function Drop(p, q) { r = Dropout(q, p, true) }; weight a: T[]; weight b: T[2];"
+     "y = Drop(a, b)",
+     "b "},
+};
+
+static ow_text parameter_names(void) {
+    ow_text names = {0};
+    for (size_t i = 0; ow_model_value(model, OW_PARAMETERS, i); i++)
+        ow_text_append(&names, "%s ", ow_model_value(model, OW_PARAMETERS, i)->name);
+    return names;
+}
+
+START_TEST(a_parameter_is_what_a_gradient_can_reach)
+{
+    parse(roles[_i].text);
+    ASSERT_OK(load_draft());
+    ow_text names = parameter_names();
+    ck_assert_str_eq(names.chars, roles[_i].parameters);
+}
+END_TEST
+
+// ---- The exporters' habits
+
+// The text has no colons in names, so "folded" stands for one that TorchScript made up.
+static ow_onnx_graph *from_torchscript(const char *text, char *made_up) {
+    ow_onnx_graph *graph = parse(text);
+    draft.proto.producer_name = "pytorch";
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        if (strcmp(graph->initializer[i]->name, "folded") == 0)
+            graph->initializer[i]->name = made_up;
+    for (size_t i = 0; i < graph->n_node; i++)
+        for (size_t k = 0; k < graph->node[i]->n_input; k++)
+            if (strcmp(graph->node[i]->input[k], "folded") == 0)
+                graph->node[i]->input[k] = made_up;
+    return graph;
+}
+
+// `sources`, unless NULL, is what the initializer "folded" was folded from.
+static ow_onnx_graph *from_dynamo(const char *text, const char *sources) {
+    ow_onnx_graph *graph = parse(text);
+    ADD_ENTRY(graph, metadata_props, "pkg.torch.export.ExportedProgram.graph_signature",
+              "\n# inputs\np_a_weight: PARAMETER target='a.weight'\n"
+              "p_a_bias: PARAMETER target='a.bias'\np_b_weight: PARAMETER target='b.weight'\n"
+              "b_n_running_mean: BUFFER target='n.running_mean' persistent=True\nx: USER_INPUT\n");
+    static Ow__Onnx__ValueInfoProto info, *infos = &info;
+    ow__onnx__value_info_proto__init(&info);
+    info.name = "folded";
+    graph->value_info = &infos;
+    graph->n_value_info = sources != NULL;
+    if (sources)
+        ADD_ENTRY(&info, metadata_props, "pkg.onnxscript.optimizer.folded_from", sources);
+    return graph;
+}
+
+// NULL expects none.
+static void assert_warns(const char *part) {
+    ASSERT_OK(load_draft());
+    const char *warning = ow_model_warning(model, 0);
+    ck_assert_msg(part ? warning && strstr(warning, part) : !warning, "expected '%s', found '%s'",
+                  part ? part : "none", warning ? warning : "none");
+    ck_assert_ptr_null(ow_model_warning(model, 1));
+}
+
+START_TEST(a_signature_names_the_parameters)
+{
+    const char *text = "weight folded: T[2,2]; weight a.bias: T[2]; weight val_1: T[2];"
+                       "weight n.running_mean: T[2];"
+                       "y = Sum(MatMul(x, folded), a.bias, val_1, n.running_mean)";
+    from_dynamo(text, "['val_0', \"a.weight\"]");
+    assert_warns(NULL);
+    ow_text names = parameter_names();
+    ck_assert_str_eq(names.chars, "folded a.bias ");
+    ck_assert_str_eq(model->weights.items[0].torch_name, "a.weight");
+    from_dynamo(text, "['a.weight', 'b.weight']");
+    assert_warns(NULL);
+    ck_assert_str_eq(model->weights.items[0].torch_name, "folded");
+    from_dynamo(text, "['n.running_mean']");
+    assert_warns(NULL);
+    ck_assert(!model->weights.items[0].is_parameter);
+}
+END_TEST
+
+START_TEST(a_folded_weight_is_named_after_its_bias)
+{
+    from_torchscript("weight folded: T[2,2]; weight fc.bias: T[2];"
+                     "y = Add(fc.bias, MatMul(x, folded))",
+                     "onnx::MatMul_7");
+    assert_warns(NULL);
+    ck_assert_str_eq(model->weights.items[0].torch_name, "fc.weight");
+}
+END_TEST
+
+// Larger than one tile of the comparison.
+static const char tied[] = "weight a.weight: T[1030,5]; weight folded: T[5,1030];"
+                           "y = MatMul(Gather(a.weight, x), folded)";
+
+static float *transpose_first_weight(void) {
+    ow_view from = ow_tensor_view(&draft.weights.items[0].tensor), to = from;
+    to.data = (void *)draft.weights.items[1].tensor.data;
+    to.strides[0] = 1;
+    to.strides[1] = from.shape[0];
+    ow_view_copy(&from, &to);
+    return to.data;
+}
+
+START_TEST(a_cut_tie_is_found)
+{
+    from_torchscript(tied, "onnx::MatMul_7");
+    float *copy = transpose_first_weight();
+    assert_warns("'onnx::MatMul_7' is a transposed copy of 'a.weight'");
+    ck_assert(model->weights.items[0].transpose_of == -1 && !model->weights.items[1].transpose_of);
+    copy[5 * 1030 - 1] *= 2;
+    assert_warns(NULL);
+
+    from_dynamo(tied, "['a.weight']");
+    transpose_first_weight();
+    assert_warns("optimize=False");
+}
+END_TEST
+
+START_TEST(a_transposed_matrix_is_not_always_a_tie)
+{
+    from_torchscript(tied, "decoder.weight");
+    transpose_first_weight();
+    assert_warns(NULL);
+    from_dynamo(tied, "['b.weight']");
+    transpose_first_weight();
+    assert_warns(NULL);
+    from_torchscript(tied, "onnx::MatMul_7");
+    memset((void *)draft.weights.items[0].tensor.data, 0, sizeof(float[1030][5]));
+    transpose_first_weight();
+    assert_warns(NULL);
+}
+END_TEST
+
+START_TEST(merged_parameters_are_noticed)
+{
+    from_torchscript("weight a.bias: T[2]; b.bias = Identity(a.bias); y = Add(a.bias, b.bias)", "");
+    assert_warns("'b.bias' is now 'a.bias'");
+    draft.proto.producer_name = "another";
+    assert_warns(NULL);
+
+    const char *calls[] = {"%mul : (args = (%x, %p_a_weight), kwargs = {})",
+                           "%mul : (args = (%x, %p_b_weight), kwargs = {})"};
+    for (int second = 0; second < 2; second++) {
+        ow_onnx_node **nodes =
+            from_dynamo("weight a.weight: T[2] 1 to 1; y = Mul(Mul(x, a.weight), a.weight)", NULL)
+                ->node;
+        ADD_ENTRY(nodes[0], metadata_props, "pkg.torch.onnx.fx_node", calls[0]);
+        ADD_ENTRY(nodes[1], metadata_props, "pkg.torch.onnx.fx_node", calls[second]);
+        assert_warns(second ? "another layer's 'a.weight'" : NULL);
+    }
+}
+END_TEST
+
+START_TEST(a_dropped_bias_is_noticed)
+{
+    from_dynamo("weight a.weight: T[2,2]; y = Gemm(x, a.weight)", NULL);
+    assert_warns("biases that were zero ('a.bias')");
+    from_dynamo("weight a.weight: T[2,2]; weight a.bias: T[2]; y = Add(Gemm(x, a.weight), a.bias)",
+                NULL);
+    assert_warns(NULL);
+}
+END_TEST
+
+START_TEST(a_folded_batch_norm_is_noticed)
+{
+    from_torchscript("weight w: T[1,1,1]; weight folded: T[1]; y = Conv(x, w, folded)",
+                     "onnx::Conv_24");
+    assert_warns("do_constant_folding=False");
+    from_torchscript("weight folded: T[1,1,1]; y = Conv(x, folded)", "onnx::Conv_23");
+    assert_warns(NULL);
+    from_dynamo("weight b.weight: T[1,1,1]; y = Conv(x, b.weight)", NULL);
+    assert_warns("batch normalisation into convolutions ('n.running_mean')");
+}
+END_TEST
+
+START_TEST(a_dropout_that_cannot_drop_is_noticed)
+{
+    parse("y = Dropout(Dropout(x, 0.1), 0.1)");
+    assert_warns(", and 1 more");
+    parse("y = Dropout(Dropout(x), 0.1, false)");
+    assert_warns(NULL);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    use_models(tests);
+    tcase_add_loop_test(tests, a_parameter_is_what_a_gradient_can_reach, 0, OW_COUNT(roles));
+    tcase_add_test(tests, a_signature_names_the_parameters);
+    tcase_add_test(tests, a_folded_weight_is_named_after_its_bias);
+    tcase_add_test(tests, a_cut_tie_is_found);
+    tcase_add_test(tests, a_transposed_matrix_is_not_always_a_tie);
+    tcase_add_test(tests, merged_parameters_are_noticed);
+    tcase_add_test(tests, a_dropped_bias_is_noticed);
+    tcase_add_test(tests, a_folded_batch_norm_is_noticed);
+    tcase_add_test(tests, a_dropout_that_cannot_drop_is_noticed);
+}

@@ -1,0 +1,119 @@
+#include "core/onnx/save.h"
+#include "tests/onnx/fixture.h"
+
+#include <stdlib.h>
+
+static ow_status read_draft(void *context, size_t index, void *to, ow_error *error) {
+    if (context && index == draft.weights.count - 1)
+        return ow_fail(error, OW_DEVICE_ERROR, "the reader broke");
+    ow_view weight = ow_tensor_view(&draft.weights.items[index].tensor);
+    memcpy(to, weight.data, ow_view_bytes(&weight));
+    return OW_OK;
+}
+
+static const ow_tensor_reader from_draft = {read_draft};
+
+static const ow_onnx_graph *save_and_load(void) {
+    ASSERT_OK(load_draft());
+    ASSERT_OK(ow_onnx_save(model, &from_draft, "m.onnx", &err));
+    ASSERT_OK(load("m.onnx"));
+    ck_assert_ptr_null(ow_model_warning(model, 0));
+    return model->proto->graph;
+}
+
+static void add_doc_string(ProtobufCMessage *message, uint32_t tag) {
+    static uint8_t text[] = "\4kept";
+    ProtobufCMessageUnknownField field = {tag, PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED, 5, text};
+    message->unknown_fields = ow_arena_copy(&draft.arena, &field, sizeof field);
+    message->n_unknown_fields = 1;
+}
+
+START_TEST(only_the_weights_change)
+{
+    ow_onnx_graph *graph = parse("input x: T[B,300]; weight w: T[300,2]; weight none: T[0];"
+                                 "weight n: i64[]; y = If<then_branch={z = Mul(x, 0.5)}>(true)");
+    add_doc_string(&draft.proto.base, 6);
+    add_doc_string(&graph->initializer[0]->base, 12);
+    add_doc_string(&graph->node[1]->attribute[0]->g->base, 10);
+    ASSERT_OK(load_draft());
+    ((float *)draft.weights.items[0].tensor.data)[599] = 42;
+    size_t expected_size = 0, size = 0;
+    const void *expected = test_model_bytes(&draft, &expected_size);
+
+    char written[4096];
+    ASSERT_OK(ow_onnx_save(model, &from_draft, "m.onnx", &err));
+    ck_assert_uint_eq(get_file("m.onnx", written, sizeof written), expected_size);
+    ck_assert(memcmp(written, expected, expected_size) == 0);
+    void *bytes = NULL;
+    ASSERT_OK(ow_onnx_save_memory(model, &from_draft, &bytes, &size, &err));
+    ck_assert(size == expected_size && memcmp(bytes, expected, size) == 0);
+    free(bytes);
+}
+END_TEST
+
+START_TEST(a_weight_in_a_typed_field_is_replaced)
+{
+    ow_onnx_tensor *tensor = parse("weight w: T[2]; y = Neg(w)")->initializer[0];
+    tensor->has_raw_data = false;
+    tensor->float_data = (float[]){7, 8};
+    tensor->n_float_data = 2;
+    ck_assert_uint_eq(save_and_load()->initializer[0]->n_float_data, 0);
+    assert_weights_are_the_drafts();
+}
+END_TEST
+
+START_TEST(dropout_is_off_everywhere)
+{
+    parse("function Drop(a, on) { b = Dropout(a, 0.5, on) }; yes = Identity(true);"
+          "h = Dropout(x, 0.5, yes); g = Drop(h, yes);"
+          "y = If<then_branch={z = Dropout(g, 0.5, yes)}>(yes)");
+    const ow_onnx_graph *graph = save_and_load();
+    const ow_onnx_node *branch = graph->node[graph->n_node - 1];
+    const ow_onnx_node *dropouts[] = {graph->node[3], branch->attribute[0]->g->node[1],
+                                      model->proto->functions[0]->node[1]};
+    for (size_t i = 0; i < OW_COUNT(dropouts); i++)
+        ck_assert(ow_onnx_node_is(dropouts[i], "Dropout") && dropouts[i]->n_input == 1);
+    bool yes = false;
+    ASSERT_OK(ow_onnx_tensor_read(model, graph->node[0]->attribute[0]->t, &yes, &err));
+    ck_assert(yes && strcmp(branch->input[0], "yes") == 0);
+}
+END_TEST
+
+START_TEST(batch_norm_uses_its_statistics)
+{
+    parse("y, unread, same = BatchNormalization<training_mode=1 momentum=0.5>(x, s, b, m, v)");
+    const ow_onnx_graph *graph = save_and_load();
+    ck_assert_uint_eq(graph->n_node, 2);
+    const ow_onnx_node *norm = graph->node[0], *variance = graph->node[1];
+    ck_assert(norm->n_output == 1 && norm->n_attribute == 1);
+    ck_assert_str_eq(norm->attribute[0]->name, "momentum");
+    ck_assert_str_eq(variance->input[0], "v");
+    ck_assert_str_eq(variance->output[0], "same");
+}
+END_TEST
+
+START_TEST(a_failed_save_leaves_the_old_file)
+{
+    parse("weight a: T[2000]; weight b: T[2000]; y = Add(a, b)");
+    ASSERT_OK(load_draft());
+    const ow_tensor_reader broken = {read_draft, &draft};
+    void *bytes = NULL;
+    size_t size = 0;
+    ASSERT_FAILS(ow_onnx_save_memory(model, &broken, &bytes, &size, &err), OW_DEVICE_ERROR,
+                 "broke");
+    ck_assert_ptr_null(bytes);
+    ASSERT_FAILS(ow_onnx_save(model, &broken, "m.onnx", &err), OW_DEVICE_ERROR, "broke");
+    ck_assert_int_eq(count_files("."), 1);
+    ASSERT_OK(load("m.onnx"));
+    assert_weights_are_the_drafts();
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    use_models(tests);
+    tcase_add_test(tests, only_the_weights_change);
+    tcase_add_test(tests, a_weight_in_a_typed_field_is_replaced);
+    tcase_add_test(tests, dropout_is_off_everywhere);
+    tcase_add_test(tests, batch_norm_uses_its_statistics);
+    tcase_add_test(tests, a_failed_save_leaves_the_old_file);
+}
