@@ -3,6 +3,7 @@
 #include "core/base/numbers.h"
 #include "core/io/readers.h"
 
+#include <errno.h>
 #include <jansson.h>
 #include <stdlib.h>
 
@@ -23,6 +24,11 @@ static ow_dtype dtype_named(const char *name) {
     return OW_NO_DTYPE;
 }
 
+// Jansson reports most failed allocations as bad input. Clear errno before calling it.
+static bool jansson_ran_out(void) {
+    return errno == ENOMEM;
+}
+
 // ---- Reading
 
 typedef struct body {
@@ -37,10 +43,13 @@ static ow_status read_tensor(const ow_loading *loading, const char *name, json_t
     const char *type = NULL;
     json_t *sizes = NULL;
     json_int_t begin = 0, end = 0;
+    errno = 0;
     if (json_unpack(entry, "{s:s, s:o, s:[II!]}", "dtype", &type, "shape", &sizes, "data_offsets",
                     &begin, &end) != 0 ||
         !json_is_array(sizes) || begin < 0 || end < begin)
-        return ow_fail(err, OW_INVALID_DATA, "its entry in the header is damaged");
+        return jansson_ran_out()
+                   ? ow_out_of_memory(err)
+                   : ow_fail(err, OW_INVALID_DATA, "its entry in the header is damaged");
     if (end > data->size)
         return ow_fail(err, OW_INVALID_DATA, "the file is cut off: %lld bytes of it are missing",
                        end - data->size);
@@ -79,11 +88,12 @@ ow_status ow_read_safetensors(const ow_loading *loading, const ow_file *mapped) 
                        ow_bytes_text(MAX_HEADER_BYTES).chars);
     const unsigned char *text = mapped->bytes + LENGTH_BYTES;
     json_error_t problem = {0};
+    errno = 0;
     json_t *header = json_loadb((const char *)text, length, JSON_REJECT_DUPLICATES, &problem);
     if (!header)
-        return *problem.text
-                   ? ow_fail(err, OW_INVALID_DATA, "its header is damaged: %s", problem.text)
-                   : ow_out_of_memory(err);
+        return jansson_ran_out()
+                   ? ow_out_of_memory(err)
+                   : ow_fail(err, OW_INVALID_DATA, "its header is damaged: %s", problem.text);
 
     body data = {text + length, mapped->size - LENGTH_BYTES - (int64_t)length, 0};
     ow_status status = OW_OK;
@@ -131,6 +141,7 @@ static ow_status describe_tensor(json_t *header, const ow_tensor *t, json_int_t 
                                  ow_error *err) {
     if (json_object_get(header, t->name))
         return ow_fail(err, OW_INVALID_ARGUMENT, "the name '%s' is taken", t->name);
+    errno = 0;
     json_t *shape = json_array();
     bool failed = false;
     for (int axis = 0; axis < t->rank; axis++)
@@ -139,10 +150,11 @@ static ow_status describe_tensor(json_t *header, const ow_tensor *t, json_int_t 
     *offset += (json_int_t)tensor_bytes(t);
     json_t *entry = json_pack("{s:s, s:o, s:[II]}", "dtype", dtype_names[t->dtype], "shape", shape,
                               "data_offsets", begin, *offset);
-    failed |= !entry;
-    if (json_object_set_new(header, t->name, entry) != 0 && !failed)
-        return ow_fail(err, OW_INVALID_ARGUMENT, "the name '%s' is not UTF-8", t->name);
-    return failed ? ow_out_of_memory(err) : OW_OK;
+    failed |= json_object_set_new(header, t->name, entry) != 0;
+    if (failed && jansson_ran_out())
+        return ow_out_of_memory(err);
+    return failed ? ow_fail(err, OW_INVALID_ARGUMENT, "the name '%s' is not UTF-8", t->name)
+                  : OW_OK;
 }
 
 static ow_status write_header(FILE *stream, const ow_tensor *tensors, const size_t *order,

@@ -335,11 +335,11 @@ ow_status ow_onnx_visit(ProtobufCMessage *root, const ProtobufCMessageDescriptor
         const ProtobufCFieldDescriptor *f = &root->descriptor->fields[i];
         if (f->type != PROTOBUF_C_TYPE_MESSAGE)
             continue;
-        const char *members = (const char *)root + f->offset;
+        const char *place = (const char *)root + f->offset, *members = place;
         size_t count = 1;
         if (f->label == PROTOBUF_C_LABEL_REPEATED) {
             memcpy(&count, (const char *)root + f->quantifier_offset, sizeof count);
-            memcpy((void *)&members, members, sizeof members);
+            memcpy((void *)&members, place, sizeof(void *));
         }
         for (size_t k = 0; k < count; k++) {
             void *member = NULL;
