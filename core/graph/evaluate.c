@@ -282,8 +282,11 @@ ow_status ow_evaluate(const ow_task *task, ow_error *err) {
         return OW_OK;
     switch (task->op) {
     case OW_OP_Iota:
-        for (int64_t i = 0; i < task->outputs[0].shape[0]; i++)
-            store(&task->outputs[0], i, (ow_number){.integer = i});
+        for (int64_t i = 0; i < task->outputs[0].shape[0]; i++) {
+            ow_number place = {.integer = i};
+            ow_cast_numbers(OW_I64, task->outputs[0].dtype, &place, 1);
+            store(&task->outputs[0], i, place);
+        }
         break;
     case OW_OP_Concat: concat(task); break;
     case OW_OP_Map: map(task, task->attrs.program); break;
