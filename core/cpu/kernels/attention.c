@@ -1,7 +1,7 @@
 #include "core/cpu/kernels/scores.h"
 
 typedef struct buffers {
-    float *keys, *values, *queries, *scores, *shares, *results;
+    float *keys, *values, *queries, *scores, *results;
 } buffers;
 
 static buffers carve_buffers(const ow_attention *a, ow_carver *carver) {
@@ -10,45 +10,66 @@ static buffers carve_buffers(const ow_attention *a, ow_carver *carver) {
     b.values = ow_carve(carver, a->keys * a->e_stride);
     b.queries = ow_carve(carver, a->strip_rows * a->d_stride);
     b.scores = ow_carve(carver, a->strip_rows * a->key_stride);
-    b.shares = ow_carve(carver, a->strip_rows);
     b.results = ow_carve(carver, a->strip_rows * a->e_stride);
     return b;
 }
 
-// Turns a row of scores into weights that are not yet divided by their sum, and drops some.
-// Returns what the row's result is to be multiplied by.
-static float weigh_row(const ow_attention *a, const ow_strip *strip, int64_t row, float *scores) {
-    const int64_t count = strip->keys, first = strip->key;
-    const uint32_t dropout_key = ow_dropout_key_of(a, strip, row), threshold = a->threshold;
-    const bool drops = a->drops;
-    ow_vf highest = ow_vf_splat(-INFINITY), total = {0};
-    OW_EACH_VECTOR(at, count) // A NaN may get lost here, but not in the sum.
-        highest = ow_vf_at_least(highest, ow_vf_load(scores + at));
-    float most = ow_vf_fold(highest, ow_vf_at_least), shift = most == -INFINITY ? 0 : most;
-    OW_EACH_VECTOR(at, count) {
-        ow_vf weights = ow_vf_exp_of_modest(ow_vf_load(scores + at) - shift);
-        total += weights;
-        if (drops)
-            weights = ow_vf_keep(ow_keeps_keys(dropout_key, first + at, threshold), weights);
-        ow_vf_store(scores + at, weights);
+// Turns products into scores, and finds each row's greatest. A NaN may get lost here, but it will
+// not in the sum.
+static void score_rows(const ow_attention *a, const ow_strip *strip, float *scores, float *maxima) {
+    ow_vf lanes[OW_MOST_STRIP_ROWS];
+    for (int64_t row = 0; row < strip->rows; row++, scores += a->key_stride) {
+        const ow_query query = ow_query_of(a, strip, row);
+        ow_vf most = ow_vf_splat(-INFINITY);
+        OW_EACH_VECTOR(at, query.keys) {
+            ow_vf score = ow_scores_at(&query, scores, at);
+            most = ow_vf_at_least(most, score);
+            ow_vf_store(scores + at, score);
+        }
+        lanes[row] = most;
     }
-    float sum = ow_vf_fold(total, ow_vf_add);
-    float *statistics = ow_entry_of(&a->task->outputs[1], strip, row);
-    statistics[0] = most;
-    statistics[1] = sum;
-    return sum == 0 && (a->task->attrs.zeroes_empty_rows || count == 0) ? 0 : a->boost / sum;
+    ow_vf_fold_each(lanes, strip->rows, maxima, ow_vf_at_least);
+}
+
+// Turns scores into weights that are not yet divided by their sum, and drops some.
+static void weigh_rows(const ow_attention *a, const ow_strip *strip, float *scores,
+                       const float *maxima, float *sums) {
+    ow_vf lanes[OW_MOST_STRIP_ROWS];
+    for (int64_t row = 0; row < strip->rows; row++, scores += a->key_stride) {
+        const ow_query query = ow_query_of(a, strip, row);
+        const float most = maxima[row] == -INFINITY ? 0 : maxima[row];
+        ow_vf sum = {0};
+        OW_EACH_VECTOR(at, query.keys) {
+            ow_vf weights = ow_vf_exp_of_modest(ow_vf_load(scores + at) - most);
+            sum += weights;
+            ow_vf_store(scores + at, ow_kept_at(&query, weights, at));
+        }
+        lanes[row] = sum;
+    }
+    ow_vf_fold_each(lanes, strip->rows, sums, ow_vf_add);
 }
 
 static void attend(const ow_attention *a, const ow_strip *strip, const buffers *b) {
-    ow_compute_scores(a, strip, b->keys, b->queries, b->scores);
-    for (int64_t row = 0; row < strip->rows; row++)
-        b->shares[row] = weigh_row(a, strip, row, b->scores + row * a->key_stride);
+    const ow_task *task = a->task;
+    const ow_view *const by_query[] = {&task->outputs[0], &task->inputs[OW_Q]};
+    float maxima[OW_MOST_STRIP_ROWS], sums[OW_MOST_STRIP_ROWS];
+    ow_wishes wishes;
+    wishes.count = 0;
+    ow_wish_for_next_strip(a, strip, by_query, OW_COUNT(by_query), &wishes);
+    ow_multiply_strip(a, strip, &task->inputs[OW_Q], b->keys, b->queries, b->scores, &wishes);
+    score_rows(a, strip, b->scores, maxima);
+    weigh_rows(a, strip, b->scores, maxima, sums);
     ow_multiply(&(ow_product){strip->rows, a->e_stride, strip->keys, b->scores, a->key_stride, 1,
                               b->values + strip->key * a->e_stride, a->e_stride, b->results,
-                              a->e_stride});
-    ow_block y = ow_head_of(&a->task->outputs[0], strip->batch, strip->head, strip->query);
+                              a->e_stride, .wishes = &wishes});
+    ow_block y = ow_head_of(&task->outputs[0], strip->batch, strip->head, strip->query);
+    float *statistics = ow_entry_of(&task->outputs[1], strip, 0);
+    bool zeroes_empty_rows = task->attrs.zeroes_empty_rows || strip->keys == 0;
     for (int64_t row = 0; row < strip->rows; row++) {
-        const float *result = b->results + row * a->e_stride, share = b->shares[row];
+        const float *result = b->results + row * a->e_stride;
+        const float share = sums[row] == 0 && zeroes_empty_rows ? 0 : a->boost / sums[row];
+        statistics[2 * row] = maxima[row];
+        statistics[2 * row + 1] = sums[row];
         ow_row to = {ow_block_from(y, row, 0).data, y.dtype, a->e};
         OW_EACH_VECTOR(at, to.length)
             ow_row_set(to, at, ow_vf_load(result + at) * share);

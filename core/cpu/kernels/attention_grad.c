@@ -39,50 +39,69 @@ static buffers carve_buffers(const ow_attention *a, ow_carver *carver) {
     return b;
 }
 
-// Turns a row of scores into w, and its row of dy v' into ds.
-static void differentiate_row(const ow_attention *a, const ow_strip *strip, int64_t row, ow_row y,
-                              const buffers *b) {
-    const float *statistics = ow_entry_of(&a->task->inputs[OW_STATISTICS], strip, row);
-    const float *dy = b->dy + row * a->e_stride, boost = a->boost, scale = a->scale;
-    const bool drops = a->drops;
-    const bool is_zero = statistics[0] == -INFINITY && a->task->attrs.zeroes_empty_rows;
-    const float most = is_zero ? 0 : statistics[0], part = is_zero ? 0 : 1 / statistics[1];
-    const uint32_t dropout_key = ow_dropout_key_of(a, strip, row), threshold = a->threshold;
-    const int64_t count = strip->keys, first = strip->key;
-    float *weights = b->weights + row * a->key_stride, *ds = b->ds + row * a->key_stride, dot = 0;
-    OW_SUM_ROW(dot, at, y.length, ow_row_get(y, at) * ow_vf_load(dy + at));
-    OW_EACH_VECTOR(at, count) {
-        ow_vf p = ow_vf_exp_of_modest(ow_vf_load(weights + at) - most) * part;
-        ow_vf w =
-            drops ? ow_vf_keep(ow_keeps_keys(dropout_key, first + at, threshold), p * boost) : p;
-        ow_vf_store(weights + at, w);
-        ow_vf_store(ds + at, ow_vf_fma(w, ow_vf_load(ds + at), p * -dot) * scale);
+// Each row's sum(dy y).
+static void sum_slopes(const ow_attention *a, const ow_strip *strip, const float *dy, float *dots) {
+    ow_block y = ow_head_of(&a->task->inputs[OW_Y], strip->batch, strip->head, strip->query);
+    ow_vf lanes[OW_MOST_STRIP_ROWS];
+    for (int64_t row = 0; row < strip->rows; row++, dy += a->e_stride) {
+        ow_row of_y = {ow_block_from(y, row, 0).data, y.dtype, a->e};
+        ow_vf sum = {0};
+        OW_EACH_VECTOR(at, of_y.length)
+            sum = ow_vf_fma(ow_row_get(of_y, at), ow_vf_load(dy + at), sum);
+        lanes[row] = sum;
+    }
+    ow_vf_fold_each(lanes, strip->rows, dots, ow_vf_add);
+}
+
+// Turns the products q k' into w, and dy v' into ds.
+static void differentiate_rows(const ow_attention *a, const ow_strip *strip, const buffers *b) {
+    const float *statistics = ow_entry_of(&a->task->inputs[OW_STATISTICS], strip, 0);
+    float dots[OW_MOST_STRIP_ROWS];
+    sum_slopes(a, strip, b->dy, dots);
+    for (int64_t row = 0; row < strip->rows; row++, statistics += 2) {
+        const ow_query query = ow_query_of(a, strip, row);
+        const bool is_zero = statistics[0] == -INFINITY && a->task->attrs.zeroes_empty_rows;
+        const float most = is_zero ? 0 : statistics[0], part = is_zero ? 0 : 1 / statistics[1];
+        const float boosted = part * a->boost, offset = -part * dots[row];
+        float *weights = b->weights + row * a->key_stride, *ds = b->ds + row * a->key_stride;
+        OW_EACH_VECTOR(at, query.keys) {
+            ow_vf p_times_sum = ow_vf_exp_of_modest(ow_scores_at(&query, weights, at) - most);
+            ow_vf w = ow_kept_at(&query, p_times_sum * boosted, at);
+            ow_vf_store(weights + at, w);
+            ow_vf_store(ds + at,
+                        ow_vf_fma(w, ow_vf_load(ds + at), p_times_sum * offset) * query.scale);
+        }
     }
 }
 
 static void differentiate_strip(const ow_attention *a, const share *mine, const ow_strip *strip,
                                 const buffers *b) {
-    const ow_view *inputs = a->task->inputs;
+    const ow_view *inputs = a->task->inputs, *outputs = a->task->outputs;
+    const ow_view *const by_query[] = {&outputs[DQ], &inputs[OW_Y], &inputs[OW_DY], &inputs[OW_Q]};
     const int64_t rows = strip->rows, key = strip->key, keys = strip->keys;
     const int64_t d = a->d_stride, e = a->e_stride, stride = a->key_stride;
-    ow_block y = ow_head_of(&inputs[OW_Y], strip->batch, strip->head, strip->query);
-    ow_block dy = ow_head_of(&inputs[OW_DY], strip->batch, strip->head, strip->query);
-    ow_load_block(&dy, rows, a->e, b->dy, e);
-    ow_compute_scores(a, strip, b->keys_across, b->queries, b->weights);
-    ow_multiply(&(ow_product){rows, ow_round_up(keys, OW_LANES), a->e, b->dy, e, 1,
-                              b->values_across + key, stride, b->ds, stride});
-    for (int64_t row = 0; row < rows; row++)
-        differentiate_row(a, strip, row, (ow_row){ow_block_from(y, row, 0).data, y.dtype, a->e}, b);
+    ow_wishes wishes;
+    wishes.count = 0;
+    for (int output = DK; output <= DV; output++) {
+        ow_block block = ow_head_of(&outputs[output], mine->batch, mine->group, mine->keys.first);
+        ow_wish_for_part(&wishes, &block, mine->keys.end - mine->keys.first,
+                         ow_row_length(&outputs[output]), a->strips, strip->query / a->strip_rows);
+    }
+    ow_wish_for_next_strip(a, strip, by_query, OW_COUNT(by_query), &wishes);
+    ow_multiply_strip(a, strip, &inputs[OW_Q], b->keys_across, b->queries, b->weights, &wishes);
+    ow_multiply_strip(a, strip, &inputs[OW_DY], b->values_across, b->dy, b->ds, &wishes);
+    differentiate_rows(a, strip, b);
     if (mine->has_dq) {
-        ow_block dq = ow_head_of(&a->task->outputs[DQ], strip->batch, strip->head, strip->query);
-        ow_multiply(&(ow_product){rows, d, keys, b->ds, stride, 1, b->keys + key * d, d, b->dq, d});
+        ow_block dq = ow_head_of(&outputs[DQ], strip->batch, strip->head, strip->query);
+        ow_multiply(&(ow_product){rows, d, keys, b->ds, stride, 1, b->keys + key * d, d, b->dq, d,
+                                  .wishes = &wishes});
         ow_store_block(b->dq, d, rows, a->d, &dq);
     }
     if (mine->keys.end > mine->keys.first) {
         ow_multiply(&(ow_product){keys, d, rows, b->ds, 1, stride, b->queries, d, b->dk + key * d,
-                                  d, .adds = true});
+                                  d, .adds = true, &wishes});
         ow_multiply(&(ow_product){keys, e, rows, b->weights, 1, stride, b->dy, e, b->dv + key * e,
-                                  e, .adds = true});
+                                  e, .adds = true, &wishes});
     }
 }
 

@@ -53,12 +53,3 @@ void ow_store_block(const float *from, int64_t stride, int64_t rows, int64_t col
 
 // Between blocks of any one type, which are either the same or apart.
 void ow_copy_block(const ow_block *from, int64_t rows, int64_t columns, const ow_block *to);
-
-// Asks for a block to be brought near, if its rows are contiguous and not all the same one.
-static inline void ow_prefetch_block(ow_block block, int64_t rows, int64_t columns) {
-    if (block.column_stride != 1 || (rows > 1 && block.row_stride == 0))
-        return;
-    for (int64_t row = 0; row < rows; row++)
-        for (int64_t at = 0; at < columns * block.size; at += OW_CACHE_LINE)
-            __builtin_prefetch(block.data + row * block.row_stride * block.size + at, 0, 2);
-}

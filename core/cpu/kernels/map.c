@@ -3,7 +3,7 @@
 #include "core/cpu/kernels/program.h"
 
 enum {
-    BLOCK_ELEMENTS = 4 * OW_REGISTER_LANES,
+    BLOCK_ELEMENTS = 8 * OW_TILE_LANES,
     TRANSPOSED_WIDTH = 32, // So that a block takes whole cache lines along both axes.
 };
 
@@ -77,11 +77,11 @@ static void run(const ow_task *task, ow_pool *pool) {
     bool transposes = arrange_axes(&job);
     for (int i = 0; i < job.count; i++)
         operands[i] = ow_matrix_of(&job.views[i], 0);
-    ow_plan_routine(program, operands, &job.routine);
 
     int rank = job.views[0].rank;
     job.rows = job.views[0].shape[rank - 2];
     job.columns = job.views[0].shape[rank - 1];
+    ow_plan_routine(program, operands, job.rows == 1, &job.routine);
     bool is_square = transposes && job.rows >= OW_LANES;
     job.width = ow_min_i64(job.columns, is_square ? TRANSPOSED_WIDTH : BLOCK_ELEMENTS);
     job.height = ow_min_i64(job.rows, BLOCK_ELEMENTS / job.width);

@@ -1,45 +1,108 @@
 #include "core/cpu/kernels/product.h"
 
-// `rows` and `vectors` are constants, so the loops over them unroll and the sums are registers.
+void ow_wish_for_part(ow_wishes *wishes, const ow_block *block, int64_t rows, int64_t columns,
+                      int64_t parts, int64_t index) {
+    bool flips = block->column_stride != 1;
+    ow_block lines = flips ? ow_block_transposed(*block) : *block;
+    int64_t count = flips ? columns : rows, length = (flips ? rows : columns) * lines.size;
+    int64_t each = parts == 1 ? count : ow_ceil_div(count, parts),
+            stride = lines.row_stride * lines.size;
+    count = ow_min_i64(each, count - index * each);
+    if (count <= 0 || length <= 0 || lines.column_stride != 1 || stride == 0 ||
+        wishes->count == OW_MOST_WISHES)
+        return;
+    const char *first = lines.data + index * each * stride;
+    if (stride == length)
+        length *= count, count = 1;
+    length += (int64_t)((uintptr_t)first % OW_CACHE_LINE);
+    wishes->list[wishes->count++] = (ow_wish){first, count, stride, length};
+}
+
+// Bytes prefetched with each step of the depth: about what memory delivers to one core meanwhile.
+enum { WISH_STEP = OW_TILE_COLUMNS };
+
+// Takes a run of bytes off the wishes, for at most `*steps` steps. NULL if nothing is wanted.
+OW_INLINE const char *next_wish(ow_wishes *wishes, int64_t *steps) {
+    if (!wishes || wishes->count == 0)
+        return NULL;
+    ow_wish *wish = &wishes->list[wishes->count - 1];
+    const char *run = wish->row + wish->done;
+    *steps = ow_min_i64(*steps, (wish->length - wish->done + WISH_STEP - 1) / WISH_STEP);
+    wish->done += *steps * WISH_STEP;
+    if (wish->done >= wish->length) {
+        wish->done = 0;
+        wish->row += wish->stride;
+        wishes->count -= --wish->rows == 0;
+    }
+    return run;
+}
+
+// In these functions `rows` and `vectors` are constants, so that the sums are registers.
+typedef ow_vf tile_sums[OW_TILE_ROWS][OW_TILE_VECTORS];
+
+OW_INLINE void add_step(tile_sums sums, const float *a, int64_t a_stride, const float *b, int rows,
+                        int vectors) {
+    ow_vf from_b[OW_TILE_VECTORS];
+    OW_UNROLL
+    for (int j = 0; j < vectors; j++)
+        from_b[j] = ow_vf_load(b + j * OW_LANES);
+    OW_UNROLL
+    for (int i = 0; i < rows; i++) {
+        ow_vf from_a = ow_vf_splat(a[i * a_stride]);
+        OW_UNROLL
+        for (int j = 0; j < vectors; j++)
+            sums[i][j] = ow_vf_fma(from_a, from_b[j], sums[i][j]);
+    }
+}
+
+// `last` is the number of columns in the last vector.
+OW_INLINE void store_sums(tile_sums sums, float *c, int64_t stride, int64_t last, bool adds,
+                          int rows, int vectors) {
+    OW_UNROLL
+    for (int i = 0; i < rows; i++, c += stride) {
+        OW_UNROLL
+        for (int j = 0; j < vectors; j++) {
+            float *to = c + j * OW_LANES;
+            int64_t count = j == vectors - 1 ? last : OW_LANES;
+            ow_vf_store_n(to, count, adds ? sums[i][j] + ow_vf_load_n(to, count) : sums[i][j]);
+        }
+    }
+}
+
 OW_INLINE void multiply_tile(const ow_product *p, int64_t row, int64_t column, int rows,
                              int vectors) {
     const float *a = p->a + row * p->a_row_stride, *b = p->b + column;
     const int64_t a_row_stride = p->a_row_stride, a_depth_stride = p->a_depth_stride;
-    const int64_t b_stride = p->b_stride, c_stride = p->c_stride, columns = p->columns - column;
-    float *c = p->c + row * c_stride + column;
-    ow_vf sums[OW_TILE_ROWS][OW_TILE_VECTORS];
+    const int64_t b_stride = p->b_stride;
+    tile_sums sums;
     OW_UNROLL
     for (int i = 0; i < rows; i++) {
         OW_UNROLL
-        for (int64_t j = 0; j < vectors; j++) {
+        for (int j = 0; j < vectors; j++)
             sums[i][j] = (ow_vf){0};
-            if (j * sizeof(ow_vf) % OW_CACHE_LINE == 0)
-                __builtin_prefetch(c + i * c_stride + j * OW_LANES);
+    }
+    int64_t left = p->depth;
+    for (int64_t steps = left; left > 0; steps = left) {
+        const char *wish = next_wish(p->wishes, &steps);
+        if (!wish)
+            break;
+        for (left -= steps; steps > 0; steps--, a += a_depth_stride, b += b_stride) {
+            __builtin_prefetch(wish, 0, 2);
+            wish += WISH_STEP;
+            add_step(sums, a, a_row_stride, b, rows, vectors);
         }
     }
-    for (int64_t k = p->depth; k > 0; k--, a += a_depth_stride, b += b_stride) {
-        ow_vf from_b[OW_TILE_VECTORS];
-        OW_UNROLL
-        for (int64_t j = 0; j < vectors; j++)
-            from_b[j] = ow_vf_load(b + j * OW_LANES);
-        OW_UNROLL
-        for (int i = 0; i < rows; i++) {
-            ow_vf from_a = ow_vf_splat(a[i * a_row_stride]);
-            OW_UNROLL
-            for (int j = 0; j < vectors; j++)
-                sums[i][j] = ow_vf_fma(from_a, from_b[j], sums[i][j]);
-        }
-    }
-    const bool adds = p->adds;
-    OW_UNROLL
-    for (int i = 0; i < rows; i++) {
-        OW_UNROLL
-        for (int64_t j = 0; j < vectors; j++) {
-            float *to = c + i * c_stride + j * OW_LANES;
-            int64_t count = j == vectors - 1 ? columns - j * OW_LANES : OW_LANES;
-            ow_vf_store_n(to, count, adds ? sums[i][j] + ow_vf_load_n(to, count) : sums[i][j]);
-        }
-    }
+    for (; left > 0; left--, a += a_depth_stride, b += b_stride)
+        add_step(sums, a, a_row_stride, b, rows, vectors);
+
+    float *c = p->c + row * p->c_stride + column;
+    int64_t last = p->columns - column - (vectors - 1) * OW_LANES;
+    if (last < OW_LANES)
+        store_sums(sums, c, p->c_stride, last, p->adds, rows, vectors);
+    else if (p->adds)
+        store_sums(sums, c, p->c_stride, OW_LANES, true, rows, vectors);
+    else
+        store_sums(sums, c, p->c_stride, OW_LANES, false, rows, vectors);
 }
 
 typedef void tile_function(const ow_product *product, int64_t row, int64_t column);

@@ -1,12 +1,35 @@
 // The matrix kernel: products of f32 operands that are near in the cache.
 #pragma once
 
-#include "core/cpu/vector/vector.h"
+#include "core/cpu/kernels/block.h"
 
+#define ow_wish_for_part OW_ISA(ow_wish_for_part)
 #define ow_multiply OW_ISA(ow_multiply)
 
 // The piece of the result that registers hold.
 enum { OW_TILE_ROWS = 6, OW_TILE_COLUMNS = OW_TILE_VECTORS * OW_LANES };
+
+// Memory that is wanted soon. The kernel prefetches a little of it with each step, the last wish
+// first, so that it arrives while the multipliers are busy.
+enum { OW_MOST_WISHES = 12 };
+
+typedef struct ow_wish {
+    const char *row;
+    int64_t rows, stride, length, done; // The last three are in bytes.
+} ow_wish;
+
+typedef struct ow_wishes {
+    int count;
+    ow_wish list[OW_MOST_WISHES];
+} ow_wishes;
+
+// Wishes for part `index` of a block, which is cut so that its contiguous lines stay whole.
+void ow_wish_for_part(ow_wishes *wishes, const ow_block *block, int64_t rows, int64_t columns,
+                      int64_t parts, int64_t index);
+
+static inline void ow_wish_for(ow_wishes *wishes, ow_block block, int64_t rows, int64_t columns) {
+    ow_wish_for_part(wishes, &block, rows, columns, 1, 0);
+}
 
 // c[rows, columns] = a[rows, depth] b[depth, columns], or c plus that if it `adds`. Each element
 // is one chain of multiply-adds, so its bits do not depend on where it lies.
@@ -19,6 +42,7 @@ typedef struct ow_product {
     float *c;
     int64_t c_stride;
     bool adds;
+    ow_wishes *wishes; // May be NULL.
 } ow_product;
 
 void ow_multiply(const ow_product *product);

@@ -10,14 +10,17 @@
 
 #define ow_attention_of OW_ISA(ow_attention_of)
 #define ow_strip_of OW_ISA(ow_strip_of)
-#define ow_compute_scores OW_ISA(ow_compute_scores)
+#define ow_multiply_strip OW_ISA(ow_multiply_strip)
+#define ow_wish_for_next_strip OW_ISA(ow_wish_for_next_strip)
 
 enum { OW_Q, OW_K, OW_V, OW_MASK, OW_SPANS, OW_DROPOUT_KEYS, OW_Y, OW_STATISTICS, OW_DY };
+
+enum { OW_MOST_STRIP_ROWS = 64 };
 
 typedef struct ow_attention {
     const ow_task *task;
     int64_t batches, queries, keys, heads, groups, d, e;
-    int64_t strip_rows, strips; // They depend on the shape alone.
+    int64_t strip_rows, strips; // Threads have no say in them, since they decide how sums round.
     // Of rows in the workspace that run over D, E or the keys.
     int64_t d_stride, e_stride, key_stride;
     bool has_mask, has_spans, drops;
@@ -33,10 +36,14 @@ typedef struct ow_strip {
 ow_attention ow_attention_of(const ow_task *task);
 ow_strip ow_strip_of(const ow_attention *a, int64_t batch, int64_t head, int64_t index);
 
-// Rows of the strip's scores over `strip->keys`, padded to a whole vector with -inf.
-// `keys` is f32[D, key_stride]. Leaves the strip's queries in `queries`.
-void ow_compute_scores(const ow_attention *a, const ow_strip *strip, const float *keys,
-                       float *queries, float *scores);
+// Sets `products` to the strip's rows of `left`, a [B, Q, H, depth], times its columns of `right`,
+// an f32[depth, key_stride]. Those rows are left in `rows` as f32.
+void ow_multiply_strip(const ow_attention *a, const ow_strip *strip, const ow_view *left,
+                       const float *right, float *rows, float *products, ow_wishes *wishes);
+
+// Wishes for a share of the next group's keys and values, and the next strip of each of `views`.
+void ow_wish_for_next_strip(const ow_attention *a, const ow_strip *strip,
+                            const ow_view *const *views, int count, ow_wishes *wishes);
 
 // Hands out a workspace piece by piece. Without a base it only counts.
 typedef struct ow_carver {
@@ -63,12 +70,41 @@ static inline void *ow_entry_of(const ow_view *view, const ow_strip *strip, int6
            (strip->query + row) * strides[2];
 }
 
-static inline uint32_t ow_dropout_key_of(const ow_attention *a, const ow_strip *strip,
-                                         int64_t row) {
-    return a->drops ? *(uint32_t *)ow_entry_of(&a->task->inputs[OW_DROPOUT_KEYS], strip, row) : 0;
+// What turns one query's products with the strip's keys into scores, and drops some of them.
+typedef struct ow_query {
+    const float *mask; // From the strip's first key on. May be NULL.
+    int64_t keys;
+    float scale;
+    bool drops;
+    uint32_t threshold;
+    ow_vu draws; // The start of dropout's draws for the first vector of keys.
+} ow_query;
+
+OW_INLINE ow_query ow_query_of(const ow_attention *a, const ow_strip *strip, int64_t row) {
+    const ow_view *inputs = a->task->inputs;
+    uint32_t key = a->drops ? *(uint32_t *)ow_entry_of(&inputs[OW_DROPOUT_KEYS], strip, row) : 0;
+    return (ow_query){
+        a->has_mask ? (float *)ow_entry_of(&inputs[OW_MASK], strip, row) + strip->key : NULL,
+        strip->keys,
+        a->scale,
+        a->drops,
+        a->threshold,
+        OW_DROPOUT_START(key + OW_DROPOUT_START(0, (uint32_t)strip->key), (ow_vu)ow_vi_lanes())};
 }
 
-OW_INLINE ow_vi ow_keeps_keys(uint32_t dropout_key, int64_t key, unsigned threshold) {
-    return ow_vi_dropout_keeps((ow_vu){0} + dropout_key, (ow_vu)ow_vi_lanes() + (uint32_t)key,
-                               threshold);
+// Past the last key, the scores are -inf.
+OW_INLINE ow_vf ow_scores_at(const ow_query *query, const float *products, int64_t at) {
+    int64_t left = query->keys - at;
+    ow_vf mask = query->mask ? ow_vf_load_n(query->mask + at, left) : (ow_vf){0};
+    ow_vf scores = ow_vf_fma(ow_vf_load(products + at), ow_vf_splat(query->scale), mask);
+    return ow_vf_first(scores, left, -INFINITY);
+}
+
+// Zeroes the weights that are dropped.
+OW_INLINE ow_vf ow_kept_at(const ow_query *query, ow_vf weights, int64_t at) {
+    if (!query->drops)
+        return weights;
+    return ow_vf_keep(ow_vi_dropout_keeps(OW_DROPOUT_START(query->draws, (uint32_t)at), (ow_vu){0},
+                                          query->threshold),
+                      weights);
 }

@@ -61,6 +61,28 @@ OW_INLINE float ow_vf_fold(ow_vf x, ow_vf (*combine)(ow_vf, ow_vf)) {
     return x[0];
 }
 
+// Does the same for each of `count` vectors, at far less cost for each. It writes whole vectors of
+// results.
+OW_INLINE void ow_vf_fold_each(const ow_vf *vectors, int64_t count, float *results,
+                               ow_vf (*combine)(ow_vf, ow_vf)) {
+    for (int64_t first = 0; first < count; first += OW_LANES) {
+        ow_vf level[OW_LANES];
+        OW_UNROLL
+        for (int i = 0; i < OW_LANES; i++)
+            level[i] = vectors[ow_min_i64(first + i, count - 1)];
+        OW_UNROLL
+        for (int half = OW_LANES / 2; half > 0; half /= 2) {
+            OW_UNROLL
+            for (int i = 0; i < half; i++) {
+                ow_vf low, high;
+                ow_vf_zip(level[i], level[i + half], &low, &high);
+                level[i] = combine(low, high);
+            }
+        }
+        memcpy(results + first, &level[0], sizeof level[0]);
+    }
+}
+
 OW_INLINE void ow_vf_transpose(ow_vf rows[OW_LANES]) {
     OW_UNROLL
     for (int width = OW_LANES; width > 1; width /= 2) {

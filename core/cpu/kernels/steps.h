@@ -1,0 +1,40 @@
+// The machine that runs elementwise programs. Its one accumulator is several vectors, which stay in
+// the processor's registers from step to step, so most results never touch memory and choosing a
+// step costs little beside doing it. Lanes have the form of ow_load_block.
+#pragma once
+
+#include "core/cpu/vector/vector.h"
+#include "core/graph/op.h"
+
+#define ow_fits_lanes OW_ISA(ow_fits_lanes)
+#define ow_run_steps OW_ISA(ow_run_steps)
+
+enum { OW_ACCUMULATOR_VECTORS = 8 };
+
+// A step is an elementwise ow_op of the accumulator and up to two places, or one of these.
+enum {
+    OW_STEP_LOAD = OW_OP_COUNT,
+    OW_STEP_STORE,
+    OW_STEP_PREFETCH, // What lies some way on from a place.
+    OW_STEP_ROUND,    // To the instruction's type: a 16-bit float or bool.
+    OW_STEP_FROM_INTEGER,
+};
+
+typedef struct ow_step {
+    uint8_t code, places[2];
+    const ow_instruction *instruction;
+} ow_step;
+
+// Lanes in memory. Steps count floats, and each may be 0: a temporary does not move with the row or
+// the column, and a scalar is one vector whose lanes are all alike.
+typedef struct ow_place {
+    float *data;
+    int64_t row_step, column_step, vector_step;
+} ow_place;
+
+// Whether lanes can hold the operands and the result of instruction `at`.
+bool ow_fits_lanes(const ow_program *program, int at);
+
+// Runs the steps on `rows` rows of `width` lanes, a multiple of OW_LANES.
+void ow_run_steps(const ow_step *steps, int count, const ow_place *places, int64_t rows,
+                  int64_t width);
