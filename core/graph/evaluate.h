@@ -14,3 +14,7 @@ bool ow_apply_view(ow_op op, const ow_attrs *attrs, const ow_view *input, int ra
 
 // Whether a kernel for `op` reads `view`, as it lies, for its input number `input`.
 bool ow_layout_suits(ow_op op, int input, const ow_view *view);
+
+// Runs a task with one output, or applies a view, on inputs of any strides. The output comes with
+// its shape and gets its address: in `arena`, or within the input of a view.
+OW_MUST_USE ow_status ow_evaluate_in(ow_arena *arena, const ow_task *task, ow_error *err);

@@ -16,7 +16,10 @@ typedef struct ow_value_data {
     int index; // Among the node's outputs.
     int id;    // Below the graph's value_count, for tables on the side.
     ow_type type;
-    const char *name; // What the ONNX file calls it, or NULL.
+    const char *name;      // What the ONNX file calls it, or NULL.
+    bool needs_gradient;   // A gradient can pass from it to a trained input.
+    bool is_known_to_host; // The host's evaluator can compute it from the batch alone.
+    bool reads_batch;      // It depends on the batch's contents, and not just on its shape.
 } * ow_value;
 
 struct ow_node {
@@ -44,6 +47,7 @@ typedef struct ow_compilation {
     ow_arena arena; // Constants, names, programs and dimensions.
     ow_error error;
     ow_dims dims;
+    ow_table constants;           // Equal contents get one address.
     struct ow_node stand_in_node; // What building returns after a failure.
     struct ow_value_data stand_in;
 } ow_compilation;
@@ -67,6 +71,10 @@ void ow_graph_release(ow_graph *graph); // Accepts a zeroed graph.
 
 static inline bool ow_failed(const ow_graph *g) {
     return g->compilation->error.status != OW_OK;
+}
+
+static inline ow_value ow_stand_in(const ow_graph *g) {
+    return &g->compilation->stand_in;
 }
 
 // Keeps the failure unless there already is one, and returns a value to carry on with.
@@ -123,6 +131,7 @@ ow_text ow_value_text(ow_value value); // Such as "'fc.weight' f32[256,10]".
 
 // A dense view without an address, with the sizes of the batch that is bound. False if too large.
 bool ow_type_view(const ow_type *type, ow_view *out);
+ow_type ow_view_type(const ow_view *view);
 
 // For each value's id, how many live nodes and outputs read it. NULL after a failure.
 int *ow_count_uses(ow_graph *g);

@@ -18,8 +18,10 @@ enum {
     OW_LITERAL = 1 << 0, // Known once the sizes are.
     OW_VIEW = 1 << 1,    // Moves no data.
     OW_ELEMENTWISE = 1 << 2,
-    OW_TEST = 1 << 3,      // A function that gives a bool.
-    OW_COMPOSITE = 1 << 4, // Has a kernel of its own, and an expansion into primitives.
+    OW_TEST = 1 << 3,   // A function that gives a bool.
+    OW_KERNEL = 1 << 4, // A composite that back ends run, and the host's evaluator does not.
+    OW_FILLS_STATISTICS = 1 << 5, // Needs a place for its second result, even if nobody wants it,
+    OW_FILLS_ALL = 1 << 6,        // or for every one.
 };
 
 typedef struct ow_op_info {
@@ -71,7 +73,7 @@ typedef struct ow_attrs {
     int axis, axis_count, index;
     ow_source source;
     ow_reduction reduction;
-    bool wraps, adds, is_centred, zeroes_empty_rows;
+    bool wraps, adds, is_centred, zeroes_empty_rows, is_trained, is_increasing, unused[6];
     uint8_t order[OW_MAX_RANK];
     int64_t step;
     ow_dim start, size;

@@ -1,0 +1,142 @@
+// Builds the operations that have kernels of their own, and spells each out in primitives.
+#include "core/graph/builder.h"
+
+#include <math.h>
+
+#include "core/graph/scalar.h"
+
+ow_dtype ow_wide_dtype(ow_dtype dtype) {
+    return ow_is_half(dtype) ? OW_F32 : dtype;
+}
+
+static ow_value widened(ow_graph *g, ow_value x) {
+    if (!ow_is_float(ow_dtype_of(x)))
+        return ow_reject(g, OW_INVALID_MODEL, "%s is not of a float type", ow_value_text(x).chars);
+    return ow_cast(g, x, ow_wide_dtype(ow_dtype_of(x)));
+}
+
+static ow_type statistics_type(ow_value matrix) {
+    return ow_with_size(matrix->type, 1, ow_dim_of(2));
+}
+
+// ---- Softmax
+
+ow_value ow_softmax(ow_graph *g, ow_value x, int axis) {
+    ow_value rows = ow_move_axis(g, widened(g, x), axis, -1);
+    ow_value y = ow_build(g, OW_OP_Softmax, NULL, &rows, 1, rows->type);
+    return ow_cast(g, ow_move_axis(g, y, -1, axis), ow_dtype_of(x));
+}
+
+// The shift changes no result, so it has no gradient.
+static ow_value peak_of(ow_graph *g, ow_value x, ow_axes axes) {
+    return ow_reduce(g, OW_MAX, ow_detach(g, x), axes);
+}
+
+static ow_value spell_softmax(ow_graph *g, ow_value x, bool zeroes_empty_rows) {
+    ow_value peak = peak_of(g, x, ow_last_axis(x));
+    ow_value is_empty = zeroes_empty_rows ? ow_equal(g, peak, ow_like(g, x, -INFINITY))
+                                          : ow_scalar(g, OW_BOOL, false);
+    ow_value powers = ow_exp(g, ow_sub(g, x, ow_only_where(g, ow_not(g, is_empty), peak)));
+    ow_value sum = ow_sum(g, powers, ow_last_axis(x));
+    return ow_div(g, powers, ow_where(g, is_empty, ow_like(g, x, 1), sum));
+}
+
+ow_value ow_log_softmax(ow_graph *g, ow_value x, int axis) {
+    ow_axes axes = 1U << ow_axis(g, axis, ow_rank(x));
+    ow_value wide = widened(g, x), shifted = ow_sub(g, wide, peak_of(g, wide, axes));
+    ow_value y = ow_sub(g, shifted, ow_ln(g, ow_sum(g, ow_exp(g, shifted), axes)));
+    return ow_cast(g, y, ow_dtype_of(x));
+}
+
+// ---- Normalisation
+
+ow_value ow_norm(ow_graph *g, ow_value x, int axis, ow_value scale, ow_value bias, double epsilon,
+                 bool is_centred) {
+    ow_value inputs[] = {ow_as_matrix(g, widened(g, x), axis), scale, bias};
+    inputs[1] = scale ? scale : ow_full(g, ow_with_size(inputs[0]->type, 0, ow_dim_of(1)), 1);
+    for (int i = 1; i < 3 && inputs[i]; i++)
+        inputs[i] = ow_reshape(g, ow_cast(g, inputs[i], ow_dtype_of(inputs[0])),
+                               OW_SHAPE(ow_size(inputs[0], 1)));
+    ow_attrs attrs = {.epsilon = epsilon, .is_centred = is_centred};
+    ow_type types[] = {inputs[0]->type, statistics_type(inputs[0])};
+    ow_value y = ow_emit(g, OW_OP_Norm, &attrs, inputs, 3, types, 2);
+    return ow_cast(g, ow_reshape(g, y, x->type), ow_dtype_of(x));
+}
+
+static ow_value spell_norm(ow_graph *g, const ow_attrs *attrs, const ow_value *inputs) {
+    ow_value x = inputs[0], scale = inputs[1], bias = inputs[2];
+    if (attrs->is_centred)
+        x = ow_sub(g, x, ow_mean(g, x, ow_last_axis(x)));
+    ow_value variance = ow_mean(g, ow_mul(g, x, x), ow_last_axis(x));
+    ow_value y = ow_mul(g, ow_div(g, x, ow_sqrt(g, ow_plus(g, variance, attrs->epsilon))), scale);
+    return bias ? ow_add(g, y, bias) : y;
+}
+
+// ---- Cross-entropy
+
+ow_row_losses ow_cross_entropy(ow_graph *g, ow_value logits, ow_value labels,
+                               const int64_t *ignored, ow_value class_weights) {
+    ow_value scores = ow_as_matrix(g, widened(g, logits), -1);
+    if (ow_dim_equals(ow_size(scores, 0), ow_elements(labels)) == OW_NO)
+        ow_reject(g, OW_INVALID_MODEL, "%s does not have one label for each row of %s",
+                  ow_value_text(labels).chars, ow_value_text(logits).chars);
+    ow_value list = ow_reshape(g, labels, OW_SHAPE(ow_size(scores, 0)));
+    ow_value counts = ow_scalar(g, OW_BOOL, true);
+    if (ignored) {
+        ow_value mark = ow_dim_scalar(g, ow_dim_of(*ignored));
+        counts = ow_not(g, ow_equal(g, ow_cast(g, list, OW_I64), mark));
+    }
+    list = ow_index(g, ow_only_where(g, counts, list), ow_size(scores, 1), false,
+                    "classes that a label may name");
+
+    ow_type row = ow_with_dtype(list->type, ow_dtype_of(scores));
+    ow_type types[] = {row, statistics_type(scores), list->type};
+    ow_value losses = ow_emit(g, OW_OP_CrossEntropy, NULL, (ow_value[]){scores, list}, 2, types, 3);
+    ow_value weights = ow_full(g, row, 1);
+    if (class_weights) {
+        ow_value table = ow_reshape(g, widened(g, class_weights), OW_SHAPE(ow_size(scores, 1)));
+        weights = ow_gather(g, ow_detach(g, table), list);
+    }
+    losses = ow_only_where(g, counts, ow_mul(g, losses, weights));
+    weights = ow_only_where(g, counts, weights);
+    return (ow_row_losses){ow_reshape(g, losses, labels->type),
+                           ow_reshape(g, weights, labels->type)};
+}
+
+static void spell_cross_entropy(ow_graph *g, ow_value logits, ow_value labels, ow_value *outputs) {
+    ow_value classes = ow_positions(g, OW_I64, &logits->type, 1);
+    ow_value is_label = ow_equal(g, classes, ow_unsqueeze(g, labels, 1));
+    ow_value chosen = ow_only_where(g, is_label, ow_log_softmax(g, logits, 1));
+    outputs[0] = ow_neg(g, ow_flatten(g, ow_sum(g, chosen, ow_last_axis(logits))));
+    outputs[2] = ow_flatten(g, ow_argmax(g, logits, 1));
+}
+
+// ---- Activations
+
+static ow_value spell_gate(ow_graph *g, ow_op activation, ow_value x) {
+    if (activation == OW_OP_Silu)
+        return ow_sigmoid(g, x);
+    if (activation == OW_OP_Gelu)
+        return ow_times(g, ow_plus(g, ow_unary(g, OW_OP_Erf, ow_times(g, x, OW_SQRT_HALF)), 1),
+                        0.5);
+    ow_value cubic = ow_mul(g, x, ow_plus(g, ow_times(g, ow_mul(g, x, x), OW_GELU_CUBIC), 1));
+    return ow_sigmoid(g, ow_times(g, cubic, 4 * OW_INVERSE_SQRT_TWO_PI));
+}
+
+// Statistics get no value: only the gradient kernels read them, and those come with the kernels.
+bool ow_spell_out(ow_graph *g, const ow_node *node, const ow_value *inputs, ow_value *outputs) {
+    switch (node->op) {
+    case OW_OP_Softmax:
+        outputs[0] = spell_softmax(g, inputs[0], node->attrs.zeroes_empty_rows);
+        break;
+    case OW_OP_Norm: outputs[0] = spell_norm(g, &node->attrs, inputs); break;
+    case OW_OP_CrossEntropy: spell_cross_entropy(g, inputs[0], inputs[1], outputs); break;
+    case OW_OP_Silu:
+    case OW_OP_Gelu:
+    case OW_OP_GeluTanh:
+        outputs[0] = ow_mul(g, inputs[0], spell_gate(g, node->op, inputs[0]));
+        break;
+    default: return false;
+    }
+    return true;
+}

@@ -1,0 +1,17 @@
+// Adds the backward pass to a graph.
+#pragma once
+
+#include "core/graph/builder.h"
+
+// A value, and the gradient that is given for it or found for it.
+typedef struct ow_gradient {
+    ow_value of, is;
+} ow_gradient;
+
+// Carries the `seeds` back to each of `wanted`, whose `is` stays NULL if none reaches it. The
+// rules need no batch, and add no guard.
+void ow_differentiate(ow_graph *g, const ow_gradient *seeds, size_t seed_count, ow_gradient *wanted,
+                      size_t wanted_count);
+
+// sum + term, in the cheapest way for the forms that gradients take. `sum` may be NULL.
+ow_value ow_add_gradient(ow_graph *g, ow_value sum, ow_value term);

@@ -1,0 +1,80 @@
+// Gradients of products, reductions and the composites that are built on them.
+#include "gradients/rules.h"
+
+static bool is_transposed(ow_value x) {
+    return ow_op_of(x) == OW_OP_Permute && x->node->attrs.order[ow_rank(x) - 2] == ow_rank(x) - 1;
+}
+
+// left * right, laid out in memory as `like` is: the gradient of a weight that is read transposed
+// is then dense in the weight's own order.
+static ow_value product_like(ow_graph *g, ow_value like, ow_value left, ow_value right) {
+    if (!is_transposed(like))
+        return ow_matmul(g, left, right);
+    ow_value flipped_right = ow_transpose(g, right);
+    return ow_transpose(g, ow_matmul(g, flipped_right, ow_transpose(g, left)));
+}
+
+// y = u v    du = dy v'    dv = u' dy    (dv first: u may then be freed before du needs room)
+OW_RULE(grad_matmul) {
+    ow_value u = a->x[0], v = a->x[1];
+    dx[1] = product_like(g, v, ow_transpose(g, u), a->dy);
+    dx[0] = product_like(g, u, a->dy, ow_transpose(g, v));
+}
+
+OW_RULE(grad_reduce) {
+    ow_value x = a->x[0];
+    if (a->attrs->reduction == OW_SUM) {
+        dx[0] = ow_expand(g, a->dy, x->type);
+    } else if (a->attrs->reduction == OW_SUM_OF_SQUARES) {
+        dx[0] = ow_mul(g, x, ow_times(g, a->dy, 2));
+    } else { // Equal extremes share the gradient, as in torch.amax.
+        ow_axes axes = ((1U << a->attrs->axis_count) - 1) << a->attrs->axis;
+        ow_value is_chosen = ow_equal(g, x, a->y);
+        ow_value ties = ow_sum(g, ow_cast(g, is_chosen, ow_dtype_of(x)), axes);
+        dx[0] = ow_only_where(g, is_chosen, ow_div(g, a->dy, ties));
+    }
+}
+
+OW_RULE(grad_cumsum) {
+    int axis = a->attrs->axis;
+    dx[0] = ow_reverse(g, ow_cumsum(g, ow_reverse(g, a->dy, axis), axis), axis);
+}
+
+OW_RULE(grad_softmax) {
+    dx[0] = ow_emit(g, OW_OP_SoftmaxGrad, NULL, (ow_value[]){a->dy, a->y}, 2, &a->y->type, 1);
+}
+
+// A kernel that gives the gradients of the node's first three inputs.
+static void emit_three(ow_graph *g, ow_op op, const ow_grad_args *a, const ow_value *inputs,
+                       int count, ow_value *dx) {
+    ow_type types[] = {a->x[0]->type, a->x[1]->type, (a->x[2] ? a->x[2] : a->x[1])->type};
+    ow_value first = ow_emit(g, op, a->attrs, inputs, count, types, 3);
+    for (int i = 0; i < 3; i++)
+        dx[i] = ow_sibling(first, i);
+}
+
+OW_RULE(grad_norm) {
+    ow_value inputs[] = {a->dy, a->x[0], a->x[1], ow_sibling(a->y, 1)};
+    emit_three(g, OW_OP_NormGrad, a, inputs, OW_COUNT(inputs), dx);
+}
+
+OW_RULE(grad_attention) {
+    const ow_value *x = a->x;
+    ow_value inputs[] = {x[0], x[1], x[2], x[3], x[4], x[5], a->y, ow_sibling(a->y, 1), a->dy};
+    emit_three(g, OW_OP_AttentionGrad, a, inputs, OW_COUNT(inputs), dx);
+}
+
+OW_RULE(grad_cross_entropy) {
+    ow_value inputs[] = {a->x[0], a->x[1], ow_sibling(a->y, 1), a->dy};
+    dx[0] = ow_emit(g, OW_OP_CrossEntropyGrad, NULL, inputs, OW_COUNT(inputs), &a->x[0]->type, 1);
+}
+
+ow_grad_rule *const ow_contraction_rules[OW_OP_COUNT] = {
+    [OW_OP_MatMul] = grad_matmul,
+    [OW_OP_Reduce] = grad_reduce,
+    [OW_OP_CumSum] = grad_cumsum,
+    [OW_OP_Softmax] = grad_softmax,
+    [OW_OP_Norm] = grad_norm,
+    [OW_OP_Attention] = grad_attention,
+    [OW_OP_CrossEntropy] = grad_cross_entropy,
+};
