@@ -151,9 +151,12 @@ typedef struct ow_row_losses {
     ow_value losses, weights; // With the labels' shape, and 0 where a label is ignored.
 } ow_row_losses;
 
-// The classes are the last axis of `logits`. `ignored` and `class_weights` may be NULL.
-ow_row_losses ow_cross_entropy(ow_graph *g, ow_value logits, ow_value labels,
-                               const int64_t *ignored, ow_value class_weights);
+typedef enum ow_scoring { OW_LOGITS, OW_LOG_PROBABILITIES } ow_scoring;
+
+// Minus the log-probability of each label. The classes are the last axis of `scores`. `ignored` and
+// `class_weights` may be NULL.
+ow_row_losses ow_label_losses(ow_graph *g, ow_value scores, ow_scoring scoring, ow_value labels,
+                              const int64_t *ignored, ow_value class_weights);
 
 // Builds, from primitives, the outputs of a Softmax, Norm, CrossEntropy or activation node on these
 // inputs. False for any other node.

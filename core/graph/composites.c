@@ -74,40 +74,47 @@ static ow_value spell_norm(ow_graph *g, const ow_attrs *attrs, const ow_value *i
 
 // ---- Cross-entropy
 
-ow_row_losses ow_cross_entropy(ow_graph *g, ow_value logits, ow_value labels,
-                               const int64_t *ignored, ow_value class_weights) {
-    ow_value scores = ow_as_matrix(g, widened(g, logits), -1);
-    if (ow_dim_equals(ow_size(scores, 0), ow_elements(labels)) == OW_NO)
+static ow_value minus_score_of_label(ow_graph *g, ow_value scores, ow_value labels) {
+    ow_value classes = ow_positions(g, OW_I64, &scores->type, 1);
+    ow_value is_label = ow_equal(g, classes, ow_unsqueeze(g, labels, 1));
+    ow_value chosen = ow_sum(g, ow_only_where(g, is_label, scores), ow_last_axis(scores));
+    return ow_neg(g, ow_flatten(g, chosen));
+}
+
+static ow_value cross_entropy(ow_graph *g, ow_value logits, ow_value labels) {
+    ow_type types[] = {ow_with_dtype(labels->type, ow_dtype_of(logits)), statistics_type(logits),
+                       labels->type};
+    return ow_emit(g, OW_OP_CrossEntropy, NULL, (ow_value[]){logits, labels}, 2, types, 3);
+}
+
+ow_row_losses ow_label_losses(ow_graph *g, ow_value scores, ow_scoring scoring, ow_value labels,
+                              const int64_t *ignored, ow_value class_weights) {
+    ow_value matrix = ow_as_matrix(g, widened(g, scores), -1);
+    ow_dim rows = ow_size(matrix, 0), classes = ow_size(matrix, 1);
+    if (ow_dim_equals(rows, ow_elements(labels)) == OW_NO)
         ow_reject(g, OW_INVALID_MODEL, "%s does not have one label for each row of %s",
-                  ow_value_text(labels).chars, ow_value_text(logits).chars);
-    ow_value list = ow_reshape(g, labels, OW_SHAPE(ow_size(scores, 0)));
-    ow_value counts = ow_scalar(g, OW_BOOL, true);
+                  ow_value_text(labels).chars, ow_value_text(scores).chars);
+    ow_value list = ow_reshape(g, labels, OW_SHAPE(rows)), counts = ow_scalar(g, OW_BOOL, true);
     if (ignored) {
         ow_value mark = ow_dim_scalar(g, ow_dim_of(*ignored));
         counts = ow_not(g, ow_equal(g, ow_cast(g, list, OW_I64), mark));
     }
-    list = ow_index(g, ow_only_where(g, counts, list), ow_size(scores, 1), false,
+    list = ow_index(g, ow_only_where(g, counts, list), classes, false,
                     "classes that a label may name");
 
-    ow_type row = ow_with_dtype(list->type, ow_dtype_of(scores));
-    ow_type types[] = {row, statistics_type(scores), list->type};
-    ow_value losses = ow_emit(g, OW_OP_CrossEntropy, NULL, (ow_value[]){scores, list}, 2, types, 3);
-    ow_value weights = ow_full(g, row, 1);
+    ow_value losses = scoring == OW_LOGITS ? cross_entropy(g, matrix, list)
+                                           : minus_score_of_label(g, matrix, list);
+    ow_value weights = ow_full(g, losses->type, 1);
     if (class_weights) {
-        ow_value table = ow_reshape(g, widened(g, class_weights), OW_SHAPE(ow_size(scores, 1)));
+        ow_value table = ow_reshape(g, widened(g, class_weights), OW_SHAPE(classes));
         weights = ow_gather(g, ow_detach(g, table), list);
     }
-    losses = ow_only_where(g, counts, ow_mul(g, losses, weights));
-    weights = ow_only_where(g, counts, weights);
-    return (ow_row_losses){ow_reshape(g, losses, labels->type),
-                           ow_reshape(g, weights, labels->type)};
+    losses = ow_reshape(g, ow_only_where(g, counts, ow_mul(g, losses, weights)), labels->type);
+    return (ow_row_losses){losses, ow_reshape(g, ow_only_where(g, counts, weights), labels->type)};
 }
 
 static void spell_cross_entropy(ow_graph *g, ow_value logits, ow_value labels, ow_value *outputs) {
-    ow_value classes = ow_positions(g, OW_I64, &logits->type, 1);
-    ow_value is_label = ow_equal(g, classes, ow_unsqueeze(g, labels, 1));
-    ow_value chosen = ow_only_where(g, is_label, ow_log_softmax(g, logits, 1));
-    outputs[0] = ow_neg(g, ow_flatten(g, ow_sum(g, chosen, ow_last_axis(logits))));
+    outputs[0] = minus_score_of_label(g, ow_log_softmax(g, logits, 1), labels);
     outputs[2] = ow_flatten(g, ow_argmax(g, logits, 1));
 }
 

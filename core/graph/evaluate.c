@@ -340,7 +340,7 @@ bool ow_layout_suits(ow_op op, int input, const ow_view *view) {
     }
 }
 
-static bool make_dense(ow_arena *arena, ow_view *view) {
+bool ow_copy_to_dense(ow_arena *arena, ow_view *view) {
     ow_view dense = ow_dense_view(ow_arena_allocate(arena, ow_view_bytes(view), 1), view->dtype,
                                   view->rank, view->shape);
     if (dense.data)
@@ -353,12 +353,13 @@ ow_status ow_evaluate_in(ow_arena *arena, const ow_task *task, ow_error *err) {
     ow_view *out = task->outputs;
     if (ow_op_is(task->op, OW_VIEW)) {
         while (!ow_apply_view(task->op, &task->attrs, task->inputs, out->rank, out->shape, out))
-            if (!make_dense(arena, task->inputs))
+            if (!ow_copy_to_dense(arena, task->inputs))
                 return ow_out_of_memory(err);
         return OW_OK;
     }
     for (int i = 0; i < task->input_count; i++)
-        if (!ow_layout_suits(task->op, i, &task->inputs[i]) && !make_dense(arena, &task->inputs[i]))
+        if (!ow_layout_suits(task->op, i, &task->inputs[i]) &&
+            !ow_copy_to_dense(arena, &task->inputs[i]))
             return ow_out_of_memory(err);
     out->data = ow_arena_allocate(arena, ow_view_bytes(out), 1);
     return out->data ? ow_evaluate(task, err) : ow_out_of_memory(err);

@@ -18,3 +18,5 @@ bool ow_layout_suits(ow_op op, int input, const ow_view *view);
 // Runs a task with one output, or applies a view, on inputs of any strides. The output comes with
 // its shape and gets its address: in `arena`, or within the input of a view.
 OW_MUST_USE ow_status ow_evaluate_in(ow_arena *arena, const ow_task *task, ow_error *err);
+// Points `view` at a dense copy of its elements. False when memory runs out.
+bool ow_copy_to_dense(ow_arena *arena, ow_view *view);

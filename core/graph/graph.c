@@ -130,8 +130,12 @@ bool ow_is_live(const ow_node *node, const int *uses) {
 }
 
 int *ow_count_uses(ow_graph *g) {
-    int *uses = OW_SCRATCH(g, int, (size_t)g->value_count);
-    if (ow_failed(g))
+    return ow_failed(g) ? NULL : ow_allocated(g, ow_count_uses_in(g, &g->arena));
+}
+
+int *ow_count_uses_in(const ow_graph *g, ow_arena *arena) {
+    int *uses = OW_NEW(arena, int, (size_t)g->value_count);
+    if (!uses)
         return NULL;
     for (size_t i = 0; i < g->outputs.count; i++)
         uses[g->outputs.items[i].value->id]++;
@@ -197,4 +201,19 @@ ow_type ow_view_type(const ow_view *view) {
     for (int axis = 0; axis < view->rank; axis++)
         type.dims[axis] = ow_dim_of(view->shape[axis]);
     return type;
+}
+
+ow_status ow_bound_view(ow_value value, ow_view *out, ow_error *err) {
+    if (ow_type_view(&value->type, out))
+        return OW_OK;
+    return ow_fail(err, OW_INVALID_DATA, "node '%s': with this batch, %s is no possible tensor",
+                   value->node->origin, ow_value_text(value).chars);
+}
+
+ow_task ow_task_of(const ow_node *node) {
+    ow_task task = {node->op,    node->attrs,       node->origin,
+                    node->phase, node->input_count, node->output_count};
+    task.attrs.start = ow_dim_of(ow_dim_value(node->attrs.start));
+    task.attrs.size = ow_dim_of(ow_dim_value(node->attrs.size));
+    return task;
 }

@@ -36,10 +36,13 @@ struct ow_node {
 typedef struct ow_output {
     ow_value value;
     const char *name;
-    int state; // The state tensor that it replaces, or OW_TO_CALLER.
+    int state; // The state tensor that it replaces, or one of these:
 } ow_output;
 
-enum { OW_TO_CALLER = -1 };
+enum {
+    OW_TO_CALLER = -1,
+    OW_TO_HOST = -2, // Wanted before the run, so it must be known to the host.
+};
 
 // What the graphs of one compilation share. Building keeps its first failure in `error`, and from
 // then on returns harmless values, so that formulas read without a check at each call.
@@ -131,8 +134,12 @@ ow_text ow_value_text(ow_value value); // Such as "'fc.weight' f32[256,10]".
 
 // A dense view without an address, with the sizes of the batch that is bound. False if too large.
 bool ow_type_view(const ow_type *type, ow_view *out);
+OW_MUST_USE ow_status ow_bound_view(ow_value value, ow_view *out, ow_error *err); // Or says so.
 ow_type ow_view_type(const ow_view *view);
+// The node as a task for the batch that is bound, without its views.
+ow_task ow_task_of(const ow_node *node);
 
 // For each value's id, how many live nodes and outputs read it. NULL after a failure.
 int *ow_count_uses(ow_graph *g);
+int *ow_count_uses_in(const ow_graph *g, ow_arena *arena); // NULL when memory runs out.
 bool ow_is_live(const ow_node *node, const int *uses);

@@ -84,8 +84,8 @@ static ow_value simplify_reshape(ow_graph *g, ow_value x, const ow_type *shape) 
     return is(x, OW_OP_Permute) ? reshape_under_permute(g, x, shape) : NULL;
 }
 
-static ow_value simplify_permute(ow_graph *g, ow_value x, const ow_draft *draft) {
-    const uint8_t *order = draft->attrs.order;
+static ow_value simplify_permute(ow_graph *g, ow_value x, const ow_proposal *proposal) {
+    const uint8_t *order = proposal->attrs.order;
     if (is(x, OW_OP_Permute)) {
         uint8_t both[OW_MAX_RANK] = {0};
         for (int axis = 0; axis < ow_rank(x); axis++)
@@ -93,53 +93,53 @@ static ow_value simplify_permute(ow_graph *g, ow_value x, const ow_draft *draft)
         return ow_permute(g, ow_operand(x, 0), both);
     }
     if (is(x, OW_OP_Expand))
-        return ow_expand(g, ow_permute(g, ow_operand(x, 0), order), draft->type);
+        return ow_expand(g, ow_permute(g, ow_operand(x, 0), order), proposal->type);
     for (int axis = 0, last = -1; axis < ow_rank(x); axis++) {
-        if (ow_dim_is(draft->type.dims[axis], 1))
+        if (ow_dim_is(proposal->type.dims[axis], 1))
             continue;
         if (order[axis] < last)
             return NULL;
         last = order[axis];
     }
-    return ow_reshape(g, x, draft->type); // Only axes of size 1 move.
+    return ow_reshape(g, x, proposal->type); // Only axes of size 1 move.
 }
 
-static ow_value simplify_slice(ow_graph *g, ow_value x, const ow_draft *draft) {
-    const ow_attrs *attrs = &draft->attrs;
-    if (attrs->step == 1 && ow_dim_is(attrs->start, 0) && ow_same_shape(&x->type, &draft->type))
+static ow_value simplify_slice(ow_graph *g, ow_value x, const ow_proposal *proposal) {
+    const ow_attrs *attrs = &proposal->attrs;
+    if (attrs->step == 1 && ow_dim_is(attrs->start, 0) && ow_same_shape(&x->type, &proposal->type))
         return x;
     if (!is(x, OW_OP_Expand))
         return NULL;
     ow_value source = ow_operand(x, 0);
     ow_dim real = ow_size(source, attrs->axis);
     if (ow_dim_is(real, 1))
-        return ow_expand(g, source, draft->type);
+        return ow_expand(g, source, proposal->type);
     if (!ow_dim_same(real, ow_size(x, attrs->axis)))
         return NULL;
-    ow_dim count = draft->type.dims[attrs->axis];
+    ow_dim count = proposal->type.dims[attrs->axis];
     return ow_expand(g, ow_slice(g, source, attrs->axis, attrs->start, count, attrs->step),
-                     draft->type);
+                     proposal->type);
 }
 
 // ---- Elementwise operations
 
 // Where every operand repeats along an axis, the result does: computes one and repeats that.
-static ow_value compute_before_expanding(ow_graph *g, const ow_draft *draft) {
-    ow_type small = draft->type;
+static ow_value compute_before_expanding(ow_graph *g, const ow_proposal *proposal) {
+    ow_type small = proposal->type;
     for (int axis = 0; axis < small.rank; axis++) {
         bool repeats = true;
-        for (int i = 0; i < draft->input_count; i++)
-            repeats &= ow_dim_is(ow_size(ow_unexpanded(draft->inputs[i]), axis), 1);
+        for (int i = 0; i < proposal->input_count; i++)
+            repeats &= ow_dim_is(ow_size(ow_unexpanded(proposal->inputs[i]), axis), 1);
         if (repeats)
             small.dims[axis] = ow_dim_of(1);
     }
-    if (ow_same_shape(&small, &draft->type))
+    if (ow_same_shape(&small, &proposal->type))
         return NULL;
     ow_value inputs[3];
-    for (int i = 0; i < draft->input_count; i++)
-        inputs[i] = ow_expand(g, ow_unexpanded(draft->inputs[i]), small);
-    return ow_expand(g, ow_build(g, draft->op, &draft->attrs, inputs, draft->input_count, small),
-                     draft->type);
+    for (int i = 0; i < proposal->input_count; i++)
+        inputs[i] = ow_expand(g, ow_unexpanded(proposal->inputs[i]), small);
+    return ow_expand(g, ow_build(g, proposal->op, &proposal->attrs, inputs, proposal->input_count, small),
+                     proposal->type);
 }
 
 static bool is_negation(ow_value x) {
@@ -167,10 +167,10 @@ static ow_value other_than(ow_value a, ow_value b, double neutral) {
     return ow_is_all(b, neutral) ? a : ow_is_all(a, neutral) ? b : NULL;
 }
 
-static ow_value simplify_elementwise(ow_graph *g, const ow_draft *draft) {
-    ow_value a = draft->inputs[0], b = draft->inputs[draft->input_count > 1];
-    ow_dtype dtype = draft->type.dtype;
-    switch (draft->op) {
+static ow_value simplify_elementwise(ow_graph *g, const ow_proposal *proposal) {
+    ow_value a = proposal->inputs[0], b = proposal->inputs[proposal->input_count > 1];
+    ow_dtype dtype = proposal->type.dtype;
+    switch (proposal->op) {
     case OW_OP_Add:
     case OW_OP_Or: return other_than(a, b, 0);
     case OW_OP_Mul: return other_than(a, b, 1);
@@ -178,8 +178,8 @@ static ow_value simplify_elementwise(ow_graph *g, const ow_draft *draft) {
     case OW_OP_Sub: return ow_is_all(b, 0) ? a : NULL;
     case OW_OP_Div: return ow_is_all(b, 1) ? a : NULL;
     case OW_OP_Xor: return is_negation(a) && ow_is_all(b, true) ? ow_operand(a, 0) : NULL;
-    case OW_OP_Dropout: return draft->attrs.ratio == 0 ? a : NULL;
-    case OW_OP_Where: return simplify_where(g, a, b, draft->inputs[2]);
+    case OW_OP_Dropout: return proposal->attrs.ratio == 0 ? a : NULL;
+    case OW_OP_Where: return simplify_where(g, a, b, proposal->inputs[2]);
     case OW_OP_Cast:
         if (is(a, OW_OP_Cast) && ow_dtype_of(a) == OW_F32 && ow_is_half(dtype) &&
             ow_dtype_of(ow_operand(a, 0)) == dtype)
@@ -189,23 +189,23 @@ static ow_value simplify_elementwise(ow_graph *g, const ow_draft *draft) {
     }
 }
 
-ow_value ow_simplify(ow_graph *g, const ow_draft *draft) {
-    if (ow_op_is(draft->op, OW_ELEMENTWISE)) {
-        ow_value simpler = simplify_elementwise(g, draft);
-        return simpler ? simpler : compute_before_expanding(g, draft);
+ow_value ow_simplify(ow_graph *g, const ow_proposal *proposal) {
+    if (ow_op_is(proposal->op, OW_ELEMENTWISE)) {
+        ow_value simpler = simplify_elementwise(g, proposal);
+        return simpler ? simpler : compute_before_expanding(g, proposal);
     }
-    if (!ow_op_is(draft->op, OW_VIEW))
+    if (!ow_op_is(proposal->op, OW_VIEW))
         return NULL;
-    ow_value x = draft->inputs[0];
-    switch (draft->op) {
-    case OW_OP_Reshape: return simplify_reshape(g, x, &draft->type);
-    case OW_OP_Permute: return simplify_permute(g, x, draft);
-    case OW_OP_Slice: return simplify_slice(g, x, draft);
+    ow_value x = proposal->inputs[0];
+    switch (proposal->op) {
+    case OW_OP_Reshape: return simplify_reshape(g, x, &proposal->type);
+    case OW_OP_Permute: return simplify_permute(g, x, proposal);
+    case OW_OP_Slice: return simplify_slice(g, x, proposal);
     case OW_OP_Expand:
-        if (ow_same_shape(&x->type, &draft->type))
+        if (ow_same_shape(&x->type, &proposal->type))
             return x;
         return is(x, OW_OP_Expand)
-                   ? ow_build(g, OW_OP_Expand, NULL, x->node->inputs, 1, draft->type)
+                   ? ow_build(g, OW_OP_Expand, NULL, x->node->inputs, 1, proposal->type)
                    : NULL;
     default: return NULL;
     }
@@ -224,9 +224,9 @@ ow_value ow_build(ow_graph *g, ow_op op, const ow_attrs *attrs, const ow_value *
         return ow_stand_in(g);
     if (!is_possible(&type))
         return ow_reject(g, OW_INVALID_MODEL, "no tensor can be %s", ow_type_text(&type).chars);
-    ow_draft draft = {op, attrs ? *attrs : (ow_attrs){0}, inputs, input_count, type};
-    ow_value value = ow_simplify(g, &draft);
+    ow_proposal proposal = {op, attrs ? *attrs : (ow_attrs){0}, inputs, input_count, type};
+    ow_value value = ow_simplify(g, &proposal);
     if (!value)
-        value = ow_fold(g, &draft);
+        value = ow_fold(g, &proposal);
     return value ? value : ow_emit(g, op, attrs, inputs, input_count, &type, 1);
 }

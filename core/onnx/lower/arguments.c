@@ -1,0 +1,210 @@
+// A node's inputs, outputs and attributes, in the forms that lowerings want them.
+#include "core/onnx/lower/lowering.h"
+
+// ---- Tensors
+
+ow_value ow_optional_arg(ow_site *n, int index) {
+    const ow_binding *binding = index >= 0 && index < n->input_count ? n->inputs[index] : NULL;
+    if (binding && binding->items)
+        return ow_reject(n->g, OW_UNSUPPORTED, "input %d is a sequence, not a tensor", index);
+    return binding ? binding->tensor : NULL;
+}
+
+ow_value ow_arg(ow_site *n, int index) {
+    ow_value value = ow_optional_arg(n, index);
+    return value ? value : ow_reject(n->g, OW_INVALID_MODEL, "input %d is missing", index);
+}
+
+const ow_binding *ow_sequence_arg(ow_site *n, int index) {
+    static const ow_binding empty = {0};
+    if (index < n->input_count && n->inputs[index] && n->inputs[index]->items)
+        return n->inputs[index];
+    ow_reject(n->g, OW_INVALID_MODEL, "input %d is not a sequence", index);
+    return &empty;
+}
+
+bool ow_wants_output(const ow_site *n, int index) {
+    return index < n->output_count && *n->node->output[index];
+}
+
+void ow_set_output(ow_site *n, int index, ow_value value) {
+    if (index < n->output_count)
+        n->outputs[index].tensor = value;
+}
+
+ow_value ow_tensor_constant(ow_graph *g, const ow_model *model, const ow_onnx_tensor *tensor) {
+    ow_view view = {0};
+    ow_error err;
+    ow_arena memory = {0};
+    ow_status status = ow_onnx_tensor_layout(tensor, &view, &err);
+    if (status == OW_OK) {
+        view.data = ow_arena_allocate(&memory, ow_view_bytes(&view), 1);
+        status = view.data ? ow_onnx_tensor_read(model, tensor, view.data, &err)
+                           : ow_out_of_memory(&err);
+    }
+    ow_value value =
+        status == OW_OK ? ow_constant(g, &view) : ow_reject(g, status, "%s", err.message);
+    ow_arena_release(&memory);
+    return value;
+}
+
+// ---- What must be known when compiling
+
+int64_t ow_fixed(ow_graph *g, ow_dim size) {
+    int64_t value = ow_dim_value(size);
+    if (ow_dim_equals(size, ow_dim_of(value)) != OW_YES)
+        ow_reject(g, OW_UNSUPPORTED, "it needs a fixed number where the model has %s",
+                  ow_dim_text(size).chars);
+    return value;
+}
+
+// Without a batch, the symbols' stand-in values are taken on trust.
+static ow_dim pin_dim(ow_dim size) {
+    ow_dim value = ow_dim_of(ow_dim_value(size));
+    (void)ow_dim_equals(size, value);
+    return value;
+}
+
+static ow_value pin(ow_graph *g, ow_value x, int *work_left) {
+    const ow_node *node = x->node;
+    if (--*work_left < 0 || x->reads_batch || !x->is_known_to_host)
+        return NULL;
+    ow_type type = x->type;
+    for (int axis = 0; axis < type.rank; axis++)
+        type.dims[axis] = pin_dim(type.dims[axis]);
+    if (node->op == OW_OP_Dims) {
+        ow_dim elements[OW_MAX_KNOWN_DIMS];
+        for (int i = ow_known_dims(x, elements) - 1; i >= 0; i--)
+            elements[i] = pin_dim(elements[i]);
+        return ow_dims_literal(g, type, elements);
+    }
+    ow_value *inputs = OW_SCRATCH(g, ow_value, (size_t)node->input_count);
+    for (int i = 0; inputs && i < node->input_count; i++) {
+        inputs[i] = pin(g, node->inputs[i], work_left);
+        if (!inputs[i])
+            return NULL;
+    }
+    ow_attrs attrs = node->attrs;
+    attrs.start = pin_dim(attrs.start);
+    attrs.size = pin_dim(attrs.size);
+    return ow_build(g, node->op, &attrs, inputs, node->input_count, type);
+}
+
+ow_value ow_pinned(ow_graph *g, ow_value x) {
+    int work_left = 1000; // Nodes; shape arithmetic takes a few dozen.
+    ow_view view;
+    ow_value pinned = ow_constant_view(x, &view) ? x : pin(g, x, &work_left);
+    return pinned && ow_constant_view(pinned, &view) ? pinned : NULL;
+}
+
+static ow_value known(ow_graph *g, ow_value x) {
+    ow_view view;
+    bool can_pin = g->compilation->dims.has_batch || ow_constant_view(x, &view);
+    ow_value pinned = can_pin ? ow_pinned(g, x) : NULL;
+    return pinned ? pinned
+                  : ow_reject(g, OW_UNSUPPORTED, "%s must follow from constants and shapes alone",
+                              ow_value_text(x).chars);
+}
+
+ow_dim_list ow_dims_arg(ow_site *n, int index, const char *attribute) {
+    ow_dim_list list = {.count = -1};
+    ow_value x = ow_optional_arg(n, index);
+    const ow_onnx_attribute *given = attribute ? ow_attribute(n, attribute) : NULL;
+    if (x) {
+        list.count = ow_known_dims(x, list.items);
+        if (list.count < 0)
+            list.count = ow_known_dims(known(n->g, x), list.items);
+    } else if (given && given->n_ints <= OW_MAX_KNOWN_DIMS) {
+        list.count = (int)given->n_ints;
+        for (int i = 0; i < list.count; i++)
+            list.items[i] = ow_dim_of(given->ints[i]);
+    }
+    if ((x || given) && list.count < 0)
+        ow_reject(n->g, OW_UNSUPPORTED, "it needs a list of at most %d integers",
+                  OW_MAX_KNOWN_DIMS);
+    return list;
+}
+
+ow_axes ow_axes_of(ow_graph *g, const ow_dim_list *list, int rank) {
+    ow_axes axes = 0;
+    for (int i = 0; i < list->count; i++)
+        axes |= 1U << ow_axis(g, ow_fixed(g, list->items[i]), rank);
+    return axes;
+}
+
+double ow_number_arg(ow_site *n, int index, double fallback) {
+    ow_value x = ow_optional_arg(n, index);
+    double number = fallback;
+    if (x && !ow_is_splat(known(n->g, x), &number))
+        ow_reject(n->g, OW_INVALID_MODEL, "%s is not a single number", ow_value_text(x).chars);
+    return number;
+}
+
+// ---- Attributes
+
+static const ow_onnx_attribute *find(ow_onnx_attribute *const *list, size_t count,
+                                     const char *name) {
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(list[i]->name, name) == 0)
+            return list[i];
+    return NULL;
+}
+
+// Inside a function, an attribute may stand for one of the call's, or for that one's default.
+static const ow_onnx_attribute *resolve(const ow_site *n, const char *name) {
+    const ow_onnx_attribute *own = find(n->node->attribute, n->node->n_attribute, name);
+    const ow_scope *scope = n->scope;
+    if (!own || !*own->ref_attr_name || !scope->caller)
+        return own;
+    const ow_onnx_attribute *passed = resolve(scope->caller, own->ref_attr_name);
+    return passed ? passed
+                  : find(scope->function->attribute_proto, scope->function->n_attribute_proto,
+                         own->ref_attr_name);
+}
+
+const ow_onnx_attribute *ow_attribute(ow_site *n, const char *name) {
+    for (size_t i = 0; i < n->node->n_attribute; i++)
+        if (strcmp(n->node->attribute[i]->name, name) == 0)
+            n->attributes_read |= UINT64_C(1) << i;
+    return resolve(n, name);
+}
+
+int64_t ow_int_attribute(ow_site *n, const char *name, int64_t fallback) {
+    const ow_onnx_attribute *attribute = ow_attribute(n, name);
+    return attribute ? attribute->i : fallback;
+}
+
+double ow_float_attribute(ow_site *n, const char *name, double fallback) {
+    const ow_onnx_attribute *attribute = ow_attribute(n, name);
+    return attribute ? attribute->f : fallback;
+}
+
+int ow_axis_attribute(ow_site *n, int64_t fallback, int rank) {
+    return ow_axis(n->g, ow_int_attribute(n, "axis", fallback), rank);
+}
+
+int ow_choice_attribute(ow_site *n, const char *name, const char *choices) {
+    const ow_onnx_attribute *attribute = ow_attribute(n, name);
+    if (!attribute)
+        return 0;
+    const ProtobufCBinaryData *text = &attribute->s;
+    const char *choice = choices;
+    for (int place = 0; *choice; place++) {
+        size_t length = strcspn(choice, "|");
+        if (length == text->len && memcmp(choice, text->data, length) == 0)
+            return place;
+        choice += length + (choice[length] == '|');
+    }
+    ow_reject(n->g, OW_UNSUPPORTED, "%s '%.*s' is not supported, only %s", name,
+              (int)ow_min_i64((int64_t)text->len, 64), text->len ? (const char *)text->data : "",
+              choices);
+    return 0;
+}
+
+ow_dtype ow_dtype_attribute(ow_site *n, const char *name, ow_dtype fallback) {
+    int64_t number = ow_int_attribute(n, name, fallback);
+    if (number > 0 && number <= OW_BF16 && ow_dtype_size((ow_dtype)number))
+        return (ow_dtype)number;
+    ow_reject(n->g, OW_UNSUPPORTED, "ONNX's element type %" PRId64 " is not supported", number);
+    return OW_F32;
+}

@@ -1,0 +1,153 @@
+// Walks the model's nodes, through function calls and branches, and binds their names. Loading has
+// bounded how deep and how far that goes.
+#include "core/onnx/lower/lowering.h"
+
+enum {
+    OLDEST_OPSET = 7, // Before it, operators broadcast in another way.
+    MAX_ATTRIBUTES = 64,
+};
+
+static void lower_nodes(ow_graph *g, ow_scope *scope, ow_onnx_node *const *nodes, size_t count);
+
+static void bind(ow_graph *g, ow_scope *scope, const char *name, ow_binding binding) {
+    if (!*name)
+        return;
+    if (binding.tensor && !binding.tensor->name && !scope->function)
+        binding.tensor->name = name;
+    const void *kept = ow_arena_copy(&g->arena, &binding, sizeof binding);
+    if (!kept || !ow_table_set(&scope->names, &g->arena, name, kept))
+        ow_allocated(g, NULL);
+}
+
+static const ow_binding *look_up(ow_graph *g, const ow_scope *scope, const char *name) {
+    for (; scope; scope = scope->outer) {
+        const ow_binding *binding = ow_table_find(&scope->names, name);
+        if (binding)
+            return binding;
+    }
+    ow_reject(g, OW_INVALID_MODEL, "'%s' is read before anything defines it", name);
+    return NULL;
+}
+
+static int64_t standard_opset(Ow__Onnx__OperatorSet *const *sets, size_t count, int64_t fallback) {
+    for (size_t i = 0; i < count; i++)
+        if (!*sets[i]->domain)
+            return sets[i]->version;
+    return fallback;
+}
+
+static void take_output(ow_site *n, int index, const ow_scope *inner, const char *name) {
+    const ow_binding *binding = look_up(n->g, inner, name);
+    if (binding && index < n->output_count)
+        n->outputs[index] = *binding;
+}
+
+static void lower_call(ow_site *n, const ow_onnx_function *function) {
+    int64_t opset =
+        standard_opset(function->opset_import, function->n_opset_import, n->scope->opset);
+    ow_scope inner = {n->scope->importer, NULL, n, function, opset, n->scope->depth + 1};
+    for (int i = 0; i < (int)function->n_input; i++)
+        bind(n->g, &inner, function->input[i],
+             i < n->input_count && n->inputs[i] ? *n->inputs[i] : (ow_binding){0});
+    lower_nodes(n->g, &inner, function->node, function->n_node);
+    for (int i = 0; i < (int)function->n_output; i++)
+        take_output(n, i, &inner, function->output[i]);
+}
+
+void ow_lower_branch(ow_site *n, const ow_onnx_graph *branch) {
+    ow_scope inner = *n->scope;
+    inner.outer = n->scope;
+    inner.names = (ow_table){0};
+    inner.depth++;
+    for (size_t i = 0; i < branch->n_initializer; i++) {
+        const ow_onnx_tensor *tensor = branch->initializer[i];
+        ow_value constant = ow_tensor_constant(n->g, inner.importer->request->model, tensor);
+        bind(n->g, &inner, tensor->name, (ow_binding){constant});
+    }
+    lower_nodes(n->g, &inner, branch->node, branch->n_node);
+    for (int i = 0; i < (int)branch->n_output; i++)
+        take_output(n, i, &inner, branch->output[i]->name);
+}
+
+static void lower_operator(ow_site *n) {
+    const ow_onnx_node *node = n->node;
+    const ow_operator *row = ow_find_operator(node);
+    if (!row || n->scope->opset < OLDEST_OPSET || node->n_attribute > MAX_ATTRIBUTES) {
+        ow_reject(n->g, OW_UNSUPPORTED, "this operator is not supported at opset %" PRId64,
+                  n->scope->opset);
+        return;
+    }
+    n->function = row->function;
+    n->outputs[0].tensor = row->lower(n->g, n);
+    for (size_t i = 0; i < node->n_attribute; i++)
+        if (!(n->attributes_read >> i & 1))
+            ow_reject(n->g, OW_UNSUPPORTED, "the attribute '%s' is not supported",
+                      node->attribute[i]->name);
+}
+
+static void lower_node(ow_graph *g, ow_scope *scope, const ow_onnx_node *node) {
+    ow_site n = {g, scope, node, .input_count = (int)node->n_input,
+                 .output_count = (int)node->n_output};
+    n.inputs = OW_SCRATCH(g, const ow_binding *, node->n_input);
+    n.outputs = OW_SCRATCH(g, ow_binding, node->n_output + 1);
+    for (int i = 0; i < n.input_count && !ow_failed(g); i++)
+        n.inputs[i] = *node->input[i] ? look_up(g, scope, node->input[i]) : NULL;
+    if (ow_failed(g))
+        return;
+
+    const ow_onnx_function *function = ow_onnx_callee(scope->importer->request->model, node);
+    if (function)
+        lower_call(&n, function);
+    else
+        lower_operator(&n);
+    for (int i = 0; i < n.output_count; i++) {
+        if (ow_wants_output(&n, i) && !n.outputs[i].tensor && !n.outputs[i].items)
+            ow_reject(g, OW_UNSUPPORTED, "its output '%s' is not supported", node->output[i]);
+        bind(g, scope, node->output[i], n.outputs[i]);
+    }
+}
+
+static void lower_nodes(ow_graph *g, ow_scope *scope, ow_onnx_node *const *nodes, size_t count) {
+    const char *outer_origin = g->origin;
+    for (size_t i = 0; i < count && !ow_failed(g); i++) {
+        const ow_onnx_node *node = nodes[i];
+        const char *name = *node->name || node->n_output == 0 ? node->name : node->output[0];
+        g->origin = scope->function ? outer_origin : name; // All calls share a body's names.
+        lower_node(g, scope, node);
+        ow_error *error = &g->compilation->error;
+        if (scope->depth < 4) // Deeper ones would push the cause out of the message.
+            ow_context(error, error->status, "node '%s' (%s)", name, node->op_type);
+    }
+    g->origin = outer_origin;
+}
+
+ow_imported ow_import(ow_graph *g, const ow_import_request *request) {
+    const ow_model *model = request->model;
+    const ow_onnx_model *proto = model->proto;
+    ow_importer importer = {request};
+    ow_scope scope = {&importer,
+                      .opset = standard_opset(proto->opset_import, proto->n_opset_import, 0)};
+    for (size_t i = 0; i < model->inputs.count; i++)
+        bind(g, &scope, model->inputs.items[i].name, (ow_binding){request->inputs[i]});
+    for (size_t i = 0; i < model->weights.count; i++) {
+        const ow_weight *weight = &model->weights.items[i];
+        ow_value value = request->weights[i];
+        value = value ? value : ow_tensor_constant(g, model, weight->tensor);
+        bind(g, &scope, weight->info.name, (ow_binding){value});
+    }
+    lower_nodes(g, &scope, proto->graph->node, proto->graph->n_node);
+
+    ow_imported imported = {OW_SCRATCH(g, ow_value, model->outputs.count), scope.names};
+    for (size_t i = 0; i < model->outputs.count && !ow_failed(g); i++) {
+        const char *name = model->outputs.items[i].name;
+        imported.outputs[i] = ow_imported_value(&imported, name);
+        if (!imported.outputs[i])
+            ow_reject(g, OW_INVALID_MODEL, "no node gives a tensor for the output '%s'", name);
+    }
+    return imported;
+}
+
+ow_value ow_imported_value(const ow_imported *imported, const char *name) {
+    const ow_binding *binding = ow_table_find(&imported->names, name);
+    return binding ? binding->tensor : NULL;
+}

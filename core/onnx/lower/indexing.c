@@ -1,0 +1,225 @@
+// Operators that pick, place or pad elements.
+#include "core/onnx/lower/lowering.h"
+
+// ---- Slice and Pad
+
+// Counts a negative position from the end, and keeps it within [low, high].
+static ow_dim position_within(ow_dim at, ow_dim size, ow_dim low, ow_dim high) {
+    if (ow_dim_is_constant(at) && (at.constant > OW_MAX_ELEMENTS || at.constant < -OW_MAX_ELEMENTS))
+        return at.constant > 0 ? high : low;
+    if (ow_dim_at_most(ow_dim_of(0), at) == OW_NO)
+        return ow_dim_min(ow_dim_max(ow_dim_add(at, size), low), high);
+    return ow_dim_min(at, high);
+}
+
+static ow_value slice_axis(ow_graph *g, ow_value x, int axis, ow_dim start, ow_dim end,
+                           int64_t step) {
+    const ow_dim zero = ow_dim_of(0), size = ow_size(x, axis);
+    if (step == 0)
+        return ow_reject(g, OW_INVALID_MODEL, "a step is 0");
+    step = ow_max_i64(-OW_MAX_ELEMENTS, ow_min_i64(step, OW_MAX_ELEMENTS));
+    ow_dim last = ow_dim_sub(size, ow_dim_of(step < 0));
+    start = position_within(start, size, zero, last);
+    end = position_within(end, size, ow_dim_of(step < 0 ? -1 : 0), last);
+    ow_dim distance = ow_dim_max(step > 0 ? ow_dim_sub(end, start) : ow_dim_sub(start, end), zero);
+    ow_dim count = ow_dim_ceil_div(distance, ow_dim_of(step > 0 ? step : -step));
+    return ow_slice(g, x, axis, start, ow_dim_is(size, 0) ? zero : count, step);
+}
+
+static int listed_axis(ow_graph *g, const ow_dim_list *axes, int i, int rank) {
+    return ow_axis(g, axes->count < 0 ? i : ow_fixed(g, axes->items[i]), rank);
+}
+
+OW_LOWERING(slice) {
+    ow_value x = ow_arg(n, 0);
+    ow_dim_list starts = ow_dims_arg(n, 1, "starts"), ends = ow_dims_arg(n, 2, "ends");
+    ow_dim_list axes = ow_dims_arg(n, 3, "axes"), steps = ow_dims_arg(n, 4, NULL);
+    int count = starts.count;
+    if (count < 0 || ends.count != count || (axes.count >= 0 && axes.count != count) ||
+        (steps.count >= 0 && steps.count != count))
+        return ow_reject(g, OW_INVALID_MODEL, "its starts, ends, axes and steps differ in number");
+    for (int i = 0; i < count; i++) {
+        int64_t step = steps.count < 0 ? 1 : ow_fixed(g, steps.items[i]);
+        x = slice_axis(g, x, listed_axis(g, &axes, i, ow_rank(x)), starts.items[i], ends.items[i],
+                       step);
+    }
+    return x;
+}
+
+static ow_value gather_along(ow_graph *g, ow_value x, int axis, ow_value safe_indices) {
+    ow_value y = ow_gather(g, ow_move_axis(g, x, axis, 0), safe_indices);
+    for (int i = 0, taken = ow_rank(safe_indices); i < axis; i++)
+        y = ow_move_axis(g, y, taken + i, i);
+    return y;
+}
+
+enum { PAD_CONSTANT, PAD_EDGE, PAD_REFLECT, PAD_WRAP };
+
+// The element of an axis of this size that each padded place repeats.
+static ow_value repeated_places(ow_graph *g, int mode, ow_dim size, ow_dim before, ow_dim after) {
+    ow_dim length = ow_dim_add(ow_dim_add(size, before), after);
+    ow_dim last = ow_dim_sub(size, ow_dim_of(1));
+    ow_value at = ow_iota(g, OW_I64, length);
+    at = ow_sub(g, at, ow_dim_scalar(g, before));
+    if (mode == PAD_EDGE) {
+        at = ow_unary(g, OW_OP_Relu, at);
+        return ow_binary(g, OW_OP_Min, at, ow_dim_scalar(g, last));
+    }
+    ow_dim mirrored = ow_dim_max(ow_dim_add(last, last), ow_dim_of(1));
+    ow_value period = ow_dim_scalar(g, mode == PAD_WRAP ? size : mirrored);
+    at = ow_binary(g, OW_OP_Rem, ow_add(g, ow_binary(g, OW_OP_Rem, at, period), period), period);
+    return mode == PAD_WRAP ? at : ow_binary(g, OW_OP_Min, at, ow_sub(g, period, at));
+}
+
+static ow_value pad_axis(ow_graph *g, ow_value x, int axis, ow_dim before, ow_dim after, int mode,
+                         ow_value fill) {
+    const ow_dim zero = ow_dim_of(0);
+    ow_dim front = ow_dim_max(before, zero), back = ow_dim_max(after, zero); // The rest is cut off.
+    ow_dim end = ow_dim_add(ow_size(x, axis), ow_dim_sub(after, back));
+    x = slice_axis(g, x, axis, ow_dim_sub(front, before), ow_dim_max(end, zero), 1);
+    if (mode == PAD_CONSTANT || (ow_dim_is(front, 0) && ow_dim_is(back, 0)))
+        return ow_pad(g, x, axis, front, back, fill);
+    ow_value places = repeated_places(g, mode, ow_size(x, axis), front, back);
+    return ow_select_along(g, x, axis, places);
+}
+
+OW_LOWERING(pad) {
+    ow_value x = ow_arg(n, 0), fill = ow_optional_arg(n, 2);
+    int mode = ow_choice_attribute(n, "mode", "constant|edge|reflect|wrap");
+    fill = fill ? ow_reshape(g, fill, OW_SCALAR_SHAPE)
+                : ow_like(g, x, ow_float_attribute(n, "value", 0));
+    ow_dim_list pads = ow_dims_arg(n, 1, "pads"), axes = ow_dims_arg(n, 3, NULL);
+    int count = axes.count < 0 ? ow_rank(x) : axes.count;
+    if (pads.count != 2 * count)
+        return ow_reject(g, OW_INVALID_MODEL, "it needs two pads for each axis");
+    for (int i = 0; i < count; i++)
+        x = pad_axis(g, x, listed_axis(g, &axes, i, ow_rank(x)), pads.items[i],
+                     pads.items[count + i], mode, fill);
+    return x;
+}
+
+OW_LOWERING(trilu) {
+    ow_value x = ow_arg(n, 0), offset = ow_optional_arg(n, 1);
+    ow_value column = ow_positions(g, OW_I64, &x->type, -1);
+    ow_value diagonal = ow_positions(g, OW_I64, &x->type, -2);
+    if (offset)
+        diagonal = ow_add(g, diagonal, ow_reshape(g, offset, OW_SCALAR_SHAPE));
+    bool is_upper = ow_int_attribute(n, "upper", true);
+    return ow_only_where(
+        g, is_upper ? ow_at_most(g, diagonal, column) : ow_at_most(g, column, diagonal), x);
+}
+
+// ---- Gathers and scatters
+
+static ow_value checked(ow_graph *g, ow_value indices, ow_value x, int axis) {
+    ow_text what = {0};
+    ow_text_append(&what, "entries along axis %d of '%.200s'", axis,
+                   x->name ? x->name : "its data");
+    return ow_index(g, indices, ow_size(x, axis), true, what.chars);
+}
+
+ow_value ow_select_along(ow_graph *g, ow_value x, int axis, ow_value indices) {
+    ow_dim known[OW_MAX_KNOWN_DIMS], size = ow_size(x, axis);
+    if (ow_rank(indices) == 0 && ow_known_dims(indices, known) == 1) { // A view will do.
+        ow_answer counts_back = ow_dim_at_most(known[0], ow_dim_of(-1));
+        ow_dim at = counts_back == OW_YES ? ow_dim_add(known[0], size) : known[0];
+        if (counts_back != OW_UNKNOWN && ow_dim_at_most(ow_dim_of(0), at) != OW_NO &&
+            ow_dim_at_most(size, at) != OW_YES)
+            return ow_squeeze(g, ow_slice(g, x, axis, at, ow_dim_of(1), 1), axis);
+    }
+    return gather_along(g, x, axis, checked(g, indices, x, axis));
+}
+
+OW_LOWERING(gather) {
+    ow_value x = ow_arg(n, 0), indices = ow_arg(n, 1);
+    return ow_select_along(g, x, ow_axis_attribute(n, 0, ow_rank(x)), indices);
+}
+
+// Horner's rule: the flat place so far, with one more axis.
+static ow_value next_axis(ow_graph *g, ow_value place, ow_dim size, ow_value index) {
+    return place ? ow_add(g, ow_mul(g, place, ow_dim_scalar(g, size)), index) : index;
+}
+
+// For GatherElements and ScatterElements: each index's place among all the elements of `x`.
+static ow_value element_places(ow_site *n, ow_value x, ow_value indices) {
+    ow_graph *g = n->g;
+    int axis = ow_axis_attribute(n, 0, ow_rank(x));
+    ow_value place = NULL;
+    for (int i = 0; i < ow_rank(x) && ow_rank(indices) == ow_rank(x); i++) {
+        if (i != axis && ow_dim_at_most(ow_size(indices, i), ow_size(x, i)) == OW_NO)
+            break;
+        ow_value index =
+            i == axis ? checked(g, indices, x, i) : ow_positions(g, OW_I64, &indices->type, i);
+        place = next_axis(g, place, ow_size(x, i), index);
+        if (i == ow_rank(x) - 1)
+            return place;
+    }
+    return ow_reject(g, OW_INVALID_MODEL, "the indices %s do not fit %s",
+                     ow_value_text(indices).chars, ow_value_text(x).chars);
+}
+
+// For GatherND and ScatterND: merges the axes of `*x` that the indices name, and returns each
+// index's place along the merged axis.
+static ow_value tuple_places(ow_graph *g, ow_value *x, ow_value indices, int64_t batch_axes) {
+    int64_t named = ow_fixed(g, ow_size(indices, -1));
+    if (batch_axes < 0 || batch_axes >= ow_rank(indices) || named < 1 ||
+        named > ow_rank(*x) - batch_axes)
+        return ow_reject(g, OW_INVALID_MODEL, "the indices %s do not fit %s",
+                         ow_value_text(indices).chars, ow_value_text(*x).chars);
+    int merged = (int)(batch_axes + named);
+    ow_value place = NULL;
+    for (int axis = 0; axis < merged; axis++) {
+        ow_value index = NULL;
+        if (axis < batch_axes) {
+            indices = ow_require_size(g, indices, axis, ow_size(*x, axis));
+            index = ow_positions(g, OW_I64, &indices->type, axis);
+        } else {
+            index = ow_slice(g, indices, -1, ow_dim_of(axis - batch_axes), ow_dim_of(1), 1);
+            index = checked(g, index, *x, axis);
+        }
+        place = next_axis(g, place, ow_size(*x, axis), index);
+    }
+    ow_type table = OW_SHAPE(ow_type_product(&(*x)->type, 0, merged));
+    ow_append_axes(g, &table, &(*x)->type, merged, ow_rank(*x));
+    *x = ow_reshape(g, *x, table);
+    return place ? ow_squeeze(g, place, -1) : *x;
+}
+
+OW_LOWERING(gather_elements) {
+    ow_value x = ow_arg(n, 0), places = element_places(n, x, ow_arg(n, 1));
+    return ow_gather(g, ow_flatten(g, x), places);
+}
+
+OW_LOWERING(gather_nd) {
+    ow_value table = ow_arg(n, 0), indices = ow_arg(n, 1);
+    ow_value places = tuple_places(g, &table, indices, ow_int_attribute(n, "batch_dims", 0));
+    return ow_gather(g, table, places);
+}
+
+static ow_value scatter_into(ow_site *n, ow_value table, ow_value places) {
+    bool adds = ow_choice_attribute(n, "reduction", "none|add");
+    ow_value y = ow_scatter(n->g, table, places, ow_arg(n, 2), adds);
+    return ow_reshape(n->g, y, ow_arg(n, 0)->type);
+}
+
+OW_LOWERING(scatter_elements) {
+    ow_value x = ow_arg(n, 0), places = element_places(n, x, ow_arg(n, 1));
+    return scatter_into(n, ow_flatten(g, x), places);
+}
+
+OW_LOWERING(scatter_nd) {
+    ow_value table = ow_arg(n, 0), places = tuple_places(g, &table, ow_arg(n, 1), 0);
+    return scatter_into(n, table, places);
+}
+
+const ow_operator ow_indexing_operators[] = {
+    {"Gather", gather},
+    {"GatherElements", gather_elements},
+    {"GatherND", gather_nd},
+    {"Pad", pad},
+    {"ScatterElements", scatter_elements},
+    {"ScatterND", scatter_nd},
+    {"Slice", slice},
+    {"Trilu", trilu},
+    {0},
+};

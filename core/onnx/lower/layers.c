@@ -1,0 +1,143 @@
+// Products, normalisation, dropout and losses.
+#include "core/onnx/lower/lowering.h"
+
+OW_LOWERING(matmul) {
+    ow_value a = ow_arg(n, 0);
+    return ow_matmul(g, a, ow_arg(n, 1));
+}
+
+OW_LOWERING(gemm) {
+    ow_value a = ow_arg(n, 0), b = ow_arg(n, 1), c = ow_optional_arg(n, 2);
+    double beta = ow_float_attribute(n, "beta", 1);
+    if (ow_rank(a) != 2 || ow_rank(b) != 2)
+        return ow_reject(g, OW_INVALID_MODEL, "%s and %s must both be matrices",
+                         ow_value_text(a).chars, ow_value_text(b).chars);
+    a = ow_int_attribute(n, "transA", false) ? ow_transpose(g, a) : a;
+    b = ow_int_attribute(n, "transB", false) ? ow_transpose(g, b) : b;
+    ow_value y = ow_times(g, ow_matmul(g, a, b), ow_float_attribute(n, "alpha", 1));
+    return c && beta != 0 ? ow_add(g, y, ow_expand(g, ow_times(g, c, beta), y->type)) : y;
+}
+
+// ---- Normalisation
+
+static ow_value normalise(ow_site *n, bool is_centred) {
+    ow_graph *g = n->g;
+    ow_value x = ow_arg(n, 0), scale = ow_arg(n, 1), bias = ow_optional_arg(n, 2);
+    int axis = ow_axis_attribute(n, -1, ow_rank(x));
+    double epsilon = ow_float_attribute(n, "epsilon", 1e-5F);
+    (void)ow_attribute(n, "stash_type"); // Statistics are never kept in less than f32.
+    if (n->output_count > 1) {
+        ow_value wide = ow_cast(g, x, OW_F32), mean = ow_mean(g, wide, OW_ALL_AXES << axis);
+        ow_value centred = ow_sub(g, wide, mean);
+        ow_value variance = ow_mean(g, ow_mul(g, centred, centred), OW_ALL_AXES << axis);
+        ow_value deviation = ow_sqrt(g, ow_plus(g, variance, epsilon));
+        ow_set_output(n, 1, mean);
+        ow_set_output(n, 2, ow_div(g, ow_like(g, deviation, 1), deviation));
+    }
+    ow_type row = {0};
+    ow_append_axes(g, &row, &x->type, axis, ow_rank(x));
+    if (ow_rank(scale) <= row.rank && (!bias || ow_rank(bias) <= row.rank)) {
+        scale = ow_expand(g, scale, row);
+        return ow_norm(g, x, axis, scale, bias ? ow_expand(g, bias, row) : NULL, epsilon,
+                       is_centred);
+    }
+    ow_value y = ow_mul(g, ow_norm(g, x, axis, NULL, NULL, epsilon, is_centred), scale);
+    return bias ? ow_add(g, y, bias) : y;
+}
+
+OW_LOWERING(layer_normalization) {
+    (void)g;
+    return normalise(n, true);
+}
+
+OW_LOWERING(rms_normalization) {
+    return ow_cast(g, normalise(n, false), ow_dtype_of(ow_arg(n, 1)));
+}
+
+// ---- Dropout
+
+// A number for each row of `x` that depends on its example's place in the whole batch and on its
+// own place in that example, but not on how the batch is split or where its axis lies.
+static ow_value row_numbers(ow_graph *g, const ow_import_request *request, ow_value x) {
+    ow_type rows = ow_with_size(x->type, -1, ow_dim_of(1));
+    int leading = -1;
+    ow_dim per_example = ow_dim_of(0);
+    for (int axis = 0; leading < 0 && axis < rows.rank - 1; axis++)
+        if (ow_dim_divides(rows.dims[axis], request->examples, &per_example))
+            leading = axis;
+    if (leading < 0) // No axis of examples is in sight, so parts of a batch can only differ.
+        return ow_binary(
+            g, OW_OP_Hash, request->first_example,
+            ow_reshape(g, ow_iota(g, OW_I64, ow_type_product(&rows, 0, rows.rank)), rows));
+    ow_value number = ow_mul(g, request->first_example, ow_dim_scalar(g, per_example));
+    number = ow_add(g, number, ow_positions(g, OW_I64, &rows, leading));
+    for (int axis = 0; axis < rows.rank - 1; axis++)
+        if (axis != leading) {
+            number = ow_mul(g, number, ow_dim_scalar(g, rows.dims[axis]));
+            number = ow_add(g, number, ow_positions(g, OW_I64, &rows, axis));
+        }
+    return number;
+}
+
+OW_LOWERING(dropout) {
+    ow_importer *importer = n->scope->importer;
+    ow_value x = ow_arg(n, 0);
+    int64_t ordinal = importer->dropout_nodes++;
+    (void)ow_attribute(n, "ratio"); // Opsets with this attribute have no training mode.
+    (void)ow_attribute(n, "seed");  // The trainer's seed decides.
+    bool is_on = importer->request->is_training && ow_number_arg(n, 2, false) != 0;
+    double ratio = is_on ? ow_number_arg(n, 1, 0.5) : 0;
+    if (!(ratio >= 0 && ratio <= 1))
+        return ow_reject(g, OW_INVALID_MODEL, "its ratio %g is not between 0 and 1", ratio);
+    if (ratio == 0 || ratio == 1) {
+        ow_set_output(n, 1, ow_full(g, ow_with_dtype(x->type, OW_BOOL), ratio == 0));
+        return ow_times(g, x, ratio == 0);
+    }
+    ow_value key = ow_dim_scalar(g, ow_dim_of(ordinal));
+    key = ow_binary(g, OW_OP_Hash, importer->request->random_key, key);
+    ow_value rows =
+        ow_rank(x) == 1 ? ow_unsqueeze(g, x, 1) : x; // Its only axis may be the batch's.
+    ow_value keys = ow_binary(g, OW_OP_Hash, key, row_numbers(g, importer->request, rows));
+    keys = ow_cast(g, keys, OW_I32);
+    if (ow_wants_output(n, 1)) {
+        ow_value kept = ow_dropout(g, ow_full(g, rows->type, 1), keys, ratio);
+        ow_set_output(n, 1, ow_reshape(g, ow_cast(g, kept, OW_BOOL), x->type));
+    }
+    return ow_reshape(g, ow_dropout(g, rows, keys, ratio), x->type);
+}
+
+// ---- Losses
+
+static ow_value reduce_losses(ow_site *n, ow_row_losses rows) {
+    enum { MEAN, SUM, NONE };
+    ow_graph *g = n->g;
+    int reduction = ow_choice_attribute(n, "reduction", "mean|sum|none");
+    ow_value loss = reduction == NONE ? rows.losses : ow_total(g, rows.losses);
+    if (reduction == MEAN)
+        loss = ow_div(g, loss, ow_total(g, rows.weights));
+    return ow_cast(g, loss, ow_dtype_of(ow_arg(n, 0)));
+}
+
+// Both losses take the classes along axis 1.
+OW_LOWERING(label_loss) {
+    ow_value scores = ow_arg(n, 0), labels = ow_arg(n, 1), weights = ow_optional_arg(n, 2);
+    const ow_onnx_attribute *ignored = ow_attribute(n, "ignore_index");
+    ow_scoring scoring = n->function == OW_OP_Softmax ? OW_LOGITS : OW_LOG_PROBABILITIES;
+    if (ow_wants_output(n, 1))
+        ow_set_output(n, 1, ow_log_softmax(g, scores, 1));
+    return reduce_losses(n, ow_label_losses(g, ow_move_axis(g, scores, 1, -1), scoring, labels,
+                                            ignored ? &ignored->i : NULL, weights));
+}
+
+const ow_operator ow_layer_operators[] = {
+    {"Attention", ow_lower_attention},
+    {"Dropout", dropout},
+    {"Gemm", gemm},
+    {"LayerNormalization", layer_normalization},
+    {"MatMul", matmul},
+    {"NegativeLogLikelihoodLoss", label_loss, OW_OP_Neg},
+    {"RMSNormalization", rms_normalization},
+    {"RotaryEmbedding", ow_lower_rotary_embedding},
+    {"SoftmaxCrossEntropyLoss", label_loss, OW_OP_Softmax},
+    {0},
+};

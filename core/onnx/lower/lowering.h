@@ -1,0 +1,104 @@
+// What the lowering of one ONNX node can ask for. As in the builder, a failure is kept and the
+// answer is harmless. An attribute that a lowering never asks for is refused, so that none is
+// silently ignored.
+#pragma once
+
+#include "core/onnx/import.h"
+
+// What an ONNX name stands for: a tensor, or a sequence of them.
+typedef struct ow_binding {
+    ow_value tensor;
+    const ow_value *items;
+    int item_count;
+} ow_binding;
+
+typedef struct ow_importer {
+    const ow_import_request *request;
+    int64_t dropout_nodes;
+} ow_importer;
+
+// The names of one graph, or of one call of a function.
+typedef struct ow_scope {
+    ow_importer *importer;
+    const struct ow_scope *outer; // Whose names it also sees.
+    const struct ow_site *caller; // Whose attributes it may refer to.
+    const ow_onnx_function *function;
+    int64_t opset;
+    int depth;
+    ow_table names;
+} ow_scope;
+
+// One node being lowered.
+typedef struct ow_site {
+    ow_graph *g;
+    ow_scope *scope;
+    const ow_onnx_node *node;
+    ow_op function; // From the operator's row, where one lowering serves several.
+    int input_count, output_count;
+    const ow_binding **inputs;
+    ow_binding *outputs; // At least one.
+    uint64_t attributes_read;
+} ow_site;
+
+// Returns the node's first output, and gives any others to ow_set_output.
+typedef ow_value ow_lowering(ow_graph *g, ow_site *n);
+#define OW_LOWERING(name) static ow_value name(ow_graph *g, ow_site *n)
+
+typedef struct ow_operator {
+    const char *name;
+    ow_lowering *lower;
+    ow_op function;
+} ow_operator;
+
+// Each ends with a row that has no name.
+extern const ow_operator ow_elementwise_operators[], ow_shape_operators[], ow_indexing_operators[],
+    ow_reduction_operators[], ow_layer_operators[], ow_control_operators[];
+
+const ow_operator *ow_find_operator(const ow_onnx_node *node);
+
+// ---- Inputs and outputs
+
+ow_value ow_arg(ow_site *n, int index);
+ow_value ow_optional_arg(ow_site *n, int index); // Or NULL.
+const ow_binding *ow_sequence_arg(ow_site *n, int index);
+bool ow_wants_output(const ow_site *n, int index);
+void ow_set_output(ow_site *n, int index, ow_value value);
+
+typedef struct ow_dim_list {
+    int count; // -1 if the node does not give the list.
+    ow_dim items[OW_MAX_KNOWN_DIMS];
+} ow_dim_list;
+
+// A list that must be known when compiling. It comes from the input or, as in older opsets, from
+// the attribute; pass -1 or NULL where there is no such form.
+ow_dim_list ow_dims_arg(ow_site *n, int index, const char *attribute);
+// A size as a plain number, under a guard if need be.
+int64_t ow_fixed(ow_graph *g, ow_dim size);
+ow_axes ow_axes_of(ow_graph *g, const ow_dim_list *list, int rank);
+// A scalar input that must be known when compiling.
+double ow_number_arg(ow_site *n, int index, double fallback);
+// The constant that `x` is for the batch at hand, under guards, if shapes alone decide it. Or NULL.
+ow_value ow_pinned(ow_graph *g, ow_value x);
+
+// ---- Attributes
+
+const ow_onnx_attribute *ow_attribute(ow_site *n, const char *name); // Or NULL.
+int64_t ow_int_attribute(ow_site *n, const char *name, int64_t fallback);
+double ow_float_attribute(ow_site *n, const char *name, double fallback);
+int ow_axis_attribute(ow_site *n, int64_t fallback, int rank);
+// The place of the attribute's text in `choices`, which are parted by '|'. The first is the
+// default.
+int ow_choice_attribute(ow_site *n, const char *name, const char *choices);
+ow_dtype ow_dtype_attribute(ow_site *n, const char *name, ow_dtype fallback);
+
+ow_value ow_tensor_constant(ow_graph *g, const ow_model *model, const ow_onnx_tensor *tensor);
+// Lowers a graph that sees the names around the node, and makes its outputs the node's.
+void ow_lower_branch(ow_site *n, const ow_onnx_graph *branch);
+
+// ---- Shared by several families
+
+ow_value ow_select_along(ow_graph *g, ow_value x, int axis, ow_value indices); // ONNX's Gather.
+// Cuts `x` into parts of the given sizes, which must add up.
+ow_value *ow_split(ow_graph *g, ow_value x, int axis, const ow_dim_list *sizes);
+
+ow_lowering ow_lower_attention, ow_lower_rotary_embedding;

@@ -1,0 +1,143 @@
+// Reductions, running sums and softmax.
+#include "core/onnx/lower/lowering.h"
+
+#include <math.h>
+
+static ow_value drop_axes(ow_site *n, ow_value y, ow_axes axes) {
+    if (!ow_int_attribute(n, "keepdims", true))
+        for (int axis = ow_rank(y) - 1; axis >= 0; axis--)
+            if (axes >> axis & 1)
+                y = ow_squeeze(n->g, y, axis);
+    return y;
+}
+
+typedef ow_value reducer(ow_graph *g, ow_value x, ow_axes axes);
+
+static ow_value reduce(ow_site *n, reducer *formula) {
+    ow_value x = ow_arg(n, 0);
+    ow_dim_list list = ow_dims_arg(n, 1, "axes");
+    bool none_means_all = !ow_int_attribute(n, "noop_with_empty_axes", false);
+    ow_axes axes =
+        list.count <= 0 && none_means_all ? OW_ALL_AXES : ow_axes_of(n->g, &list, ow_rank(x));
+    ow_value y = formula(n->g, ow_cast(n->g, x, ow_wide_dtype(ow_dtype_of(x))), axes);
+    return drop_axes(n, ow_cast(n->g, y, ow_dtype_of(x)), axes);
+}
+
+static ow_value largest(ow_graph *g, ow_value x, ow_axes axes) {
+    return ow_reduce(g, OW_MAX, x, axes);
+}
+
+static ow_value smallest(ow_graph *g, ow_value x, ow_axes axes) {
+    return ow_reduce(g, OW_MIN, x, axes);
+}
+
+static ow_value sum_of_squares(ow_graph *g, ow_value x, ow_axes axes) {
+    return ow_reduce(g, OW_SUM_OF_SQUARES, x, axes);
+}
+
+static ow_value l1_norm(ow_graph *g, ow_value x, ow_axes axes) {
+    return ow_sum(g, ow_abs(g, x), axes);
+}
+
+// The gradient at 0 is 0, as in PyTorch, and not the square root's 0 / 0.
+static ow_value l2_norm(ow_graph *g, ow_value x, ow_axes axes) {
+    ow_value squares = sum_of_squares(g, x, axes), zero = ow_like(g, x, 0);
+    return ow_sqrt(g, ow_where(g, ow_equal(g, squares, zero), zero, squares));
+}
+
+static ow_value log_sum(ow_graph *g, ow_value x, ow_axes axes) {
+    return ow_ln(g, ow_sum(g, x, axes));
+}
+
+static ow_value log_sum_exp(ow_graph *g, ow_value x, ow_axes axes) {
+    ow_value peak = largest(g, ow_detach(g, x), axes), infinity = ow_like(g, x, INFINITY);
+    peak = ow_only_where(g, ow_less(g, ow_abs(g, peak), infinity), peak);
+    return ow_add(g, log_sum(g, ow_exp(g, ow_sub(g, x, peak)), axes), peak);
+}
+
+// Halves each axis until one element is left, which also gives the right gradient at zeros.
+static ow_value product(ow_graph *g, ow_value x, ow_axes axes) {
+    for (int axis = 0; axis < ow_rank(x); axis++)
+        while (axes >> axis & 1 && !ow_dim_is(ow_size(x, axis), 1)) {
+            int64_t size = ow_fixed(g, ow_size(x, axis));
+            ow_dim half = ow_dim_of(ow_max_i64(ow_ceil_div(size, 2), 1));
+            x = ow_require_size(g, x, axis, ow_dim_of(size));
+            x = ow_pad(g, x, axis, ow_dim_of(0), ow_dim_of(2 * half.constant - size),
+                       ow_like(g, x, 1));
+            ow_value front = ow_slice(g, x, axis, ow_dim_of(0), half, 1);
+            x = ow_mul(g, front, ow_slice(g, x, axis, half, half, 1));
+        }
+    return x;
+}
+
+#define REDUCTION(name, formula)                                                                   \
+    OW_LOWERING(name) {                                                                            \
+        (void)g;                                                                                   \
+        return reduce(n, formula);                                                                 \
+    }
+REDUCTION(reduce_l1, l1_norm)
+REDUCTION(reduce_l2, l2_norm)
+REDUCTION(reduce_log_sum, log_sum)
+REDUCTION(reduce_log_sum_exp, log_sum_exp)
+REDUCTION(reduce_max, largest)
+REDUCTION(reduce_mean, ow_mean)
+REDUCTION(reduce_min, smallest)
+REDUCTION(reduce_product, product)
+REDUCTION(reduce_sum, ow_sum)
+REDUCTION(reduce_sum_square, sum_of_squares)
+
+OW_LOWERING(arg_extreme) {
+    ow_value x = ow_arg(n, 0);
+    int axis = ow_axis_attribute(n, 0, ow_rank(x));
+    if (n->function == OW_OP_Min)
+        x = ow_neg(g, ow_is_float(ow_dtype_of(x)) ? x : ow_cast(g, x, OW_I64));
+    if (!ow_int_attribute(n, "select_last_index", false))
+        return drop_axes(n, ow_argmax(g, x, axis), 1U << axis);
+    ow_value last = ow_dim_scalar(g, ow_dim_sub(ow_size(x, axis), ow_dim_of(1)));
+    return drop_axes(n, ow_sub(g, last, ow_argmax(g, ow_reverse(g, x, axis), axis)), 1U << axis);
+}
+
+OW_LOWERING(cumsum) {
+    ow_value x = ow_arg(n, 0);
+    int axis = ow_axis(g, ow_fixed(g, ow_dims_arg(n, 1, NULL).items[0]), ow_rank(x));
+    bool is_reversed = ow_int_attribute(n, "reverse", false);
+    ow_value y = is_reversed ? ow_reverse(g, x, axis) : x;
+    if (ow_int_attribute(n, "exclusive", false)) {
+        y = ow_pad(g, y, axis, ow_dim_of(1), ow_dim_of(0), ow_like(g, x, 0));
+        y = ow_slice(g, y, axis, ow_dim_of(0), ow_size(x, axis), 1);
+    }
+    y = ow_cumsum(g, y, axis);
+    return is_reversed ? ow_reverse(g, y, axis) : y;
+}
+
+// Before opset 13 it took all the axes from `axis` on together.
+OW_LOWERING(softmax) {
+    ow_value x = ow_arg(n, 0);
+    bool merges_axes = n->scope->opset < 13;
+    int axis = ow_axis_attribute(n, merges_axes ? 1 : -1, ow_rank(x));
+    merges_axes &= axis < ow_rank(x) - 1;
+    ow_value rows = merges_axes ? ow_as_matrix(g, x, axis) : x;
+    axis = merges_axes ? 1 : axis;
+    ow_value y =
+        n->function == OW_OP_Log ? ow_log_softmax(g, rows, axis) : ow_softmax(g, rows, axis);
+    return ow_reshape(g, y, x->type);
+}
+
+const ow_operator ow_reduction_operators[] = {
+    {"ArgMax", arg_extreme, OW_OP_Max},
+    {"ArgMin", arg_extreme, OW_OP_Min},
+    {"CumSum", cumsum},
+    {"LogSoftmax", softmax, OW_OP_Log},
+    {"ReduceL1", reduce_l1},
+    {"ReduceL2", reduce_l2},
+    {"ReduceLogSum", reduce_log_sum},
+    {"ReduceLogSumExp", reduce_log_sum_exp},
+    {"ReduceMax", reduce_max},
+    {"ReduceMean", reduce_mean},
+    {"ReduceMin", reduce_min},
+    {"ReduceProd", reduce_product},
+    {"ReduceSum", reduce_sum},
+    {"ReduceSumSquare", reduce_sum_square},
+    {"Softmax", softmax, OW_OP_Softmax},
+    {0},
+};

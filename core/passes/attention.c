@@ -1,0 +1,119 @@
+// Finds Dropout(Softmax(scale * q k' + mask)) v, however the scale and the mask are applied, and
+// puts the kernel that never stores the scores in its place.
+#include "core/passes/rules.h"
+
+#include <math.h>
+
+enum { MAX_HEAD_SIZE = 256, MAX_STEPS = 6 };
+
+typedef struct scores {
+    ow_value product; // q k'
+    ow_value mask;    // May be NULL.
+    double scale;
+} scores;
+
+static ow_value without_scale(ow_value x, double *scale) {
+    ow_product product = ow_factorise(x, NULL);
+    if (product.count != 1)
+        return x;
+    *scale *= product.coefficient;
+    return product.factors[0];
+}
+
+// Walks from Softmax's input down to the product. A mask that trains needs the scores' gradient,
+// which the kernel does not store.
+static bool parse_scores(ow_graph *g, ow_value x, int steps_left, scores *s) {
+    x = without_scale(x, &s->scale);
+    s->product = x;
+    if (ow_is(x, OW_OP_MatMul))
+        return true;
+    bool is_sum = ow_is(x, OW_OP_Add), is_fill = ow_is(x, OW_OP_Where);
+    for (int i = 0; (is_sum || is_fill) && steps_left > 0 && s->scale > 0 && i < 2; i++) {
+        ow_value rest = ow_operand(x, is_fill + i), term = ow_operand(x, is_fill + 1 - i);
+        if (term->needs_gradient || (is_fill && !ow_is_all(term, -INFINITY)))
+            continue;
+        if (is_fill) {
+            ow_value open = ow_like(g, term, 0);
+            term = ow_where(g, ow_operand(x, 0), i == 0 ? open : term, i == 0 ? term : open);
+        }
+        scores inner = *s;
+        term = ow_times(g, term, s->scale);
+        inner.mask = s->mask ? ow_add(g, s->mask, term) : term;
+        if (parse_scores(g, rest, steps_left - 1, &inner)) {
+            *s = inner;
+            return true;
+        }
+    }
+    return false;
+}
+
+// A stack of rank 3 is a batch with one head.
+static ow_value with_heads(ow_graph *g, ow_value x, int rank) {
+    return rank == 3 ? ow_unsqueeze(g, x, 1) : x;
+}
+
+// Grouped heads are written as Reshape(Expand([B, G, 1, K, D])). Returns [B, G, K, D], or `x`.
+static ow_value without_copies(ow_graph *g, ow_value x) {
+    if (!ow_is(x, OW_OP_Reshape) || !ow_is(ow_operand(x, 0), OW_OP_Expand))
+        return x;
+    ow_value copies = ow_operand(x, 0), once = ow_operand(copies, 0);
+    ow_type expected =
+        OW_SHAPE(ow_size(x, 0), ow_size(copies, 1), ow_dim_of(1), ow_size(x, 2), ow_size(x, 3));
+    ow_type repeated = ow_with_size(expected, 2, ow_size(copies, 2));
+    bool matches = ow_same_shape(&once->type, &expected) && ow_same_shape(&copies->type, &repeated);
+    return matches ? ow_squeeze(g, once, 2) : x;
+}
+
+// Found for the mask as it is stored, before it is repeated over examples, heads or queries.
+static ow_value key_spans(ow_graph *g, ow_value mask) {
+    ow_value rows = ow_unexpanded(mask);
+    rows = ow_expand(g, rows, ow_with_size(rows->type, -1, ow_size(mask, -1)));
+    ow_type pairs = ow_with_dtype(ow_with_size(rows->type, -1, ow_dim_of(2)), OW_I32);
+    ow_value spans = ow_emit(g, OW_OP_KeySpans, NULL, &rows, 1, &pairs, 1);
+    return ow_expand(g, spans, ow_with_size(mask->type, -1, ow_dim_of(2)));
+}
+
+static bool is_head_size(ow_dim size) {
+    return ow_dim_is_constant(size) && size.constant >= 1 && size.constant <= MAX_HEAD_SIZE;
+}
+
+ow_value ow_raise_attention(ow_graph *g, ow_value value) {
+    int rank = ow_rank(value);
+    if (!ow_is(value, OW_OP_MatMul) || ow_dtype_of(value) != OW_F32 || (rank != 3 && rank != 4))
+        return NULL;
+    ow_value dropped = ow_operand(value, 0);
+    ow_value weights = ow_is(dropped, OW_OP_Dropout) ? ow_operand(dropped, 0) : dropped;
+    scores s = {.scale = 1};
+    if (!ow_is(weights, OW_OP_Softmax) || !parse_scores(g, ow_operand(weights, 0), MAX_STEPS, &s))
+        return NULL;
+    ow_value q = without_scale(ow_operand(s.product, 0), &s.scale);
+    ow_value k = ow_transpose(g, without_scale(ow_operand(s.product, 1), &s.scale));
+    ow_value v = ow_operand(value, 1);
+    k = without_scale(k, &s.scale);
+    if (!is_head_size(ow_size(q, -1)) || !is_head_size(ow_size(v, -1)) || !(s.scale > 0))
+        return NULL;
+
+    q = with_heads(g, q, rank), k = with_heads(g, k, rank), v = with_heads(g, v, rank);
+    ow_value shared_k = without_copies(g, k), shared_v = without_copies(g, v);
+    if (ow_dim_same(ow_size(shared_k, 1), ow_size(shared_v, 1)))
+        k = shared_k, v = shared_v;
+    ow_value inputs[6] = {q, k, v};
+    for (int i = 0; i < 3; i++)
+        inputs[i] = ow_move_axis(g, inputs[i], 1, 2);
+    if (s.mask && !ow_is_all(s.mask, 0)) {
+        inputs[3] = with_heads(g, s.mask, rank);
+        inputs[4] = key_spans(g, inputs[3]);
+    }
+    if (dropped != weights) {
+        ow_value keys = ow_slice(g, ow_operand(dropped, 1), -1, ow_dim_of(0), ow_dim_of(1), 1);
+        inputs[5] = with_heads(g, ow_squeeze(g, keys, -1), rank);
+    }
+
+    ow_attrs attrs = {.scale = s.scale,
+                      .ratio = dropped->node->attrs.ratio,
+                      .zeroes_empty_rows = weights->node->attrs.zeroes_empty_rows};
+    ow_type types[] = {ow_with_size(inputs[0]->type, 3, ow_size(v, 3)),
+                       ow_with_size(q->type, 3, ow_dim_of(2))};
+    ow_value y = ow_emit(g, OW_OP_Attention, &attrs, inputs, OW_COUNT(inputs), types, 2);
+    return ow_reshape(g, ow_move_axis(g, y, 2, 1), value->type);
+}

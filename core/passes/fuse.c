@@ -1,0 +1,223 @@
+// Gathers elementwise operations into programs, which pass over memory once, and hands a program
+// to the matrix product that feeds it.
+//
+// A group runs where its last member stood. So it can take new members only until a node outside it
+// reads one of its values; that closes it, and no cycle can form.
+#include "core/passes/rules.h"
+
+enum { MAX_MEMBERS = 24, MAX_OPERANDS = OW_MAX_PROGRAM_INPUTS - 1 };
+
+typedef struct node_group {
+    int count;
+    const ow_node *members[MAX_MEMBERS]; // A product comes first; each follows those that it reads.
+    bool is_closed;
+} node_group;
+
+typedef struct fusion {
+    ow_fusion_options options;
+    const int *uses;
+    node_group **group_of; // By the id of the node.
+} fusion;
+
+static bool has_product(const node_group *group) {
+    return group->members[0]->op == OW_OP_MatMul;
+}
+
+static const ow_node *last_member(const node_group *group) {
+    return group->members[group->count - 1];
+}
+
+// ---- Programs
+
+// A program being written. Each register holds the value at the same place in `held`.
+typedef struct assembly {
+    ow_program program;
+    ow_instruction instructions[OW_MAX_REGISTERS];
+    ow_value held[OW_MAX_REGISTERS];
+    int reads[OW_MAX_REGISTERS];
+} assembly;
+
+static int register_of(const assembly *a, ow_value value) {
+    for (int i = a->program.instruction_count - 1; i >= 0; i--)
+        if (a->held[i] == value)
+            return i;
+    return -1;
+}
+
+static bool append(assembly *a, ow_value value, ow_instruction instruction) {
+    int at = a->program.instruction_count;
+    if (at == OW_MAX_REGISTERS)
+        return false;
+    a->held[at] = value;
+    a->instructions[at] = instruction;
+    a->program.instruction_count++;
+    return true;
+}
+
+static bool is_member(const node_group *group, ow_value value) {
+    for (int i = 0; i < group->count; i++)
+        if (group->members[i] == value->node)
+            return true;
+    return false;
+}
+
+// Gives a register to each operand from outside: to the constants, or to all the others.
+static bool append_operands(assembly *a, const node_group *group, bool constants) {
+    for (int i = has_product(group); i < group->count; i++)
+        for (int j = 0; j < group->members[i]->input_count; j++) {
+            ow_value x = group->members[i]->inputs[j];
+            double number = 0;
+            if (ow_is_splat(x, &number) != constants || register_of(a, x) >= 0 ||
+                is_member(group, x))
+                continue;
+            ow_instruction instruction = {constants ? OW_OP_Constant : OW_OP_Input, ow_dtype_of(x)};
+            if (constants)
+                ow_load_numbers(instruction.dtype, ow_unexpanded(x)->node->attrs.data, 1, 1,
+                                &instruction.number);
+            if (!append(a, x, instruction))
+                return false;
+        }
+    return true;
+}
+
+static bool append_member(assembly *a, const ow_node *node) {
+    ow_instruction instruction = {node->op, ow_dtype_of(node->outputs),
+                                  .number = {node->attrs.ratio}};
+    if (node->op == OW_OP_MatMul) { // Its sums are wide, and only the result is rounded.
+        instruction.op = OW_OP_Cast;
+        return !ow_is_half(instruction.dtype) || append(a, node->outputs, instruction);
+    }
+    for (int i = 0; i < node->input_count; i++) {
+        instruction.operands[i] = register_of(a, node->inputs[i]);
+        a->reads[instruction.operands[i]]++;
+    }
+    return append(a, node->outputs, instruction);
+}
+
+// False if the group is too much for one program.
+static bool assemble(const fusion *f, const node_group *group, assembly *a) {
+    ow_program *program = &a->program;
+    *program = (ow_program){0};
+    memset(a->reads, 0, sizeof a->reads);
+    ow_value first = group->members[0]->outputs;
+    if (has_product(group))
+        append(a, first, (ow_instruction){OW_OP_Input, ow_wide_dtype(ow_dtype_of(first))});
+    bool fits = append_operands(a, group, false);
+    program->input_count = program->instruction_count;
+    fits = fits && program->input_count <= MAX_OPERANDS && append_operands(a, group, true);
+    for (int i = 0; fits && i < group->count; i++)
+        fits = append_member(a, group->members[i]);
+    for (int i = 0; fits && i < group->count; i++) {
+        ow_value value = group->members[i]->outputs;
+        int at = register_of(a, value);
+        if (a->reads[at] == f->uses[value->id])
+            continue;
+        fits = program->output_count < OW_MAX_PROGRAM_OUTPUTS;
+        if (fits)
+            program->outputs[program->output_count++] = at;
+    }
+    return fits;
+}
+
+// ---- Grouping
+
+static bool is_lane_type(ow_dtype dtype) {
+    return dtype == OW_BOOL || ow_wide_dtype(dtype) == OW_F32;
+}
+
+// Integers have no vector code, and would slow the floats of a program that they were in.
+static bool runs_on_floats(const ow_node *node) {
+    bool all = is_lane_type(ow_dtype_of(node->outputs));
+    for (int i = 0; i < (node->op == OW_OP_Dropout ? 1 : node->input_count); i++)
+        all &= is_lane_type(ow_dtype_of(node->inputs[i]));
+    return all;
+}
+
+static bool may_join(const fusion *f, const node_group *earlier, const node_group *own) {
+    const ow_node *node = last_member(own), *theirs = last_member(earlier);
+    bool is_allowed = has_product(earlier)
+                          ? f->options.joins_products && !has_product(own) && runs_on_floats(node)
+                          : f->options.joins_elementwise;
+    return is_allowed && !earlier->is_closed && theirs->phase == node->phase &&
+           runs_on_floats(theirs) == runs_on_floats(node) &&
+           earlier->count + own->count <= MAX_MEMBERS;
+}
+
+static void try_join(const fusion *f, const node_group *earlier, node_group *own) {
+    node_group both = {.count = has_product(own), .members = {own->members[0]}};
+    for (int i = 0; i < earlier->count; i++)
+        both.members[both.count++] = earlier->members[i];
+    for (int i = has_product(own); i < own->count; i++)
+        both.members[both.count++] = own->members[i];
+    assembly trial;
+    if (!assemble(f, &both, &trial))
+        return;
+    *own = both;
+    for (int i = 0; i < own->count; i++)
+        f->group_of[own->members[i]->id] = own;
+}
+
+static void place_node(ow_graph *g, const fusion *f, const ow_node *node) {
+    bool is_elementwise = ow_op_is(node->op, OW_ELEMENTWISE);
+    node_group *own = is_elementwise || node->op == OW_OP_MatMul ? OW_SCRATCH(g, node_group, 1) : NULL;
+    if (own)
+        *own = (node_group){1, {node}};
+    f->group_of[node->id] = own;
+    // The later operand first: of two products, it is the one whose inputs are still needed anyway.
+    for (int i = node->input_count - 1; i >= 0; i--) {
+        int id = node->inputs[i] ? node->inputs[i]->node->id : node->id;
+        node_group *earlier = f->group_of[id];
+        if (!earlier || earlier == own)
+            continue;
+        if (own && is_elementwise && may_join(f, earlier, own))
+            try_join(f, earlier, own);
+        earlier->is_closed = true;
+    }
+}
+
+// ---- Rewriting
+
+static void emit_group(ow_rewriter *r, const node_group *group) {
+    ow_graph *g = r->to;
+    assembly a;
+    assemble(r->context, group, &a);
+    ow_program *program = OW_LASTING(g, ow_program, 1);
+    if (!program)
+        return;
+    *program = a.program;
+    program->instructions =
+        ow_allocated(g, ow_arena_copy(&g->compilation->arena, a.instructions,
+                                      (size_t)program->instruction_count * sizeof(ow_instruction)));
+
+    ow_value inputs[OW_MAX_PROGRAM_INPUTS];
+    ow_type types[OW_MAX_PROGRAM_OUTPUTS] = {0};
+    int count = 0;
+    for (; has_product(group) && count < 2; count++)
+        inputs[count] = r->values[group->members[0]->inputs[count]->id];
+    for (int i = has_product(group); i < program->input_count; i++)
+        inputs[count++] = r->values[a.held[i]->id];
+    for (int i = 0; i < program->output_count; i++)
+        types[i] = a.held[program->outputs[i]]->type;
+    g->origin = group->members[0]->origin;
+    ow_value first =
+        ow_emit(g, has_product(group) ? OW_OP_MatMul : OW_OP_Map, &(ow_attrs){.program = program},
+                inputs, count, types, program->output_count);
+    for (int i = 0; i < program->output_count; i++)
+        r->values[a.held[program->outputs[i]]->id] = ow_sibling(first, i);
+}
+
+static void visit(ow_rewriter *r, const ow_node *node, const ow_value *inputs, ow_value *outputs) {
+    const node_group *group = ((const fusion *)r->context)->group_of[node->id];
+    if (!group)
+        ow_copy_node(r, node, inputs, outputs);
+    else if (last_member(group) == node)
+        emit_group(r, group);
+}
+
+void ow_fuse(ow_graph *g, ow_fusion_options options) {
+    fusion f = {options, ow_count_uses(g), OW_SCRATCH(g, node_group *, g->nodes.count)};
+    for (size_t i = 0; i < g->nodes.count && !ow_failed(g); i++)
+        if (ow_is_live(g->nodes.items[i], f.uses))
+            place_node(g, &f, g->nodes.items[i]);
+    ow_rewrite(g, visit, &f);
+}

@@ -1,0 +1,63 @@
+#include "core/passes/rules.h"
+
+enum { ACTIVATIONS, NORMS, ATTENTION, KERNELS, FLATTEN, FUSE, EPILOGUES, PASS_COUNT };
+
+static const char *const names[PASS_COUNT] = {
+    [ACTIVATIONS] = "activations", [NORMS] = "norms",     [ATTENTION] = "attention",
+    [KERNELS] = "kernels",         [FLATTEN] = "flatten", [FUSE] = "fuse",
+    [EPILOGUES] = "epilogues",
+};
+
+const char *ow_pass_name(size_t index) {
+    return index < PASS_COUNT ? names[index] : NULL;
+}
+
+ow_status ow_disable_passes(const char *const *given, ow_pass_options *options, ow_error *err) {
+    for (; given && *given; given++) {
+        unsigned chosen = strcmp(*given, "all") == 0 ? OW_ALL_PASSES : 0;
+        ow_text choices = {"all"};
+        for (int pass = 0; pass < PASS_COUNT; pass++) {
+            chosen |= (unsigned)(strcmp(*given, names[pass]) == 0) << pass;
+            ow_text_append(&choices, ", %s", names[pass]);
+        }
+        if (!chosen)
+            return ow_fail(err, OW_INVALID_ARGUMENT, "no pass is called '%s'; choose from %s",
+                           *given, choices.chars);
+        options->disabled |= chosen;
+    }
+    return OW_OK;
+}
+
+static bool is_on(const ow_pass_options *options, int pass) {
+    return !(options->disabled >> pass & 1);
+}
+
+// A composite that is turned off, or that has no kernel for its type, becomes primitives.
+static void spell_out(ow_rewriter *r, const ow_node *node, const ow_value *inputs,
+                      ow_value *outputs) {
+    bool is_kernel = ow_op_is(node->op, OW_KERNEL);
+    bool stays = is_on(r->context, is_kernel ? KERNELS : ACTIVATIONS) &&
+                 !(is_kernel && ow_dtype_of(inputs[0]) == OW_F64);
+    if (stays || !ow_spell_out(r->to, node, inputs, outputs))
+        ow_copy_node(r, node, inputs, outputs);
+}
+
+static void apply_if_on(ow_graph *g, const ow_pass_options *options, int pass, ow_rule *rule) {
+    if (is_on(options, pass))
+        ow_apply_rule(g, rule);
+}
+
+void ow_run_passes(ow_graph *g, ow_pass_stage stage, const ow_pass_options *options) {
+    switch (stage) {
+    case OW_BEFORE_GRADIENTS:
+        apply_if_on(g, options, ACTIVATIONS, ow_raise_activation);
+        apply_if_on(g, options, NORMS, ow_raise_norm);
+        apply_if_on(g, options, ATTENTION, ow_raise_attention);
+        ow_rewrite(g, spell_out, (void *)options);
+        apply_if_on(g, options, FLATTEN, ow_flatten_rows);
+        break;
+    case OW_BEFORE_PLANNING:
+        ow_fuse(g, (ow_fusion_options){is_on(options, FUSE), is_on(options, EPILOGUES)});
+        break;
+    }
+}

@@ -1,0 +1,21 @@
+// The rewrites from graph to graph. None changes a result beyond rounding, and each can be left
+// out.
+#pragma once
+
+#include "core/graph/rewrite.h"
+
+typedef struct ow_pass_options {
+    unsigned disabled; // A bit for each name of ow_pass_name.
+} ow_pass_options;
+
+#define OW_ALL_PASSES (~0U)
+
+OW_MUST_USE ow_status ow_disable_passes(const char *const *names, ow_pass_options *options,
+                                        ow_error *err);
+
+typedef enum ow_pass_stage {
+    OW_BEFORE_GRADIENTS, // Finds the composites, and settles what the forward pass computes.
+    OW_BEFORE_PLANNING,  // Puts every elementwise operation into a program.
+} ow_pass_stage;
+
+void ow_run_passes(ow_graph *g, ow_pass_stage stage, const ow_pass_options *options);

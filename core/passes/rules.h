@@ -1,0 +1,26 @@
+// The passes themselves, and what they share. passes.c lists them in order.
+#pragma once
+
+#include "core/passes/passes.h"
+
+ow_rule ow_raise_activation, ow_raise_norm, ow_raise_attention, ow_flatten_rows;
+
+typedef struct ow_fusion_options {
+    bool joins_elementwise, joins_products;
+} ow_fusion_options;
+
+void ow_fuse(ow_graph *g, ow_fusion_options options);
+
+static inline bool ow_is(ow_value x, ow_op op) {
+    return ow_op_of(x) == op;
+}
+
+// A value seen as a number times other values, however its Muls and Divs are nested.
+typedef struct ow_product {
+    double coefficient;
+    int count;
+    ow_value factors[4];
+} ow_product;
+
+// Does not look inside `opaque`, which may be NULL. If there are too many factors, `x` is the one.
+ow_product ow_factorise(ow_value x, ow_value opaque);

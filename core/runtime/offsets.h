@@ -1,0 +1,14 @@
+// Packs buffers with known lifetimes into one block of memory.
+#pragma once
+
+#include "core/base/arena.h"
+
+typedef struct ow_lifetime {
+    size_t bytes;
+    int first, last; // The steps that use it, both included.
+    size_t offset;   // The result.
+} ow_lifetime;
+
+// Sets each offset, to a multiple of OW_BUFFER_ALIGNMENT, and gives the size of the block. Reorders
+// `buffers`. False when memory runs out.
+bool ow_assign_offsets(ow_arena *arena, ow_lifetime **buffers, size_t count, size_t *total);

@@ -1,0 +1,30 @@
+// A graph made concrete for one set of sizes: the tasks to run, and where each tensor lies in the
+// one block of device memory that all of a step's tensors share.
+#pragma once
+
+#include "core/graph/graph.h"
+#include "core/runtime/backend.h"
+
+// A tensor that the host provides before a run.
+typedef struct ow_feed {
+    const ow_node *node; // An Input.
+    ow_view view;
+} ow_feed;
+
+typedef struct ow_plan {
+    ow_arena arena;
+    OW_LIST(ow_task) tasks;
+    OW_LIST(ow_feed) feeds;
+    ow_view *results; // By the graph's outputs. Dense, and absent for those that replace a state.
+    size_t bytes;     // Of the block.
+    size_t literal_bytes; // It begins with the literals, which no task overwrites.
+    void *literals;       // The host's copy of that part.
+    OW_LIST(struct ow_address) addresses;
+} ow_plan;
+
+// Plans for the batch that is bound. `states` are the device's tensors, by index. Until the plan is
+// placed, views into the block have no address.
+OW_MUST_USE ow_status ow_plan_make(ow_graph *g, ow_backend *backend, const ow_view *states,
+                                   ow_plan *plan, ow_error *err);
+void ow_plan_place(ow_plan *plan, void *block);
+void ow_plan_release(ow_plan *plan); // Accepts a zeroed plan.

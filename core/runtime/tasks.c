@@ -1,0 +1,259 @@
+#include "core/runtime/tasks.h"
+
+#include "core/graph/builder.h"
+#include "core/graph/evaluate.h"
+
+#include <limits.h>
+
+// Where every buffer seems to begin. It is never read, and views can step both ways from it.
+#define NOWHERE ((char *)(INTPTR_MAX / 4 + 1)) // NOLINT(performance-no-int-to-ptr)
+
+typedef struct lister {
+    ow_steps *out;
+    ow_arena *arena, *lasting;
+    const ow_view *states;
+    ow_table state_buffers; // By the address of the state's view.
+    const int *uses;
+    ow_place *places, *dense_copies; // By the value's id.
+    const ow_node *node;             // Being listed.
+    ow_error *err;
+} lister;
+
+size_t ow_place_offset(const ow_place *place) {
+    return (size_t)((char *)place->view.data - NOWHERE);
+}
+
+bool ow_fills_buffer(const ow_place *place) {
+    return ow_place_offset(place) == 0 && ow_view_is_dense(&place->view) &&
+           ow_view_bytes(&place->view) == place->buffer->life.bytes;
+}
+
+static ow_status new_place(lister *l, const ow_view *shape, ow_place *out) {
+    ow_buffer *buffer = OW_NEW(l->arena, ow_buffer, 1);
+    if (!buffer || !OW_PUSH(l->arena, &l->out->buffers, buffer))
+        return ow_out_of_memory(l->err);
+    int now = (int)l->out->steps.count;
+    buffer->life = (ow_lifetime){ow_view_bytes(shape), now, now};
+    *out = (ow_place){buffer, ow_dense_view(NOWHERE, shape->dtype, shape->rank, shape->shape)};
+    return OW_OK;
+}
+
+static ow_status state_place(lister *l, int index, ow_place *out) {
+    const ow_view *state = &l->states[index];
+    const ow_place *known = ow_table_get(&l->state_buffers, &index, sizeof index);
+    if (known) {
+        *out = *known;
+        return OW_OK;
+    }
+    OW_CHECK(new_place(l, state, out));
+    out->buffer->state = state;
+    out->buffer->life.last = -1;
+    const void *key = ow_arena_copy(l->arena, &index, sizeof index);
+    known = ow_arena_copy(l->arena, out, sizeof *out);
+    bool kept = key && known && ow_table_put(&l->state_buffers, l->arena, key, sizeof index, known);
+    return kept ? OW_OK : ow_out_of_memory(l->err);
+}
+
+// Takes `places`, which must lie in the arena. A step with nothing to write is left out.
+static ow_status add_step(lister *l, ow_task task, ow_place *places) {
+    bool writes = false;
+    int count = task.input_count + task.output_count;
+    for (int i = task.input_count; i < count; i++)
+        writes |= places[i].buffer && ow_view_elements(&places[i].view) > 0;
+    for (int i = 0; writes && i < count; i++)
+        if (places[i].buffer && places[i].buffer->life.last < (int)l->out->steps.count)
+            places[i].buffer->life.last = (int)l->out->steps.count;
+    return !writes || OW_PUSH(l->arena, &l->out->steps, (ow_step){task, places})
+               ? OW_OK
+               : ow_out_of_memory(l->err);
+}
+
+static ow_status add_copy(lister *l, const ow_place *from, const ow_place *to) {
+    ow_place *places = ow_arena_copy(l->arena, (ow_place[]){*from, *to}, 2 * sizeof(ow_place));
+    struct {
+        ow_program program;
+        ow_instruction input;
+    } *copy = ow_arena_allocate(l->lasting, 1, sizeof *copy);
+    if (!places || !copy)
+        return ow_out_of_memory(l->err);
+    copy->input = (ow_instruction){OW_OP_Input, to->view.dtype};
+    copy->program = (ow_program){1, 1, 1, {0}, &copy->input};
+    ow_task task = {OW_OP_Map, {.program = &copy->program}, l->node->origin, l->node->phase, 1, 1};
+    return add_step(l, task, places);
+}
+
+// A dense copy of a value, made once however many nodes need it.
+static ow_status dense_place(lister *l, ow_value value, ow_place *out) {
+    ow_place *copy = &l->dense_copies[value->id];
+    if (!copy->buffer) {
+        OW_CHECK(new_place(l, &l->places[value->id].view, copy));
+        OW_CHECK(add_copy(l, &l->places[value->id], copy));
+    }
+    *out = *copy;
+    return OW_OK;
+}
+
+// ---- Nodes
+
+static ow_status list_view(lister *l, const ow_view *shape, ow_place *out) {
+    const ow_node *node = l->node;
+    *out = l->places[node->inputs[0]->id];
+    while (
+        !ow_apply_view(node->op, &node->attrs, &out->view, shape->rank, shape->shape, &out->view))
+        OW_CHECK(dense_place(l, node->inputs[0], out));
+    return OW_OK;
+}
+
+static ow_status list_concat(lister *l, const ow_view *shape, ow_place *out) {
+    OW_CHECK(new_place(l, shape, out));
+    ow_place part = *out;
+    int axis = l->node->attrs.axis;
+    for (int i = 0; i < l->node->input_count; i++) {
+        const ow_place *from = &l->places[l->node->inputs[i]->id];
+        part.view.shape[axis] = from->view.shape[axis];
+        OW_CHECK(add_copy(l, from, &part));
+        part.view.data = ow_view_at(&part.view, part.view.shape[axis] * part.view.strides[axis]);
+    }
+    return OW_OK;
+}
+
+// The operand that a Gather or Scatter equals, because it lists every row in order. Or NULL.
+static ow_value unmoved_rows(const lister *l) {
+    const ow_node *node = l->node;
+    if ((node->op != OW_OP_Gather && node->op != OW_OP_Scatter) ||
+        !node->inputs[1]->node->attrs.is_increasing ||
+        l->places[node->inputs[1]->id].view.shape[0] !=
+            l->places[node->inputs[0]->id].view.shape[0])
+        return NULL;
+    if (node->op == OW_OP_Gather)
+        return node->inputs[0];
+    return !node->attrs.adds || ow_is_all(node->inputs[0], 0) ? node->inputs[2] : NULL;
+}
+
+static ow_status list_kernel(lister *l) {
+    const ow_node *node = l->node;
+    ow_place *places = OW_NEW(l->arena, ow_place, (size_t)(node->input_count + node->output_count));
+    if (!places)
+        return ow_out_of_memory(l->err);
+    for (int i = 0; i < node->input_count; i++) {
+        if (!node->inputs[i])
+            continue;
+        places[i] = l->places[node->inputs[i]->id];
+        if (!ow_layout_suits(node->op, i, &places[i].view))
+            OW_CHECK(dense_place(l, node->inputs[i], &places[i]));
+    }
+    for (int i = 0; i < node->output_count; i++) {
+        ow_value value = &node->outputs[i];
+        ow_view shape;
+        if (!l->uses[value->id] &&
+            !ow_op_is(node->op, OW_FILLS_ALL | (i == 1 ? OW_FILLS_STATISTICS : 0)) &&
+            !node->attrs.program)
+            continue;
+        OW_CHECK(ow_bound_view(value, &shape, l->err));
+        OW_CHECK(new_place(l, &shape, &l->places[value->id]));
+        places[node->input_count + i] = l->places[value->id];
+    }
+    return add_step(l, ow_task_of(node), places);
+}
+
+static ow_status list_node(lister *l) {
+    const ow_node *node = l->node;
+    ow_place *out = &l->places[node->outputs->id];
+    ow_view shape;
+    OW_CHECK(ow_bound_view(node->outputs, &shape, l->err));
+    if (node->op == OW_OP_Input && node->attrs.source == OW_FROM_STATE)
+        return state_place(l, node->attrs.index, out);
+    if (node->op == OW_OP_Input || ow_op_is(node->op, OW_LITERAL)) {
+        OW_CHECK(new_place(l, &shape, out));
+        out->buffer->feed = node;
+        out->buffer->life.first = -1;
+        return OW_PUSH(l->arena, &l->out->feeds, *out) ? OW_OK : ow_out_of_memory(l->err);
+    }
+    if (ow_op_is(node->op, OW_VIEW))
+        return list_view(l, &shape, out);
+    if (node->op == OW_OP_Concat)
+        return list_concat(l, &shape, out);
+    ow_value unmoved = unmoved_rows(l);
+    if (unmoved)
+        *out = l->places[unmoved->id];
+    return unmoved ? OW_OK : list_kernel(l);
+}
+
+// ---- Results
+
+bool ow_may_overwrite(const ow_step *step, int output, const ow_buffer *buffer) {
+    const ow_task *task = &step->task;
+    const ow_view *written = &step->places[task->input_count + output].view;
+    for (int i = 0; i < task->input_count; i++) {
+        const ow_place *read = &step->places[i];
+        if (read->buffer != buffer)
+            continue;
+        bool is_elementwise = task->op == OW_OP_Map || (task->op == OW_OP_MatMul && i >= 2);
+        bool is_allowed = is_elementwise || (output == 0 && ow_op_describe(task->op)->reuses == i);
+        if (!is_allowed || !ow_fills_buffer(read) ||
+            ow_dtype_size(read->view.dtype) != ow_dtype_size(written->dtype))
+            return false;
+    }
+    return true;
+}
+
+// Whether the steps from the one that begins `fresh` on would be unharmed if it lay in `state`.
+
+static bool may_become(const lister *l, const ow_place *fresh, const ow_buffer *state) {
+    const ow_buffer *buffer = fresh->buffer;
+    int first = buffer->life.first;
+    if (buffer->feed || buffer->state || buffer->same_as || !ow_fills_buffer(fresh) ||
+        state->life.last > first || first == (int)l->out->steps.count)
+        return false;
+    const ow_step *step = &l->out->steps.items[first];
+    for (int i = 0; state->life.last == first && i < step->task.output_count; i++)
+        if (step->places[step->task.input_count + i].buffer == buffer)
+            return ow_may_overwrite(step, i, state);
+    return state->life.last < first;
+}
+
+static ow_status list_result(lister *l, const ow_output *output, ow_place *result) {
+    l->node = output->value->node;
+    const ow_place *place = &l->places[output->value->id];
+    if (output->state == OW_TO_CALLER) {
+        *result = *place;
+        if (!ow_view_is_dense(&place->view) || place->buffer->state)
+            OW_CHECK(dense_place(l, output->value, result));
+        result->buffer->life.last = INT_MAX;
+        return OW_OK;
+    }
+    ow_place state;
+    OW_CHECK(state_place(l, output->state, &state));
+    if (!may_become(l, place, state.buffer))
+        return add_copy(l, place, &state);
+    place->buffer->same_as = state.buffer;
+    return OW_OK;
+}
+
+ow_status ow_list_steps(ow_graph *g, const ow_view *states, ow_arena *arena, ow_arena *lasting,
+                        ow_steps *out, ow_error *err) {
+    size_t values = (size_t)g->value_count;
+    lister l = {out,
+                arena,
+                lasting,
+                states,
+                {0},
+                ow_count_uses_in(g, arena),
+                OW_NEW(arena, ow_place, values),
+                OW_NEW(arena, ow_place, values),
+                .err = err};
+    *out = (ow_steps){.results = OW_NEW(arena, ow_place, g->outputs.count)};
+    if (!l.uses || !l.places || !l.dense_copies || !out->results)
+        return ow_out_of_memory(err);
+    for (size_t i = 0; i < g->nodes.count; i++) {
+        l.node = g->nodes.items[i];
+        if (ow_is_live(l.node, l.uses))
+            OW_CHECK(list_node(&l));
+    }
+    // The caller's results first, as they may read a state that is about to be replaced.
+    for (int to_caller = true; to_caller >= 0; to_caller--)
+        for (size_t i = 0; i < g->outputs.count; i++)
+            if ((g->outputs.items[i].state == OW_TO_CALLER) == to_caller)
+                OW_CHECK(list_result(&l, &g->outputs.items[i], &out->results[i]));
+    return OW_OK;
+}
