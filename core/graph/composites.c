@@ -94,7 +94,9 @@ ow_row_losses ow_label_losses(ow_graph *g, ow_value scores, ow_scoring scoring, 
     if (ow_dim_equals(rows, ow_elements(labels)) == OW_NO)
         ow_reject(g, OW_INVALID_MODEL, "%s does not have one label for each row of %s",
                   ow_value_text(labels).chars, ow_value_text(scores).chars);
-    ow_value list = ow_reshape(g, labels, OW_SHAPE(rows)), counts = ow_scalar(g, OW_BOOL, true);
+    ow_value list = ow_reshape(g, labels, OW_SHAPE(rows));
+    list = ow_is_float(ow_dtype_of(list)) ? list : ow_cast(g, list, OW_I64);
+    ow_value counts = ow_scalar(g, OW_BOOL, true);
     if (ignored) {
         ow_value mark = ow_dim_scalar(g, ow_dim_of(*ignored));
         counts = ow_not(g, ow_equal(g, ow_cast(g, list, OW_I64), mark));
@@ -111,6 +113,13 @@ ow_row_losses ow_label_losses(ow_graph *g, ow_value scores, ow_scoring scoring, 
     }
     losses = ow_reshape(g, ow_only_where(g, counts, ow_mul(g, losses, weights)), labels->type);
     return (ow_row_losses){losses, ow_reshape(g, ow_only_where(g, counts, weights), labels->type)};
+}
+
+ow_value ow_counted_labels(ow_graph *g, ow_value labels) {
+    ow_value list = ow_op_of(labels) == OW_OP_Index ? ow_operand(labels, 0) : labels;
+    if (ow_op_of(list) == OW_OP_Where && ow_is_all(ow_operand(list, 2), 0))
+        return ow_operand(list, 0);
+    return ow_full(g, ow_with_dtype(labels->type, OW_BOOL), true);
 }
 
 static void spell_cross_entropy(ow_graph *g, ow_value logits, ow_value labels, ow_value *outputs) {

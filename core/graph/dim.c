@@ -206,8 +206,9 @@ static ow_dim compound(ow_atom_kind kind, ow_dim left, ow_dim right) {
 ow_dim ow_dim_symbol(ow_dims *dims, const char *name, int64_t value) {
     ow_atom atom = {OW_SYMBOL,  dims->atom_count++,      .name = name, .value = value,
                     .least = 1, .most = OW_MAX_ELEMENTS, .weight = 1};
-    const ow_atom *kept = ow_arena_copy(dims->arena, &atom, sizeof atom);
-    return kept ? dim_of_atom(dims, kept) : fail(dims, OW_OUT_OF_MEMORY);
+    ow_atom *kept = ow_arena_copy(dims->arena, &atom, sizeof atom);
+    return kept && OW_PUSH(dims->arena, &dims->symbols, kept) ? dim_of_atom(dims, kept)
+                                                              : fail(dims, OW_OUT_OF_MEMORY);
 }
 
 ow_atom *ow_dim_as_symbol(ow_dim d) {

@@ -45,6 +45,7 @@ struct ow_dims {
     bool has_batch;  // Whether the symbols have values. If not, there can be no guards.
     int atom_count;
     ow_table polynomials, atoms;
+    OW_LIST(ow_atom *) symbols;
     OW_LIST(ow_dim) guards; // None is negative.
 };
 

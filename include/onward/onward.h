@@ -154,6 +154,14 @@ typedef enum ow_schedule {
     OW_SCHEDULE_POLY = 3,
 } ow_schedule;
 
+typedef enum ow_precision {
+    OW_PRECISION_FP32 = 0,
+    OW_PRECISION_TF32 = 1, // fp32, with tensor-core products where the device has them.
+    // Products take 16-bit operands. Weights, sums, norms, softmax and the loss stay fp32.
+    OW_PRECISION_BF16 = 2,
+    OW_PRECISION_FP16 = 3, // The same, with the loss scaled.
+} ow_precision;
+
 typedef enum ow_log_level { OW_LOG_INFO = 0, OW_LOG_WARNING = 1 } ow_log_level;
 typedef void ow_log_fn(void *context, ow_log_level level, const char *message);
 
@@ -188,13 +196,26 @@ typedef struct ow_trainer_options {
 
     ow_log_fn *log; // Hears warnings and choices, on the calling thread. May be NULL.
     void *log_context;
+
+    // Each batch is taken in this many parts, for less memory and the whole batch's result.
+    int64_t micro_batches;
+
+    ow_precision precision;
+    // Of OW_PRECISION_FP16. The scale halves when a gradient overflows, but not below the minimum,
+    // and doubles after `loss_scale_interval` good steps, but not above the maximum. An interval of
+    // 0 keeps it fixed.
+    double loss_scale, min_loss_scale, max_loss_scale;
+    int64_t loss_scale_interval;
+
+    void *stream; // The CUDA stream to work on, of the device's primary context. NULL makes one.
 } ow_trainer_options;
 
 #define OW_TRAINER_OPTIONS_INIT                                                                    \
     {                                                                                              \
         .struct_size = sizeof(ow_trainer_options), .learning_rate = 1e-3,                          \
         .weight_decay = OW_DEFAULT, .beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8, .power = 1,     \
-        .final_learning_rate = 1e-7                                                                \
+        .final_learning_rate = 1e-7, .micro_batches = 1, .loss_scale = 65536, .min_loss_scale = 1, \
+        .max_loss_scale = 16777216, .loss_scale_interval = 2000                                    \
     }
 
 // The optional graph rewrites, in the order in which they run. NULL past the last one.
@@ -233,8 +254,9 @@ typedef struct ow_step_info {
     double learning_rate;
     double grad_norm; // Before clipping.
     double loss_scale;
-    double seconds;
+    bool gradients_finite;
     bool skipped; // The batch had no label, or a gradient was not finite: nothing has moved.
+    double seconds;
 } ow_step_info;
 #define OW_STEP_INFO_INIT                                                                          \
     { .struct_size = sizeof(ow_step_info) }
@@ -249,7 +271,7 @@ typedef bool ow_step_fn(void *context, const ow_step_info *info, int64_t total_s
 typedef struct ow_fit_options {
     size_t struct_size;
     int64_t batch_size;
-    int64_t steps, epochs; // The length of the whole run: set one of them. Neither means one epoch.
+    int64_t steps, epochs; // The length of the run: set one of them. Neither means one epoch.
     bool keep_order;       // Otherwise each epoch takes the examples in a new order.
     ow_step_fn *on_step;
     void *context;
@@ -257,7 +279,8 @@ typedef struct ow_fit_options {
 #define OW_FIT_OPTIONS_INIT                                                                        \
     { .struct_size = sizeof(ow_fit_options), .batch_size = 8 }
 
-// Trains on a data set, whose first axis counts examples. Checks all of it before the first step.
+// Trains on a data set, whose first axis counts examples. Checks what it will use of it
+// before the first step.
 OW_API OW_MUST_USE ow_status ow_trainer_fit(ow_trainer *trainer, const ow_tensor *data,
                                             size_t count, const ow_fit_options *options,
                                             ow_error *err);

@@ -1,0 +1,218 @@
+#include "core/runtime/runtime.h"
+
+#include "core/runtime/prelude.h"
+
+// ---- Kept plans
+
+static void discard_sequences(ow_runtime *runtime, ow_kept_plan *kept) {
+    for (int first = 0; first < OW_PHASE_COUNT; first++)
+        for (int last = first; last < OW_PHASE_COUNT; last++) {
+            runtime->backend->discard(runtime->backend, kept->sequences[first][last]);
+            kept->sequences[first][last] = NULL;
+        }
+    if (runtime->resident == kept)
+        runtime->resident = NULL;
+}
+
+static void drop(ow_runtime *runtime, ow_kept_plan *kept) {
+    discard_sequences(runtime, kept);
+    ow_plan_release(&kept->plan);
+    *kept = (ow_kept_plan){0};
+}
+
+void ow_runtime_forget(ow_runtime *runtime, const ow_executable *executable) {
+    for (ow_kept_plan *kept = runtime->plans; kept < runtime->plans + OW_KEPT_PLANS; kept++)
+        if (kept->executable && (!executable || kept->executable == executable))
+            drop(runtime, kept);
+}
+
+static void release_block(ow_runtime *runtime) {
+    for (int i = 0; i < OW_KEPT_PLANS; i++)
+        discard_sequences(runtime, &runtime->plans[i]);
+    runtime->backend->release(runtime->backend, runtime->block, runtime->block_bytes);
+    runtime->block = NULL;
+    runtime->block_bytes = 0;
+}
+
+void ow_runtime_release(ow_runtime *runtime) {
+    if (runtime->backend) {
+        ow_runtime_forget(runtime, NULL);
+        release_block(runtime);
+    }
+    ow_arena_release(&runtime->prelude_memory);
+}
+
+static bool is_plan_for(const ow_kept_plan *kept, const ow_executable *executable) {
+    const ow_dims *dims = &executable->compilation.dims;
+    bool matches = kept->executable == executable;
+    for (size_t i = 0; matches && i < dims->symbols.count; i++)
+        matches = kept->sizes[i] == dims->symbols.items[i]->value;
+    return matches;
+}
+
+static ow_status make_plan(const ow_run *run, const ow_view *states, ow_kept_plan *kept,
+                           ow_error *err) {
+    const ow_dims *dims = &run->executable->compilation.dims;
+    OW_CHECK(
+        ow_plan_make(&run->executable->graph, run->runtime->backend, states, &kept->plan, err));
+    kept->sizes = OW_NEW(&kept->plan.arena, int64_t, dims->symbols.count);
+    if (!kept->sizes) {
+        ow_plan_release(&kept->plan);
+        return ow_out_of_memory(err);
+    }
+    for (size_t i = 0; i < dims->symbols.count; i++)
+        kept->sizes[i] = dims->symbols.items[i]->value;
+    kept->executable = run->executable;
+    return OW_OK;
+}
+
+static ow_status find_plan(ow_run *run, const ow_view *states, ow_error *err) {
+    ow_runtime *runtime = run->runtime;
+    ow_kept_plan *oldest = runtime->plans, *kept = runtime->plans;
+    for (; kept < runtime->plans + OW_KEPT_PLANS && !is_plan_for(kept, run->executable); kept++)
+        oldest = kept->last_use < oldest->last_use ? kept : oldest;
+    if (kept == runtime->plans + OW_KEPT_PLANS) {
+        kept = oldest;
+        drop(runtime, kept);
+        OW_CHECK(make_plan(run, states, kept, err));
+    }
+    kept->last_use = ++runtime->clock;
+    run->kept = kept;
+    return OW_OK;
+}
+
+// The old block goes first, so the two are never held together.
+static ow_status grow_block(ow_runtime *runtime, size_t bytes, ow_error *err) {
+    ow_backend *backend = runtime->backend;
+    release_block(runtime);
+    size_t available = backend->free_bytes(backend);
+    ow_status status = bytes > available ? OW_OUT_OF_MEMORY
+                                         : backend->allocate(backend, bytes, &runtime->block, err);
+    if (status == OW_OUT_OF_MEMORY)
+        return ow_fail(err, status,
+                       "%s: this batch needs %s beside the weights and the optimizer's state, and "
+                       "%s is free; lower the batch size or the length, or use more micro-batches",
+                       backend->description.chars, ow_bytes_text((double)bytes).chars,
+                       ow_bytes_text((double)available).chars);
+    runtime->block_bytes = status == OW_OK ? bytes : 0;
+    return status;
+}
+
+static ow_status move_in(ow_runtime *runtime, ow_kept_plan *kept, ow_error *err) {
+    ow_plan *plan = &kept->plan;
+    if (!runtime->block || plan->bytes > runtime->block_bytes)
+        OW_CHECK(grow_block(runtime, plan->bytes + OW_BUFFER_ALIGNMENT, err));
+    if (runtime->resident == kept)
+        return OW_OK;
+    runtime->resident = NULL;
+    ow_plan_place(plan, runtime->block);
+    OW_CHECK(runtime->backend->upload(runtime->backend, runtime->block, plan->literals,
+                                      plan->literal_bytes, err));
+    runtime->resident = kept;
+    return OW_OK;
+}
+
+// ---- Runs
+
+// The prelude reads on the host what the caller left on the device.
+static ow_status bring_to_host(const ow_run *run, ow_view *views, ow_error *err) {
+    ow_runtime *runtime = run->runtime;
+    const ow_graph *prelude = &run->executable->prelude;
+    for (size_t i = 0; i < prelude->nodes.count; i++) {
+        const ow_node *node = prelude->nodes.items[i];
+        ow_view *view = &views[node->attrs.index];
+        if (node->op != OW_OP_Input || !run->batch->on_device[node->attrs.index])
+            continue;
+        view->data = ow_arena_allocate(&runtime->prelude_memory, ow_view_bytes(view), 1);
+        if (!view->data)
+            return ow_out_of_memory(err);
+        OW_CHECK(runtime->backend->download(runtime->backend, view->data,
+                                            run->batch->on_device[node->attrs.index],
+                                            ow_view_bytes(view), err));
+    }
+    return OW_OK;
+}
+
+ow_status ow_run_begin(ow_runtime *runtime, ow_executable *executable, const ow_batch *batch,
+                       ow_run *run, ow_error *err) {
+    *run = (ow_run){runtime, executable, batch};
+    ow_arena *memory = &runtime->prelude_memory;
+    ow_arena_reset(memory);
+    ow_view *views = ow_arena_copy(memory, batch->views, batch->count * sizeof *views);
+    if (!views)
+        return ow_out_of_memory(err);
+    OW_CHECK(bring_to_host(run, views, err));
+    return ow_run_prelude(&executable->prelude, views, memory, &run->prelude, err);
+}
+
+ow_status ow_run_measure(const ow_run *run, const ow_view *states, size_t *bytes, ow_error *err) {
+    ow_plan plan;
+    OW_CHECK(ow_plan_make(&run->executable->graph, run->runtime->backend, states, &plan, err));
+    *bytes = plan.bytes;
+    ow_plan_release(&plan);
+    return OW_OK;
+}
+
+static ow_status send(const ow_run *run, const ow_feed *feed, const ow_number *settings,
+                      ow_error *err) {
+    ow_backend *backend = run->runtime->backend;
+    const ow_attrs *input = &feed->node->attrs;
+    size_t bytes = ow_view_bytes(&feed->view);
+    ow_number setting = {0};
+    const void *from = &setting;
+    if (input->source == OW_FROM_SETTING)
+        ow_store_numbers(feed->view.dtype, &settings[input->index], 1, &setting, 1);
+    else if (input->source == OW_FROM_PRELUDE)
+        from = run->prelude[input->index].data;
+    else if (run->batch->on_device[input->index])
+        return backend->copy(backend, feed->view.data, run->batch->on_device[input->index], bytes,
+                             err);
+    else
+        from = run->batch->views[input->index].data;
+    return from && bytes ? backend->upload(backend, feed->view.data, from, bytes, err) : OW_OK;
+}
+
+ow_status ow_run_load(ow_run *run, const ow_view *states, const ow_number *settings,
+                      ow_error *err) {
+    OW_CHECK(find_plan(run, states, err));
+    OW_CHECK(move_in(run->runtime, run->kept, err));
+    for (size_t i = 0; i < run->kept->plan.feeds.count; i++)
+        OW_CHECK(send(run, &run->kept->plan.feeds.items[i], settings, err));
+    return OW_OK;
+}
+
+ow_status ow_run_feed(ow_run *run, int input, ow_error *err) {
+    for (size_t i = 0; i < run->kept->plan.feeds.count; i++) {
+        const ow_feed *feed = &run->kept->plan.feeds.items[i];
+        if (feed->node->attrs.source == OW_FROM_BATCH && feed->node->attrs.index == input)
+            OW_CHECK(send(run, feed, &(ow_number){0}, err));
+    }
+    return OW_OK;
+}
+
+// The first task of this phase or a later one.
+static size_t start_of(const ow_plan *plan, int phase) {
+    size_t at = 0;
+    while (at < plan->tasks.count && (int)plan->tasks.items[at].phase < phase)
+        at++;
+    return at;
+}
+
+ow_status ow_run_phases(ow_run *run, ow_phase first, ow_phase last, ow_error *err) {
+    ow_backend *backend = run->runtime->backend;
+    const ow_plan *plan = &run->kept->plan;
+    ow_sequence **sequence = &run->kept->sequences[first][last];
+    if (!*sequence) {
+        size_t start = start_of(plan, first), end = start_of(plan, (int)last + 1);
+        if (start == end)
+            return OW_OK;
+        OW_CHECK(backend->prepare(backend, plan->tasks.items + start, end - start, sequence, err));
+    }
+    return backend->run(backend, *sequence, run->runtime->observer, err);
+}
+
+ow_status ow_run_fetch(const ow_run *run, size_t index, void *to, ow_error *err) {
+    ow_backend *backend = run->runtime->backend;
+    const ow_view *result = ow_run_result(run, index);
+    return backend->download(backend, to, result->data, ow_view_bytes(result), err);
+}

@@ -1,0 +1,41 @@
+// The caller's tensors: matched with the model's inputs, and cut into batches of its types.
+#pragma once
+
+#include "core/runtime/backend.h"
+#include "core/runtime/executable.h"
+#include "training/setup.h"
+
+typedef struct ow_data {
+    const ow_setup *setup;
+    size_t count;             // Of the setup's inputs, those that this use needs.
+    const ow_tensor **inputs; // The caller's tensor for each.
+    int64_t examples;         // -1 if the tensors do not agree on their first axis.
+} ow_data;
+
+// Some of a data set's examples: `count` of them, from place `first` of `order` on.
+typedef struct ow_rows {
+    const int64_t *order; // NULL for the data's own.
+    int64_t first, count;
+} ow_rows;
+
+// Finds the first `input_count` inputs among the tensors. The result lies in `arena`.
+OW_MUST_USE ow_status ow_match_data(const ow_setup *setup, size_t input_count,
+                                    const ow_tensor *tensors, size_t count, ow_arena *arena,
+                                    ow_data *out, ow_error *err);
+
+// Fails unless the data is a set of one example or more.
+OW_MUST_USE ow_status ow_require_examples(const ow_data *data, ow_error *err);
+
+static inline ow_rows ow_all_rows(const ow_data *data) {
+    return (ow_rows){.count = data->examples};
+}
+
+// Part `index` of `parts`, which differ in size by at most one example.
+ow_rows ow_part_of(ow_rows rows, int64_t index, int64_t parts);
+
+// What must be gathered or converted lies in `arena`, and the rest stays where it is.
+OW_MUST_USE ow_status ow_make_batch(const ow_data *data, ow_rows rows, ow_backend *backend,
+                                    ow_arena *arena, ow_batch *out, ow_error *err);
+
+// Such as "'input_ids' [8,128], 'labels' [8]".
+ow_text ow_batch_text(const ow_setup *setup, const ow_batch *batch);

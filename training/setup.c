@@ -1,0 +1,157 @@
+#include "training/setup.h"
+
+#include "optimizers/update.h"
+
+#include <fnmatch.h>
+
+// A float buffer above this is held on the device once, and not in each graph.
+enum { MAX_CONSTANT_ELEMENTS = 4096 };
+
+static ow_status refuse_unsupported(const ow_model *model, ow_error *err) {
+    size_t count = model->unsupported_operators.count;
+    if (count == 0)
+        return OW_OK;
+    ow_error list = {0};
+    for (size_t i = 0; i < count; i++)
+        ow_set_error(&list, OW_OK, "%s%s%.80s", list.message, i ? ", " : "",
+                     model->unsupported_operators.items[i]);
+    return ow_fail(err, OW_UNSUPPORTED, "'%s' has operators that Onward does not support: %s",
+                   model->label, list.message);
+}
+
+// ---- Weights
+
+static ow_status add_slot(ow_setup *setup, const ow_weight *weight, bool trains, ow_error *err) {
+    ow_slot slot = {weight->info.name, .rate_factor = 1,
+                    .weight_decay = setup->options.weight_decay};
+    OW_CHECK(ow_onnx_tensor_layout(weight->tensor, &slot.layout, err));
+    bool is_large_float =
+        ow_is_float(slot.layout.dtype) && ow_view_elements(&slot.layout) > MAX_CONSTANT_ELEMENTS;
+    slot.role = weight->transpose_of >= 0                ? OW_TIED
+                : weight->is_parameter && trains         ? OW_TRAINED
+                : weight->is_parameter || is_large_float ? OW_FROZEN
+                                                         : OW_CONSTANT;
+    return OW_PUSH(&setup->arena, &setup->slots, slot) ? OW_OK : ow_out_of_memory(err);
+}
+
+typedef void slot_change(ow_slot *slot);
+
+static void train(ow_slot *slot) {
+    slot->role = OW_TRAINED;
+}
+
+static void freeze(ow_slot *slot) {
+    slot->role = OW_FROZEN;
+}
+
+static void spare_decay(ow_slot *slot) {
+    slot->weight_decay = 0;
+}
+
+ow_status ow_find_parameters(ow_setup *setup, const char *glob, ow_slot_list *found,
+                             ow_error *err) {
+    const ow_model *model = setup->model;
+    found->count = 0;
+    for (size_t i = 0; i < model->weights.count; i++) {
+        const ow_weight *weight = &model->weights.items[i];
+        size_t holder = weight->transpose_of >= 0 ? (size_t)weight->transpose_of : i;
+        bool matches =
+            fnmatch(glob, weight->info.name, 0) == 0 || fnmatch(glob, weight->torch_name, 0) == 0;
+        if (matches && weight->is_parameter &&
+            !OW_PUSH(&setup->arena, found, &setup->slots.items[holder]))
+            return ow_out_of_memory(err);
+    }
+    if (found->count > 0)
+        return OW_OK;
+    return ow_fail(err, OW_INVALID_MODEL,
+                   "'%s' matches no parameter of '%s'; it must match a whole name, such as '%s'",
+                   glob, model->label,
+                   model->parameters.count ? model->parameters.items[0]->name : "");
+}
+
+static ow_status change_slots(ow_setup *setup, const char *const *globs, slot_change *change,
+                              ow_error *err) {
+    ow_slot_list found = {0};
+    for (; globs && *globs; globs++) {
+        OW_CHECK(ow_find_parameters(setup, *globs, &found, err));
+        for (size_t i = 0; i < found.count; i++)
+            change(found.items[i]);
+    }
+    return OW_OK;
+}
+
+static ow_status choose_roles(ow_setup *setup, const ow_trainer_options *options, ow_error *err) {
+    const ow_model *model = setup->model;
+    bool trains_all = !options->train || !*options->train;
+    for (size_t i = 0; i < model->weights.count; i++)
+        OW_CHECK(add_slot(setup, &model->weights.items[i], trains_all, err));
+    OW_CHECK(change_slots(setup, options->train, train, err));
+    OW_CHECK(change_slots(setup, options->freeze, freeze, err));
+    OW_CHECK(change_slots(setup, options->no_decay, spare_decay, err));
+    for (size_t i = 0; i < setup->slots.count; i++) {
+        ow_slot *slot = &setup->slots.items[i];
+        if (slot->role == OW_TRAINED)
+            slot->layout.dtype = ow_wide_dtype(slot->layout.dtype);
+    }
+    return OW_OK;
+}
+
+// ---- Inputs
+
+static ow_status list_inputs(ow_setup *setup, ow_error *err) {
+    const ow_model *model = setup->model;
+    ow_loss loss = setup->options.loss;
+    bool fits = true;
+    setup->labels = model->inputs.count;
+    for (size_t i = 0; i < model->inputs.count; i++) {
+        fits = fits && OW_PUSH(&setup->arena, &setup->inputs, model->inputs.items[i]);
+        if (strcmp(model->inputs.items[i].name, "labels") == 0)
+            setup->labels = i;
+    }
+    if (loss != OW_LOSS_OF_MODEL && setup->labels == model->inputs.count) {
+        bool are_classes = loss == OW_LOSS_CROSS_ENTROPY || loss == OW_LOSS_CAUSAL_LM;
+        ow_value_info labels = {"labels", are_classes ? OW_I64 : OW_F32, .rank = -1};
+        fits = fits && OW_PUSH(&setup->arena, &setup->inputs, labels);
+    }
+    setup->input_names = OW_NEW(&setup->arena, const char *, setup->inputs.count + 1);
+    if (!fits || !setup->input_names)
+        return ow_out_of_memory(err);
+    for (size_t i = 0; i < setup->inputs.count; i++)
+        setup->input_names[i] = setup->inputs.items[i].name;
+    return OW_OK;
+}
+
+bool ow_is_per_example(const ow_setup *setup, size_t input) {
+    const ow_value_info *info = &setup->inputs.items[input];
+    if (info->rank <= 0 || info->shape[0] < 0)
+        return info->rank != 0;
+    for (size_t i = 0; i < setup->inputs.count; i++)
+        if (setup->inputs.items[i].rank > 0 && setup->inputs.items[i].shape[0] < 0)
+            return false;
+    return true;
+}
+
+ow_status ow_setup_init(ow_setup *setup, const ow_model *model, const ow_trainer_options *options,
+                        ow_error *err) {
+    *setup = (ow_setup){
+        .model = model, .options = *options, .logger = {options->log, options->log_context}};
+    ow_trainer_options *kept = &setup->options;
+    kept->train = kept->freeze = kept->no_decay = kept->disabled_passes = NULL;
+    kept->device = NULL;
+    OW_CHECK(ow_check_options(options, err));
+    if (kept->weight_decay == OW_DEFAULT)
+        kept->weight_decay = ow_default_weight_decay(kept->optimizer);
+    OW_CHECK(ow_disable_passes(options->disabled_passes, &setup->passes, err));
+    OW_CHECK(refuse_unsupported(model, err));
+    OW_CHECK(choose_roles(setup, options, err));
+    return list_inputs(setup, err);
+}
+
+void ow_log_model_warnings(const ow_setup *setup) {
+    for (size_t i = 0; i < setup->model->warnings.count; i++)
+        ow_log(&setup->logger, OW_LOG_WARNING, "%s", setup->model->warnings.items[i]);
+}
+
+void ow_setup_release(ow_setup *setup) {
+    ow_arena_release(&setup->arena);
+}

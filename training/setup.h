@@ -1,0 +1,63 @@
+// A model and the options for it, checked against each other. It needs no device.
+#pragma once
+
+#include "core/onnx/model.h"
+#include "core/passes/passes.h"
+
+typedef enum ow_role {
+    OW_CONSTANT, // Folded into the graph.
+    OW_TIED,     // Read as the transpose of another weight.
+    OW_FROZEN,
+    OW_TRAINED,
+} ow_role;
+
+// What the trainer does with one weight.
+typedef struct ow_slot {
+    const char *name;
+    ow_role role;
+    ow_view layout; // As it is held: one that trains is at least f32.
+    double rate_factor, weight_decay;
+} ow_slot;
+
+typedef struct ow_setup {
+    ow_arena arena;
+    const ow_model *model;
+    ow_trainer_options options; // With its defaults filled in, and without its strings and lists.
+    ow_logger logger;
+    ow_pass_options passes;
+    OW_LIST(ow_slot) slots; // The model's weights, in its order.
+    // The model's inputs, then the labels of an attached loss, whose rank is not known.
+    OW_LIST(ow_value_info) inputs;
+    const char **input_names;
+    size_t labels; // The place of "labels" among them, with an attached loss.
+} ow_setup;
+
+// Widens a struct from a program that may have been built against an older header. `full` holds
+// the defaults, and `given` may be NULL.
+OW_MUST_USE ow_status ow_read_struct(const void *given, void *full, const char *name,
+                                     ow_error *err);
+// The other way: gives the caller as much of `full` as its struct holds. `to` may be NULL.
+void ow_write_struct(const void *full, void *to);
+
+// `options` must be whole.  Release the setup also after a failure.
+OW_MUST_USE ow_status ow_setup_init(ow_setup *setup, const ow_model *model,
+                                    const ow_trainer_options *options, ow_error *err);
+void ow_setup_release(ow_setup *setup);
+
+OW_MUST_USE ow_status ow_check_options(const ow_trainer_options *options, ow_error *err);
+
+static inline bool ow_is_held(const ow_slot *slot) {
+    return slot->role == OW_FROZEN || slot->role == OW_TRAINED;
+}
+
+// Whether an input's first axis counts examples. A scalar's does not, nor a fixed one where the
+// batch size is dynamic: every batch gets such an input whole.
+bool ow_is_per_example(const ow_setup *setup, size_t input);
+
+typedef OW_LIST(ow_slot *) ow_slot_list;
+
+// The parameters whose name in the file, or in PyTorch, the glob matches. Fails if there is none.
+OW_MUST_USE ow_status ow_find_parameters(ow_setup *setup, const char *glob, ow_slot_list *found,
+                                         ow_error *err);
+
+void ow_log_model_warnings(const ow_setup *setup);

@@ -1,0 +1,154 @@
+#include "training/shares.h"
+
+enum { MAX_DEPTH = 2000 }; // Of the arithmetic between the sums and the loss.
+
+typedef struct sharer {
+    ow_graph *g;
+    ow_dim examples;
+    const ow_atom *symbol; // NULL if the model fixes the batch size, which hides its axis.
+    bool *varies;          // By the value's id: whether it differs from part to part.
+    ow_value *shares, *wholes;
+    ow_share result;
+} sharer;
+
+static int example_axes(const sharer *s, ow_value v) {
+    int count = 0;
+    for (int axis = 0; axis < ow_rank(v); axis++)
+        count += s->symbol && ow_dim_mentions(v->type.dims[axis], s->symbol);
+    return count;
+}
+
+static bool lists_example_count(const sharer *s, ow_value v) {
+    ow_dim elements[OW_MAX_KNOWN_DIMS];
+    bool found = false;
+    for (int i = ow_op_of(v) == OW_OP_Dims ? ow_known_dims(v, elements) : 0; i-- > 0;)
+        found |= s->symbol && ow_dim_mentions(elements[i], s->symbol);
+    return found;
+}
+
+// Examples meet where a tensor has two axes of them, or where a sum over them comes back to each.
+static void survey(sharer *s, const ow_node *node) {
+    int axes = example_axes(s, node->outputs);
+    bool varies = axes > 0 || node->outputs->reads_batch || lists_example_count(s, node->outputs);
+    bool interacts = axes > 1;
+    for (int i = 0; i < node->input_count; i++) {
+        ow_value x = node->inputs[i];
+        varies |= x && s->varies[x->id];
+        interacts |= x && axes > 0 && x->needs_gradient && s->varies[x->id] && !example_axes(s, x);
+    }
+    for (int i = 0; i < node->output_count; i++)
+        s->varies[node->outputs[i].id] = varies;
+    if (interacts && node->outputs->needs_gradient && !s->result.interaction)
+        s->result.interaction = node->origin;
+}
+
+static bool is_sum(ow_value v) {
+    return ow_op_of(v) == OW_OP_Reduce && v->node->attrs.reduction != OW_MAX &&
+           v->node->attrs.reduction != OW_MIN;
+}
+
+// Whether the whole batch's value is the sum of the parts'.
+static bool is_additive(const sharer *s, ow_value v) {
+    ow_dim count[OW_MAX_KNOWN_DIMS], each;
+    if (ow_op_of(v) == OW_OP_Dims)
+        return ow_known_dims(v, count) == 1 && ow_dim_divides(count[0], s->examples, &each) &&
+               !ow_dim_mentions(each, s->symbol);
+    return is_sum(v) && example_axes(s, ow_operand(v, 0)) > 0 && example_axes(s, v) == 0;
+}
+
+static ow_value total_of(sharer *s, ow_value v) {
+    ow_graph *g = s->g;
+    if (!v->is_known_to_host || !ow_dim_is(ow_elements(v), 1) ||
+        s->result.total_count == OW_MAX_TOTALS)
+        return NULL;
+    int index = s->result.total_count++;
+    s->result.counts_labels |= (uint64_t)v->reads_batch << index;
+    ow_add_output(g, ow_cast(g, ow_reshape(g, v, OW_SCALAR_SHAPE), OW_F64), NULL, OW_TO_HOST);
+    ow_value total = ow_setting(g, OW_SETTING_TOTALS + index, OW_F64);
+    return ow_reshape(g, ow_cast(g, total, ow_dtype_of(v)), v->type);
+}
+
+static ow_value rebuilt(const sharer *s, ow_value v, const ow_value *inputs) {
+    return ow_build(s->g, ow_op_of(v), &v->node->attrs, inputs, v->node->input_count, v->type);
+}
+
+// What `v` is for the whole batch, or NULL if the host cannot tell that from totals.
+static ow_value whole(sharer *s, ow_value v, int depth) {
+    if (!s->varies[v->id])
+        return v;
+    ow_value *known = &s->wholes[v->id], inputs[3];
+    if (*known || !v->is_known_to_host || example_axes(s, v) > 0 || depth > MAX_DEPTH)
+        return *known;
+    if (is_additive(s, v) || !s->symbol)
+        return *known = total_of(s, v);
+    if (!ow_op_is(ow_op_of(v), OW_ELEMENTWISE | OW_VIEW))
+        return NULL;
+    for (int i = 0; i < v->node->input_count; i++) {
+        inputs[i] = whole(s, ow_operand(v, i), depth + 1);
+        if (!inputs[i])
+            return NULL;
+    }
+    return *known = rebuilt(s, v, inputs);
+}
+
+static ow_value share(sharer *s, ow_value v, int depth);
+
+// The share of an operation that is linear in the operands that carry shares, or NULL.
+static ow_value linear_share(sharer *s, ow_value v, int depth) {
+    ow_op op = ow_op_of(v);
+    ow_value inputs[2] = {NULL};
+    if (op == OW_OP_Mul || op == OW_OP_Div) {
+        for (int i = 1; i >= (op == OW_OP_Div); i--) {
+            ow_value factor = ow_operand(v, i), rest = ow_operand(v, 1 - i);
+            inputs[i] = whole(s, factor, depth);
+            // With the examples' axis hidden, only a count of labels shows that `rest` is a sum.
+            if (inputs[i]) {
+                inputs[1 - i] = !s->symbol && op == OW_OP_Div && factor->reads_batch
+                                    ? rest
+                                    : share(s, rest, depth);
+                return rebuilt(s, v, inputs);
+            }
+        }
+        return NULL;
+    }
+    bool is_linear = op == OW_OP_Add || op == OW_OP_Sub || op == OW_OP_Neg || op == OW_OP_Cast ||
+                     ow_op_is(op, OW_VIEW) ||
+                     (is_sum(v) && v->node->attrs.reduction == OW_SUM && s->symbol);
+    for (int i = 0; is_linear && i < v->node->input_count; i++)
+        is_linear =
+            example_axes(s, ow_operand(v, i)) == 0 && ow_is_float(ow_dtype_of(ow_operand(v, i)));
+    for (int i = 0; is_linear && i < v->node->input_count; i++)
+        inputs[i] = share(s, ow_operand(v, i), depth);
+    return is_linear ? rebuilt(s, v, inputs) : NULL;
+}
+
+// Whatever is no sum over examples counts by its part's size, which is exact for a term that does
+// not vary, such as a penalty on the weights.
+static ow_value share(sharer *s, ow_value v, int depth) {
+    ow_value *known = &s->shares[v->id];
+    if (!*known && s->varies[v->id] && depth < MAX_DEPTH)
+        *known = is_additive(s, v) ? v : linear_share(s, v, depth + 1);
+    if (*known)
+        return *known;
+    if (s->symbol && s->varies[v->id] && !s->result.interaction)
+        s->result.interaction = v->node->origin;
+    ow_value fraction = ow_setting(s->g, OW_SETTING_FRACTION, OW_F32);
+    return *known = ow_mul(s->g, v, ow_cast(s->g, fraction, ow_dtype_of(v)));
+}
+
+ow_share ow_share_loss(ow_graph *g, ow_value loss, ow_dim examples) {
+    size_t count = (size_t)g->value_count;
+    sharer s = {g,
+                examples,
+                ow_dim_as_symbol(examples),
+                OW_SCRATCH(g, bool, count),
+                OW_SCRATCH(g, ow_value, count),
+                OW_SCRATCH(g, ow_value, count),
+                {loss}};
+    if (ow_failed(g))
+        return s.result;
+    for (int i = 0; i <= loss->node->id; i++)
+        survey(&s, g->nodes.items[i]);
+    s.result.loss = share(&s, loss, 0);
+    return s.result;
+}

@@ -1,0 +1,151 @@
+#include "training/state.h"
+
+#include <stdlib.h>
+
+static const char *const kind_names[OW_STATE_KINDS] = {"the weights", "the optimizer's state",
+                                                       "the optimizer's state", "the gradients"};
+
+static size_t padded_bytes(const ow_view *view) {
+    return (size_t)ow_round_up((int64_t)ow_view_bytes(view), OW_BUFFER_ALIGNMENT);
+}
+
+static bool has_tensor(const ow_setup *setup, int kind, const ow_slot *slot) {
+    if (kind == OW_WEIGHTS)
+        return ow_is_held(slot);
+    return slot->role == OW_TRAINED &&
+           (kind == OW_GRADIENT_SUMS || kind - OW_MOMENTS < ow_moment_count(&setup->options));
+}
+
+ow_status ow_state_init(ow_state *state, const ow_setup *setup, ow_backend *backend,
+                        ow_error *err) {
+    *state = (ow_state){setup, backend,
+                        calloc(OW_STATE_KINDS * setup->slots.count + 1, sizeof(ow_view))};
+    if (!state->views)
+        return ow_out_of_memory(err);
+    for (int kind = 0; kind < OW_STATE_KINDS; kind++)
+        for (size_t i = 0; i < setup->slots.count; i++)
+            if (has_tensor(setup, kind, &setup->slots.items[i])) {
+                state->views[ow_state_index(setup, kind, i)] = setup->slots.items[i].layout;
+                state->bytes[kind] += padded_bytes(&setup->slots.items[i].layout);
+            }
+    return OW_OK;
+}
+
+static void release_kind(ow_state *state, int kind) {
+    if (state->memory[kind])
+        state->backend->release(state->backend, state->memory[kind], state->bytes[kind]);
+    state->memory[kind] = NULL;
+}
+
+void ow_state_release(ow_state *state) {
+    for (int kind = 0; kind < OW_STATE_KINDS; kind++)
+        release_kind(state, kind);
+    free(state->views);
+    state->views = NULL;
+}
+
+// ---- Transfers
+
+static ow_status host_twin(const ow_view *view, ow_view *twin, ow_error *err) {
+    *twin = *view;
+    twin->data = malloc(ow_view_bytes(view) + 1);
+    return twin->data ? OW_OK : ow_out_of_memory(err);
+}
+
+static bool is_laid_out_as(const ow_view *view, const ow_view *held) {
+    return view->dtype == held->dtype && ow_view_is_dense(view);
+}
+
+ow_status ow_state_read(ow_state *state, int kind, size_t slot, const ow_view *to, ow_error *err) {
+    OW_CHECK(ow_state_require(state, kind, err));
+    ow_backend *backend = state->backend;
+    const ow_view *held = ow_state_view(state, kind, slot);
+    if (is_laid_out_as(to, held))
+        return backend->download(backend, to->data, held->data, ow_view_bytes(held), err);
+    ow_view twin;
+    OW_CHECK(host_twin(held, &twin, err));
+    ow_status status = ow_state_read(state, kind, slot, &twin, err);
+    if (status == OW_OK)
+        ow_view_copy(&twin, to);
+    free(twin.data);
+    return status;
+}
+
+ow_status ow_state_write(ow_state *state, int kind, size_t slot, const ow_view *from,
+                         ow_error *err) {
+    OW_CHECK(ow_state_require(state, kind, err));
+    ow_backend *backend = state->backend;
+    const ow_view *held = ow_state_view(state, kind, slot);
+    if (is_laid_out_as(from, held))
+        return backend->upload(backend, held->data, from->data, ow_view_bytes(held), err);
+    ow_view twin;
+    OW_CHECK(host_twin(held, &twin, err));
+    ow_view_copy(from, &twin);
+    ow_status status = ow_state_write(state, kind, slot, &twin, err);
+    free(twin.data);
+    return status;
+}
+
+static ow_status load_weight(ow_state *state, size_t slot, ow_error *err) {
+    const ow_model *model = state->setup->model;
+    const ow_weight *weight = &model->weights.items[slot];
+    const ow_view *held = ow_state_view(state, OW_WEIGHTS, slot);
+    if (state->backend->is_host && held->dtype == weight->info.dtype)
+        return ow_onnx_tensor_read(model, weight->tensor, held->data, err);
+    ow_status status = OW_OK;
+    ow_view stored = ow_dense_view(NULL, weight->info.dtype, held->rank, held->shape);
+    OW_TRY(host_twin(&stored, &stored, err));
+    OW_TRY(ow_onnx_tensor_read(model, weight->tensor, stored.data, err));
+    OW_TRY(ow_state_write(state, OW_WEIGHTS, slot, &stored, err));
+done:
+    free(stored.data);
+    return status;
+}
+
+ow_status ow_state_read_weight(ow_state *state, size_t index, void *to, ow_error *err) {
+    const ow_model *model = state->setup->model;
+    const ow_weight *weight = &model->weights.items[index];
+    const ow_slot *slot = &state->setup->slots.items[index];
+    ow_view view = ow_dense_view(to, weight->info.dtype, slot->layout.rank, slot->layout.shape);
+    if (slot->role == OW_CONSTANT)
+        return ow_onnx_tensor_read(model, weight->tensor, to, err);
+    if (slot->role != OW_TIED)
+        return ow_state_read(state, OW_WEIGHTS, index, &view, err);
+    ow_view transposed = {to, view.dtype, 2, {view.shape[1], view.shape[0]}, {1, view.shape[1]}};
+    return ow_state_read(state, OW_WEIGHTS, (size_t)weight->transpose_of, &transposed, err);
+}
+
+// ---- Allocation
+
+static ow_status allocate(ow_state *state, int kind, ow_error *err) {
+    ow_backend *backend = state->backend;
+    size_t bytes = state->bytes[kind], available = backend->free_bytes(backend);
+    ow_status status = bytes > available
+                           ? OW_OUT_OF_MEMORY
+                           : backend->allocate(backend, bytes, &state->memory[kind], err);
+    if (status == OW_OUT_OF_MEMORY)
+        return ow_fail(err, status, "%s: there is no room for %s: %s is needed and %s is free%s",
+                       backend->description.chars, kind_names[kind],
+                       ow_bytes_text((double)bytes).chars, ow_bytes_text((double)available).chars,
+                       kind == OW_WEIGHTS ? "" : "; train fewer parameters");
+    return status;
+}
+
+ow_status ow_state_require(ow_state *state, int kind, ow_error *err) {
+    if (state->memory[kind] || state->bytes[kind] == 0)
+        return OW_OK;
+    OW_CHECK(allocate(state, kind, err));
+    ow_status status = OW_OK;
+    char *next = state->memory[kind];
+    for (size_t slot = 0; slot < state->setup->slots.count && status == OW_OK; slot++) {
+        ow_view *view = &state->views[ow_state_index(state->setup, kind, slot)];
+        view->data = next;
+        next += padded_bytes(view);
+        if (kind == OW_WEIGHTS && ow_is_present(view))
+            status = ow_context(err, load_weight(state, slot, err), "reading '%s' from '%s'",
+                                state->setup->slots.items[slot].name, state->setup->model->label);
+    }
+    if (status != OW_OK)
+        release_kind(state, kind);
+    return status;
+}

@@ -1,0 +1,47 @@
+// The tensors that a trainer keeps on its device between steps.
+#pragma once
+
+#include "core/runtime/backend.h"
+#include "optimizers/update.h"
+#include "training/setup.h"
+
+// Each kind lies in one flat allocation, made when it is first needed.
+typedef enum ow_state_kind {
+    OW_WEIGHTS,
+    OW_MOMENTS, // One kind for each.
+    OW_GRADIENT_SUMS = OW_MOMENTS + OW_MAX_MOMENTS,
+    OW_STATE_KINDS,
+} ow_state_kind;
+
+typedef struct ow_state {
+    const ow_setup *setup;
+    ow_backend *backend;
+    ow_view *views; // By ow_state_index. Absent where a slot has no tensor of a kind.
+    void *memory[OW_STATE_KINDS];
+    size_t bytes[OW_STATE_KINDS];
+} ow_state;
+
+static inline int ow_state_index(const ow_setup *setup, int kind, size_t slot) {
+    return (int)((size_t)kind * setup->slots.count + slot);
+}
+
+static inline const ow_view *ow_state_view(const ow_state *state, int kind, size_t slot) {
+    return &state->views[ow_state_index(state->setup, kind, slot)];
+}
+
+// Lays the tensors out, and allocates nothing on the device. Release it also after a failure.
+OW_MUST_USE ow_status ow_state_init(ow_state *state, const ow_setup *setup, ow_backend *backend,
+                                    ow_error *err);
+void ow_state_release(ow_state *state);
+
+// Makes sure that a kind exists: the weights are read from the model, and the others start at 0.
+OW_MUST_USE ow_status ow_state_require(ow_state *state, int kind, ow_error *err);
+
+// Between a tensor of the state and a host view of its shape, with any strides and type.
+OW_MUST_USE ow_status ow_state_read(ow_state *state, int kind, size_t slot, const ow_view *to,
+                                    ow_error *err);
+OW_MUST_USE ow_status ow_state_write(ow_state *state, int kind, size_t slot, const ow_view *from,
+                                     ow_error *err);
+
+// The present value of any of the model's weights, in the file's own type and layout.
+OW_MUST_USE ow_status ow_state_read_weight(ow_state *state, size_t index, void *to, ow_error *err);
