@@ -46,8 +46,8 @@ outcome await_command(pid_t child) {
     int how = 0;
     ck_assert_int_eq(waitpid(child, &how, 0), child);
     outcome done = {.status = WIFEXITED(how) ? WEXITSTATUS(how) : -WTERMSIG(how)};
-    ck_assert(read_start_of_file(".out", done.out, sizeof done.out));
-    ck_assert(read_start_of_file(".err", done.err, sizeof done.err));
+    get_file(".out", done.out, sizeof done.out - 1);
+    get_file(".err", done.err, sizeof done.err - 1);
     // A sanitizer ends a program with status 1, which would pass for a refusal.
     ck_assert_msg(!strstr(done.err, "Sanitizer") && !strstr(done.err, "runtime error"), "%.900s",
                   done.err);
@@ -64,12 +64,6 @@ outcome run_command(int status, const char *format, ...) {
     ck_assert_msg(done.status == status, "%s ended with %d, not %d: %.900s", line, done.status,
                   status, done.err);
     return done;
-}
-
-bool read_start_of_file(const char *path, char *text, size_t size) {
-    FILE *file = fopen(path, "r");
-    text[file ? fread(text, 1, size - 1, file) : 0] = '\0';
-    return file && fclose(file) == 0;
 }
 
 json_t *parse_json_lines(const char *text) {

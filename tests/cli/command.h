@@ -28,8 +28,6 @@ outcome await_command(pid_t child);
 // Runs to the end, which must come with `status`.
 outcome run_command(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-// Reads what fits into a string. False if there is no such file.
-bool read_start_of_file(const char *path, char *text, size_t size);
 json_t *parse_json_lines(const char *text); // An array, which the caller owns.
 double json_number_at(const json_t *object, const char *key);
 

@@ -1,5 +1,6 @@
 // Help, and what the command refuses before it does any work.
 #include "tests/cli/command.h"
+#include "tests/support/folder.h"
 
 #include <stdio.h>
 
@@ -75,7 +76,7 @@ static const char *const verbs[] = {"inspect", "run", "train", "eval", "grad"};
 START_TEST(help_fits_a_terminal_and_the_manual_has_its_flags)
 {
     static char manual[1 << 16];
-    ck_assert(read_start_of_file(ONWARD_SOURCE_DIR "/docs/command.md", manual, sizeof manual));
+    get_file(ONWARD_SOURCE_DIR "/docs/command.md", manual, sizeof manual - 1);
     outcome overview = run_command(0, ONWARD "--help");
     ASSERT_SAYS(overview.out, verbs[_i]);
     outcome help = run_command(0, ONWARD "%s --not-a-flag --help", verbs[_i]);
