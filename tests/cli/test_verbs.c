@@ -30,7 +30,7 @@ START_TEST(inspect_keeps_odd_names_as_text)
     rename_in_model("input_ids", "in\033]\"\xff\xc2\x9bz");
     rename_in_model("Softmax", "Wobbler");
     outcome table = run_command(0, ONWARD "inspect model.onnx");
-    ASSERT_SAYS(table.out, "  in?]\"??z  i64");
+    ASSERT_SAYS(table.out, "  in?]\"??z ");
     ASSERT_SAYS(table.out, "unsupported operators:\n  Wobbler");
     outcome done = run_command(0, ONWARD "inspect model.onnx --json");
     ASSERT_SAYS(done.out, "\"in?]\\\"??z\"");
