@@ -21,7 +21,12 @@ ow_status ow_cli_blame(const ow_cli_job *job, ow_status status, ow_error *err) {
     const char *path = status == OW_INVALID_DATA                                ? s->data
                        : status == OW_INVALID_MODEL || status == OW_UNSUPPORTED ? s->model
                                                                                 : NULL;
-    return path ? ow_cli_fail(err, status, "'%s': %s", path, err->message) : status;
+    if (!path)
+        return status;
+    char quoted[sizeof err->message / 2]; // A long path must not push the cause out.
+    snprintf(quoted, sizeof quoted, "'%s'", path);
+    bool is_named = strstr(err->message, quoted);
+    return is_named ? status : ow_cli_fail(err, status, "%s: %s", quoted, err->message);
 }
 
 ow_status ow_cli_open(ow_cli_job *job, ow_error *err) {

@@ -11,7 +11,7 @@
 #include <wctype.h>
 
 enum { CONTEXT = 64, VOCABULARY = 256 }; // As in export_quickstart.py.
-enum { BATCH = 16, USUAL_STEPS = 1000, SAMPLE_BYTES = 300 };
+enum { BATCH = 16, USUAL_STEPS = 1500, SAMPLE_BYTES = 300 };
 static const double TEMPERATURE = 0.6;
 
 static unsigned char *read_file(const char *path, size_t *size) {
