@@ -12,6 +12,7 @@ target_compile_definitions(command_support PUBLIC ONWARD_BINARY_DIR="${PROJECT_B
 add_dependencies(command_support onward quickstart)
 
 file(GLOB programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
+list(FILTER programs EXCLUDE REGEX "^cuda/")
 foreach(source ${programs})
   string(REGEX REPLACE "test_(.*)\\.c" "\\1" name ${source})
   string(REPLACE "/" "_" target test_${name})
@@ -22,3 +23,5 @@ foreach(source ${programs})
   endif()
   add_test(NAME ${name} COMMAND ${target})
 endforeach()
+
+add_subdirectory(cuda)

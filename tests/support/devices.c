@@ -1,6 +1,7 @@
 #include "tests/support/devices.h"
 
 #include "core/cpu/cpu.h"
+#include "core/cuda/cuda.h"
 #include "tests/support/check.h"
 
 #include <stdlib.h>
@@ -15,6 +16,18 @@ static bool has_avx2(void) {
 }
 #endif
 
+#ifdef ONWARD_TEST_CUDA
+// Compiling for it takes time, so it is tested only when it is named. tests/cuda does that.
+static bool is_named(void) {
+    return getenv("ONWARD_TEST_DEVICE");
+}
+
+static ow_status cuda_create(int threads, ow_backend **out, ow_error *err) {
+    (void)threads;
+    return ow_cuda_create(0, &(ow_cuda_options){0}, out, err);
+}
+#endif
+
 static const test_device devices[] = {
 #ifdef __x86_64__
     {"avx512", "cpu", has_avx512, ow_cpu_create, .isa = "avx512"},
@@ -24,6 +37,10 @@ static const test_device devices[] = {
 #endif
     {"baseline", "cpu", NULL, ow_cpu_create, .isa = "baseline"},
     {"evaluator", NULL, NULL, evaluator_create, evaluator_runs, .is_slow = true},
+#ifdef ONWARD_TEST_CUDA
+    {"cuda", "cuda", is_named, cuda_create},
+    {"cuda-sample", "cuda", is_named, cuda_create, .most_variants = 3},
+#endif
 };
 
 const test_device *test_device_at(int index) {

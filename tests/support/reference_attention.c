@@ -136,7 +136,8 @@ static void backward(attention *a) {
         sum dp = dot(dy, a->v + at * a->width, a->width);
         double kept = a->kept[key], p = a->p[key];
         double error = p * (kept * dp.error + a->share * (kept * fabs(dp.value) + mean_size));
-        sum ds = {scale * p * (kept * dp.value - mean), fabs(scale) * error + (p > 0) * a->noise};
+        double noise = (p > 0) * a->noise * fmax(1, fabs(scale)); // It may scale after rounding.
+        sum ds = {scale * p * (kept * dp.value - mean), fabs(scale) * error + noise};
         add_scaled(a->outputs[0] + a->query * a->depth, ds, a->k + at * a->depth, a->depth);
         add_scaled(a->outputs[1] + at * a->depth, ds, a->q + a->query * a->depth, a->depth);
         add_scaled(a->outputs[2] + at * a->width, weight_of(a, key), dy, a->width);

@@ -1,0 +1,173 @@
+// What the host hands to each kernel. Both compile this text, so it includes nothing. Strides count
+// elements, and the address of an absent operand or an unwanted result is null.
+#pragma once
+
+enum {
+    OW_CUDA_WARP = 32,
+    OW_CUDA_BLOCK = 256, // The most threads in a block.
+    OW_CUDA_RANK = 8,
+    OW_CUDA_PACK_BYTES = 16, // Of the widest access.
+};
+
+// A thread moves this many elements of `bytes` bytes together, where their addresses allow it.
+#define OW_CUDA_PACK_WIDTH(bytes) ((bytes) <= 2 ? 8 : 4)
+
+typedef struct ow_cuda_array {
+    void *data;
+    long long strides[OW_CUDA_RANK];
+} ow_cuda_array;
+
+typedef struct ow_cuda_shape {
+    long long rank, sizes[OW_CUDA_RANK];
+} ow_cuda_shape;
+
+// Rows that are cut into pieces of `width` elements, a pack or a single one, with a thread to each.
+typedef struct ow_cuda_pieces {
+    long long width, per_row, count;
+} ow_cuda_pieces;
+
+// ---- map.cu
+
+// Followed by an ow_cuda_array for each operand, and eight bytes for each constant.
+typedef struct ow_map_domain {
+    ow_cuda_shape shape;
+    ow_cuda_pieces pieces; // Of the last axis. A row's last piece may be short.
+} ow_map_domain;
+
+// ---- product.cu
+
+enum { OW_PRODUCT_TILE = 64, OW_PRODUCT_DEPTH = 16, OW_PRODUCT_PITCH = OW_PRODUCT_TILE + 1 };
+
+typedef struct ow_product_arguments {
+    ow_cuda_shape batch;
+    long long rows, columns, depth;
+    ow_cuda_array a, b;
+    const void *addend; // Like y.
+    void *y;
+} ow_product_arguments;
+
+// ---- reduce.cu
+
+// x[outer, length, inner] -> y[outer, chunks, inner], each chunk taking `chunk` of the length.
+typedef struct ow_reduce_arguments {
+    const void *x;
+    void *y;
+    long long outer, length, inner, chunk, chunks;
+    ow_cuda_pieces pieces;       // Of y's last axis, over all the outer positions of one chunk.
+    unsigned long long identity; // The bytes of an element of x.
+} ow_reduce_arguments;
+
+// ---- indexing.cu
+
+// The first index that was out of range since the host last looked.
+typedef struct ow_index_fault {
+    unsigned long long site; // The host's token for the task, or 0.
+    long long value, size;
+} ow_index_fault;
+
+typedef struct ow_index_arguments {
+    const long long *values;
+    long long *indices;
+    long long count, lowest, size;
+    unsigned long long site;
+    ow_index_fault *fault;
+} ow_index_arguments;
+
+typedef struct ow_gather_arguments {
+    ow_cuda_array table;
+    const long long *indices;
+    void *y;
+    ow_cuda_pieces pieces;
+} ow_gather_arguments;
+
+// Row `source` of a Scatter goes to row `target`, or nowhere if that is negative.
+typedef struct ow_move {
+    long long target, source;
+} ow_move;
+
+// Merges every `ways` sorted runs of `run` moves. The first pass has indices in place of moves.
+typedef struct ow_merge_arguments {
+    const long long *indices;
+    const ow_move *moves;
+    ow_move *merged;
+    long long count, run, ways;
+} ow_merge_arguments;
+
+enum { OW_SCATTER_CHUNK = 32 };
+
+typedef struct ow_scatter_arguments {
+    const ow_move *moves; // Sorted.
+    long long count;
+    ow_cuda_array rows;
+    void *y;
+    ow_move *carried_moves; // With `carried_rows`, one for each chunk: the next pass's input.
+    void *carried_rows;
+    ow_cuda_pieces pieces;
+} ow_scatter_arguments;
+
+// ---- rows.cu
+
+// An operation reads those that it has.
+typedef struct ow_row_arguments {
+    long long rows, length, x_stride;
+    const void *x, *dy;
+    void *result;
+    const float *scale, *bias, *dlosses;
+    const long long *labels;
+    float *statistics, *losses;
+    long long *argmax;
+    float epsilon;
+    int is_centred, zeroes_empty_rows;
+} ow_row_arguments;
+
+// Sums over chunks of rows, laid out as a reduction's are.
+typedef struct ow_norm_sums_arguments {
+    ow_reduce_arguments sums; // From x to dscale.
+    const void *dy;
+    const float *statistics;
+    float *dbias;
+} ow_norm_sums_arguments;
+
+// ---- masks.cu and attention.cu
+
+typedef struct ow_key_spans_arguments {
+    ow_cuda_shape leading;
+    ow_cuda_array mask;
+    long long rows, length;
+    int *spans;
+} ow_key_spans_arguments;
+
+// What a mask holds for one square of queries and keys.
+enum { OW_MASK_TILE = 64 };
+enum { OW_TILE_HIDDEN, OW_TILE_OPEN, OW_TILE_MIXED };
+
+typedef struct ow_mask_tiles_arguments {
+    ow_cuda_array mask, spans;
+    unsigned char *kinds; // Dense, of the shape below.
+    ow_cuda_shape tiles;  // [B, H, tiles of queries, tiles of keys], with 1 where the mask repeats.
+    int queries, keys;
+} ow_mask_tiles_arguments;
+
+enum { OW_ATTENTION_WARP_ROWS = 16 };
+
+// Elements from one row of a tile in shared memory to the next: whole fragments, and 16 bytes more
+// so that eight rows lie in different banks.
+#define OW_TILE_WIDTH(size) ((size) > 0 ? ((size) + 15) / 16 * 16 : 16)
+#define OW_TILE_PITCH(size, element_bytes) (OW_TILE_WIDTH(size) + 16 / (element_bytes))
+
+// What the gradient needs to know of one query: a weight is exp(score - base) * factor.
+typedef struct ow_query_summary {
+    float base, factor;
+    float expected; // The sum of dy * y.
+    unsigned dropout_key;
+} ow_query_summary;
+
+typedef struct ow_attention_arguments {
+    ow_cuda_array q, k, v, mask, kinds, dropout_keys, y, dy, dq, dk, dv;
+    float *statistics;
+    ow_query_summary *summaries; // [B, H, Q]
+    int queries, keys, heads, groups;
+    float scale, boost; // `boost` is 1 / (1 - ratio).
+    unsigned threshold;
+    int zeroes_empty_rows;
+} ow_attention_arguments;

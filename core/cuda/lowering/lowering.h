@@ -1,0 +1,110 @@
+// Turns a task into steps: launches of kernels, and calls of cuBLASLt.
+//
+// The same code also measures a task's scratch, in a dry run that has no addresses and makes no
+// steps. So how much scratch it takes must not depend on an address.
+#pragma once
+
+#include "core/base/numbers.h"
+#include "core/cuda/modules.h"
+
+typedef struct ow_cuda_grid {
+    int64_t blocks;
+    unsigned width, height; // Of a block, in threads.
+    unsigned shared_bytes;
+} ow_cuda_grid;
+
+typedef struct ow_cuda_step {
+    const ow_cuda_kernel *kernel; // NULL if the arguments are an ow_blas_call.
+    ow_cuda_grid grid;
+    void *arguments;
+} ow_cuda_step;
+
+// It keeps its first failure, after which it only measures.
+typedef struct ow_lowering {
+    ow_cuda *cuda;
+    ow_arena *arena; // For the steps. NULL in a dry run.
+    OW_LIST(ow_cuda_step) steps;
+    char *scratch;
+    size_t scratch_bytes; // Taken so far.
+    ow_status status;
+    ow_error *err;
+} ow_lowering;
+
+void ow_cuda_lower(ow_lowering *l, const ow_task *task);
+
+// ---- For the operations
+
+static inline bool ow_is_emitting(const ow_lowering *l) {
+    return l->arena && l->status == OW_OK;
+}
+
+void *ow_take_scratch(ow_lowering *l, int64_t count, size_t size);
+
+// The function template `function` of kernels/`file`, with the arguments that `format` prints. An
+// empty format means a plain function. NULL unless emitting.
+ow_cuda_kernel *ow_kernel(ow_lowering *l, const char *file, const char *function,
+                          const char *format, ...) OW_PRINTF(4, 5);
+
+// These copy the arguments. A grid of no blocks adds no step.
+void ow_launch(ow_lowering *l, ow_cuda_kernel *kernel, ow_cuda_grid grid, const void *arguments,
+               size_t size);
+void ow_add_step(ow_lowering *l, ow_cuda_step step, size_t arguments_size);
+
+// The type's name in kernels. That of an absent operand is f32.
+const char *ow_kernel_type(ow_dtype dtype);
+ow_dtype ow_wide_type(ow_dtype dtype); // What its arithmetic is in.
+
+static inline void *ow_data_of(const ow_view *view) {
+    return ow_is_present(view) ? view->data : NULL;
+}
+
+// An axis of size 1 gets a stride of 0.
+ow_cuda_array ow_array_of(const ow_view *view);
+ow_cuda_shape ow_shape_of(const ow_view *view, int rank); // Of its first axes.
+
+// Whether each row of the view can move in aligned packs of `width` elements.
+bool ow_moves_in_packs(const ow_view *view, int width);
+ow_cuda_pieces ow_cut_rows(int64_t rows, int64_t length, int width);
+
+ow_cuda_grid ow_grid_of_threads(int64_t count);
+ow_cuda_grid ow_grid_of_rows(int64_t rows, int64_t length);
+
+// ---- Pieces of work that several operations use
+
+// Runs what the program's present outputs need. Register i is loaded from `sources[i]` if that is
+// not NULL, whatever its instruction.
+void ow_lower_program(ow_lowering *l, const ow_program *program,
+                      const ow_view *const sources[OW_MAX_REGISTERS], const ow_view *outputs);
+void ow_lower_copy(ow_lowering *l, const ow_view *from, const ow_view *to); // Casts too.
+
+// Dense x[outer, length, inner] -> y[outer, 1, inner].
+void ow_lower_reduction(ow_lowering *l, ow_reduction reduction, const ow_view *x, const ow_view *y);
+
+// Cuts the length of x[outer, length, inner] into chunks for a kernel that sums columns.
+ow_reduce_arguments ow_chunk_columns(const ow_view *x);
+// Chooses the pieces: packs, if `may_pack` says that all the other arrays allow them.
+ow_cuda_grid ow_grid_of_columns(const ow_view *x, bool may_pack, ow_reduce_arguments *arguments);
+
+// ---- The operations
+
+#define OW_CUDA_OPERATIONS(X)                                                                      \
+    X(Map, map)                                                                                    \
+    X(MatMul, matmul)                                                                              \
+    X(Reduce, reduce)                                                                              \
+    X(CumSum, cumulative_sum)                                                                      \
+    X(Index, index)                                                                                \
+    X(Gather, gather)                                                                              \
+    X(Scatter, scatter)                                                                            \
+    X(Softmax, softmax)                                                                            \
+    X(SoftmaxGrad, softmax_grad)                                                                   \
+    X(Norm, norm)                                                                                  \
+    X(NormGrad, norm_grad)                                                                         \
+    X(CrossEntropy, cross_entropy)                                                                 \
+    X(CrossEntropyGrad, cross_entropy_grad)                                                        \
+    X(KeySpans, key_spans)                                                                         \
+    X(Attention, attention)                                                                        \
+    X(AttentionGrad, attention_grad)
+
+#define OW_DECLARE(op, name) void ow_cuda_##name(ow_lowering *l, const ow_task *task);
+OW_CUDA_OPERATIONS(OW_DECLARE)
+#undef OW_DECLARE

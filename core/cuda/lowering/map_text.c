@@ -1,0 +1,95 @@
+#include "core/cuda/lowering/map_text.h"
+
+#include "core/cuda/lowering/lowering.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+_Static_assert(OW_OP_COUNT <= UINT8_MAX, "a line holds its operation in a byte");
+
+enum { LONGEST_NAME = 48 };
+
+ow_text ow_map_name(const ow_map_recipe *recipe) {
+    ow_text name = {"ow_map"};
+    bool is_named[OW_OP_COUNT] = {[OW_OP_Input] = true, [OW_OP_Constant] = true};
+    for (int i = 0; i < recipe->line_count && strlen(name.chars) < LONGEST_NAME; i++) {
+        ow_op op = recipe->lines[i].op;
+        if (!is_named[op])
+            ow_text_append(&name, "_%s", ow_op_describe(op)->name);
+        is_named[op] = true;
+    }
+    return name;
+}
+
+static const char *type_of(const ow_map_recipe *recipe, int line) {
+    return ow_kernel_type(recipe->lines[line].dtype);
+}
+
+static void print_reads(FILE *out, const ow_map_recipe *recipe) {
+    for (int i = 0, operand = 0; i < recipe->line_count; i++) {
+        if (recipe->lines[i].op != OW_OP_Input)
+            continue;
+        fprintf(out, "    const auto in%d = read<%s>((const %s *)a.operands[%d].data + at[%d]);\n",
+                i, recipe->lines[i].repeats ? "1" : "W", type_of(recipe, i), operand, operand);
+        operand++;
+    }
+}
+
+static void print_line(FILE *out, const ow_map_recipe *recipe, int at, int *constants) {
+    const ow_map_line *line = &recipe->lines[at];
+    const char *type = type_of(recipe, at);
+    fprintf(out, "      const %s r%d = ", type, at);
+    if (line->op == OW_OP_Input) {
+        fprintf(out, "in%d[%s];\n", at, line->repeats ? "0" : "i");
+    } else if (line->op == OW_OP_Constant) {
+        fprintf(out, "from_bits<%s>(a.constants[%d]);\n", type, (*constants)++);
+    } else {
+        fprintf(out, "%s<%s>(", ow_op_describe(line->op)->name, type);
+        for (int i = 0; i < ow_instruction_arity(&(ow_instruction){line->op}); i++)
+            fprintf(out, "%sr%d", i ? ", " : "", line->operands[i]);
+        for (int i = 0; line->op == OW_OP_Dropout && i < 2; i++)
+            fprintf(out, ", a.constants[%d]", (*constants)++);
+        fputs(");\n", out);
+    }
+}
+
+static void print_kernel(FILE *out, const ow_map_recipe *recipe) {
+    fprintf(out,
+            "#include \"core/cuda/kernels/map.cu\"\n"
+            "struct program {\n"
+            "  static constexpr int WIDTH = %d, OPERANDS = %d, CONSTANTS = %d;\n"
+            "  template <int W> static OW_DEVICE void\n"
+            "  run(const map_arguments<OPERANDS, CONSTANTS> &a, const i64 (&at)[OPERANDS]) {\n",
+            recipe->width, recipe->operand_count, recipe->constant_count);
+    print_reads(out, recipe);
+    for (int i = 0; i < recipe->output_count; i++)
+        fprintf(out, "    pack<%s, W> out%d;\n", type_of(recipe, recipe->outputs[i]), i);
+
+    fputs("    each<W>([&](int i) {\n", out);
+    for (int i = 0, constants = 0; i < recipe->line_count; i++)
+        print_line(out, recipe, i, &constants);
+    for (int i = 0; i < recipe->output_count; i++)
+        fprintf(out, "      out%d[i] = r%d;\n", i, recipe->outputs[i]);
+    fputs("    });\n", out);
+
+    for (int i = 0; i < recipe->output_count; i++) {
+        int operand = recipe->operand_count - recipe->output_count + i;
+        fprintf(out, "    write((%s *)a.operands[%d].data + at[%d], out%d);\n",
+                type_of(recipe, recipe->outputs[i]), operand, operand, i);
+    }
+    fprintf(out, "  }\n};\nOW_KERNEL(%s, map<program>)\n", ow_map_name(recipe).chars);
+}
+
+char *ow_map_text(const ow_map_recipe *recipe) {
+    char *text = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+    if (!out)
+        return NULL;
+    print_kernel(out, recipe);
+    bool has_failed = ferror(out);
+    if (fclose(out) == 0 && !has_failed)
+        return text;
+    free(text);
+    return NULL;
+}

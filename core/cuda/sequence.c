@@ -1,0 +1,158 @@
+// A sequence runs step by step the first time, and as one CUDA graph from then on. So a plan that
+// is used once never pays for a capture, and the libraries have loaded all that they need before
+// it.
+#include "core/cuda/lowering/lowering.h"
+
+#include <stdlib.h>
+
+struct ow_sequence {
+    ow_arena arena;
+    const ow_task *tasks;
+    size_t task_count;
+    const ow_cuda_step *steps;
+    size_t *first_steps; // Of each task, and then the number of steps.
+    bool checks_indices, has_run;
+    CUgraphExec graph;
+};
+
+static ow_status in_task(const ow_task *task, ow_status status, ow_error *err) {
+    return ow_context(err, status, "node '%s' (%s)", task->origin, ow_op_describe(task->op)->name);
+}
+
+// ---- Preparing
+
+static size_t scratch_bytes(ow_backend *self, const ow_task *task) {
+    ow_lowering dry_run = {(ow_cuda *)self};
+    ow_cuda_lower(&dry_run, task);
+    return dry_run.scratch_bytes;
+}
+
+static ow_status lower_tasks(ow_cuda *cuda, ow_sequence *sequence, ow_error *err) {
+    ow_lowering l = {cuda, &sequence->arena, .err = err};
+    sequence->first_steps = OW_NEW(&sequence->arena, size_t, sequence->task_count + 1);
+    if (!sequence->first_steps)
+        return ow_out_of_memory(err);
+    for (size_t i = 0; i < sequence->task_count; i++) {
+        const ow_task *task = &sequence->tasks[i];
+        ow_cuda_lower(&l, task);
+        OW_CHECK(in_task(task, l.status, err));
+        sequence->first_steps[i + 1] = l.steps.count;
+        sequence->checks_indices |= task->op == OW_OP_Index;
+    }
+    sequence->steps = l.steps.items;
+    return ow_cuda_load_kernels(cuda, err);
+}
+
+static void discard(ow_backend *self, ow_sequence *sequence) {
+    ow_cuda *cuda = (ow_cuda *)self;
+    if (!sequence)
+        return;
+    if (sequence->graph && ow_cuda_enter(cuda, NULL) == OW_OK) {
+        cuda->driver.cuGraphExecDestroy(sequence->graph); // A launch that is under way still ends.
+        ow_cuda_leave(cuda, OW_OK);
+    }
+    ow_arena_release(&sequence->arena);
+    free(sequence);
+}
+
+static ow_status prepare(ow_backend *self, const ow_task *tasks, size_t count, ow_sequence **out,
+                         ow_error *err) {
+    ow_cuda *cuda = (ow_cuda *)self;
+    *out = NULL;
+    ow_sequence *sequence = malloc(sizeof *sequence);
+    if (!sequence)
+        return ow_out_of_memory(err);
+    *sequence = (ow_sequence){.tasks = tasks, .task_count = count};
+    ow_status status = ow_cuda_enter(cuda, err);
+    if (status == OW_OK)
+        status = ow_cuda_leave(cuda, lower_tasks(cuda, sequence, err));
+    if (status == OW_OK)
+        *out = sequence;
+    else
+        discard(self, sequence);
+    return status;
+}
+
+// ---- Running
+
+static ow_status issue_step(ow_cuda *cuda, const ow_cuda_step *step, CUstream stream,
+                            ow_error *err) {
+    if (!step->kernel)
+        return ow_blas_run(&cuda->blas, step->arguments, stream, err);
+    const ow_cuda_grid *grid = &step->grid;
+    void *parameters[] = {step->arguments};
+    return OW_CUDA(cuda, err, cuLaunchKernel, step->kernel->function, (unsigned)grid->blocks, 1, 1,
+                   grid->width, grid->height, 1, grid->shared_bytes, stream, parameters, NULL);
+}
+
+static ow_status issue_task(ow_cuda *cuda, const ow_sequence *sequence, size_t task,
+                            CUstream stream, ow_error *err) {
+    for (size_t i = sequence->first_steps[task]; i < sequence->first_steps[task + 1]; i++)
+        OW_CHECK(issue_step(cuda, &sequence->steps[i], stream, err));
+    return OW_OK;
+}
+
+static ow_status issue_all(ow_cuda *cuda, const ow_sequence *sequence, CUstream stream,
+                           ow_error *err) {
+    for (size_t i = 0; i < sequence->task_count; i++)
+        OW_CHECK(in_task(&sequence->tasks[i], issue_task(cuda, sequence, i, stream, err), err));
+    return OW_OK;
+}
+
+static ow_status run_observed(ow_cuda *cuda, const ow_sequence *sequence,
+                              const ow_observer *observer, ow_error *err) {
+    // So that the first task is not charged with earlier work.
+    OW_CHECK(OW_CUDA(cuda, err, cuStreamSynchronize, cuda->stream));
+    for (size_t i = 0; i < sequence->task_count; i++) {
+        const ow_task *task = &sequence->tasks[i];
+        observer->begin(observer->context, task);
+        ow_status status = issue_task(cuda, sequence, i, cuda->stream, err);
+        if (status == OW_OK)
+            status = OW_CUDA(cuda, err, cuStreamSynchronize, cuda->stream);
+        observer->end(observer->context, task);
+        OW_CHECK(in_task(task, status, err));
+    }
+    return OW_OK;
+}
+
+// The capture is local to this thread, so the caller's other threads may go on using CUDA.
+static ow_status capture(ow_cuda *cuda, ow_sequence *sequence, ow_error *err) {
+    CUgraph graph = NULL;
+    OW_CHECK(OW_CUDA(cuda, err, cuStreamBeginCapture, cuda->own_stream,
+                     CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    ow_status status = issue_all(cuda, sequence, cuda->own_stream, err);
+    CUresult ended = cuda->driver.cuStreamEndCapture(cuda->own_stream, &graph);
+    if (status == OW_OK)
+        status = ow_driver_status(&cuda->driver, ended, "cuStreamEndCapture", err);
+    if (status == OW_OK)
+        status = OW_CUDA(cuda, err, cuGraphInstantiateWithFlags, &sequence->graph, graph, 0);
+    if (graph)
+        cuda->driver.cuGraphDestroy(graph);
+    return ow_context(err, status, "capturing a CUDA graph");
+}
+
+static ow_status run_unobserved(ow_cuda *cuda, ow_sequence *sequence, ow_error *err) {
+    if (!sequence->has_run || !sequence->steps)
+        return issue_all(cuda, sequence, cuda->stream, err);
+    if (!sequence->graph)
+        OW_CHECK(capture(cuda, sequence, err));
+    return OW_CUDA(cuda, err, cuGraphLaunch, sequence->graph, cuda->stream);
+}
+
+static ow_status run(ow_backend *self, ow_sequence *sequence, const ow_observer *observer,
+                     ow_error *err) {
+    ow_cuda *cuda = (ow_cuda *)self;
+    OW_CHECK(ow_cuda_enter(cuda, err));
+    cuda->may_have_fault |= sequence->checks_indices;
+    ow_status status = observer ? run_observed(cuda, sequence, observer, err)
+                                : run_unobserved(cuda, sequence, err);
+    sequence->has_run |= status == OW_OK;
+    return ow_cuda_leave(cuda, status);
+}
+
+void ow_cuda_offer_sequences(ow_backend *backend) {
+    backend->scratch_bytes = scratch_bytes;
+    backend->prepare = prepare;
+    backend->run = run;
+    backend->discard = discard;
+}

@@ -1,0 +1,32 @@
+# The CUDA back end's tests. They use a GPU if there is one, and else the stand-ins.
+if(NOT TARGET onward_cuda_headers)
+  add_test(NAME cuda COMMAND ${CMAKE_COMMAND} -E echo "Skipped: this build has no CUDA Toolkit.")
+  set_tests_properties(cuda PROPERTIES SKIP_REGULAR_EXPRESSION Skipped)
+  return()
+endif()
+
+set(stand_ins ${PROJECT_BINARY_DIR}/stand-ins)
+add_subdirectory(stand_ins)
+add_custom_target(stand_ins DEPENDS stand_in_driver stand_in_nvrtc stand_in_cublas)
+
+target_compile_definitions(test_support PRIVATE ONWARD_TEST_CUDA)
+add_library(cuda_support STATIC fixture.c)
+target_link_libraries(cuda_support PUBLIC test_support onward_cuda_headers)
+foreach(name backend failures nvrtc paths primitives stand_ins)
+  add_executable(test_cuda_${name} test_${name}.c)
+  target_link_libraries(test_cuda_${name} PRIVATE cuda_support)
+endforeach()
+
+set(on_stand_ins ${CMAKE_COMMAND} -E env BUILD_DIR=${PROJECT_BINARY_DIR}
+                 ${PROJECT_SOURCE_DIR}/scripts/with-stand-ins)
+set(on_either ${on_stand_ins} --unless-gpu)
+foreach(name backend paths primitives)
+  add_test(NAME cuda/${name} COMMAND ${on_either} $<TARGET_FILE:test_cuda_${name}>)
+endforeach()
+add_test(NAME cuda/kernels
+         COMMAND ${on_either} env ONWARD_TEST_DEVICE=cuda-sample $<TARGET_FILE:test_runtime_kernels>)
+foreach(name failures stand_ins)
+  add_test(NAME cuda/${name} COMMAND ${on_stand_ins} $<TARGET_FILE:test_cuda_${name}>)
+endforeach()
+add_test(NAME cuda/nvrtc COMMAND test_cuda_nvrtc)
+set_tests_properties(cuda/nvrtc PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: ")

@@ -1,0 +1,19 @@
+// What tests may set and see of the stand-ins.
+//
+// These environment variables are read at each use, and change the machine that they play:
+//   STAND_IN_DRIVER      the driver's version, 13000 by default
+//   STAND_IN_DEVICES     how many GPUs there are, 1
+//   STAND_IN_CAPABILITY  their compute capability, 90
+//   STAND_IN_MEMORY_MIB  their memory, 16384
+//   STAND_IN_DECLINES    0 for cuBLASLt to take every product, 2 for it to take no epilogue, 3 for
+//                        it to take nothing; by default, 1, it declines some small ones
+#pragma once
+
+// The driver exports one under the name `stand_in_counts`.
+typedef struct stand_in_counters {
+    _Atomic long compilations;
+    long searches; // For an algorithm of cuBLASLt.
+    long kernels_issued, products_issued, kernels_run;
+    long captures, graph_launches, waits;
+    long contexts; // That are current, on all threads.
+} stand_in_counters;

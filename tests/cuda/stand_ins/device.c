@@ -1,0 +1,249 @@
+// The stand-in driver: its devices, its context and its modules.
+#include "tests/cuda/stand_ins/stand_in.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { DEFAULT_SHARED_LIMIT = 48 << 10 };
+
+stand_in_counters stand_in_counts;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct CUctx_st {
+    _Atomic int retains;
+    _Atomic long objects;
+} primary;
+static _Thread_local int context_depth;
+static _Atomic bool is_initialized;
+
+void stand_in_fail(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("CUDA stand-in: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputs("\n", stderr);
+    va_end(arguments);
+    abort();
+}
+
+long stand_in_setting(const char *name, long otherwise) {
+    const char *text = getenv(name);
+    return text ? strtol(text, NULL, 10) : otherwise;
+}
+
+int stand_in_capability(void) {
+    return (int)stand_in_setting("STAND_IN_CAPABILITY", 90);
+}
+
+int stand_in_shared_limit(void) {
+    int capability = stand_in_capability();
+    bool is_large = capability == 90 || capability == 100;
+    return (capability < 80 ? 64 : capability == 80 ? 163 : is_large ? 227 : 99) << 10;
+}
+
+void *stand_in_new(size_t bytes) {
+    void *object = calloc(1, bytes);
+    REQUIRE(object, "the host is out of memory");
+    primary.objects++;
+    return object;
+}
+
+void stand_in_free(void *object) {
+    REQUIRE(object, "a null handle is destroyed");
+    primary.objects--;
+    free(object);
+}
+
+const char *stand_in_enter(const char *function) {
+    REQUIRE(context_depth > 0 && primary.retains > 0, "%s: no context is current", function);
+    pthread_mutex_lock(&lock);
+    return function;
+}
+
+void stand_in_leave(const char *const *function) {
+    (void)function;
+    pthread_mutex_unlock(&lock);
+}
+
+// ---- Devices
+
+CUresult cuDriverGetVersion(int *driverVersion) {
+    *driverVersion = (int)stand_in_setting("STAND_IN_DRIVER", 13000);
+    return CUDA_SUCCESS;
+}
+
+// The real NVRTC asks any libcuda.so.1 for this.
+CUresult cuGetExportTable(const void **ppExportTable, const CUuuid *pExportTableId) {
+    (void)ppExportTable, (void)pExportTableId;
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuGetErrorString(CUresult error, const char **pStr) {
+    *pStr = error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "refused by the stand-in";
+    return CUDA_SUCCESS;
+}
+
+static int count_devices(void) {
+    return (int)stand_in_setting("STAND_IN_DEVICES", 1);
+}
+
+CUresult cuInit(unsigned Flags) {
+    REQUIRE(Flags == 0, "cuInit takes no flags");
+    is_initialized = count_devices() > 0;
+    return is_initialized ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+CUresult cuDeviceGetCount(int *count) {
+    REQUIRE(is_initialized, "cuInit has not succeeded");
+    *count = count_devices();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal) {
+    REQUIRE(is_initialized && ordinal >= 0 && ordinal < count_devices(), "no device %d", ordinal);
+    *device = ordinal;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char *name, int len, CUdevice dev) {
+    (void)dev;
+    snprintf(name, (size_t)len, "stand-in for a GPU");
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev) {
+    (void)dev;
+    switch (attrib) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *pi = stand_in_capability() / 10; break;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *pi = stand_in_capability() % 10; break;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+        *pi = stand_in_shared_limit();
+        break;
+    default: stand_in_fail("device attribute %d has no stand-in", (int)attrib);
+    }
+    return CUDA_SUCCESS;
+}
+
+// ---- The context, which all the devices share
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
+    (void)dev;
+    primary.retains++;
+    *pctx = &primary;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice dev) {
+    (void)dev;
+    long objects = primary.objects;
+    int left = --primary.retains;
+    REQUIRE(left >= 0, "the context is released too often");
+    REQUIRE(left > 0 || objects == 0 || primary.objects == 0, "%ld objects have leaked", objects);
+    return CUDA_SUCCESS;
+}
+
+static void count_context(int change) {
+    context_depth += change;
+    pthread_mutex_lock(&lock);
+    stand_in_counts.contexts += change;
+    pthread_mutex_unlock(&lock);
+}
+
+CUresult cuCtxPushCurrent(CUcontext ctx) {
+    REQUIRE(ctx == &primary && primary.retains > 0, "a context is pushed that was not retained");
+    count_context(1);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *pctx) {
+    REQUIRE(context_depth > 0, "a context is popped that was not pushed");
+    count_context(-1);
+    *pctx = &primary;
+    return CUDA_SUCCESS;
+}
+
+// ---- Modules. The stand-in NVRTC's image is a size, and then a shared library of that size.
+
+struct CUmod_st {
+    void *library;
+    struct CUfunc_st {
+        const machine_kernel *kernel;
+        char name[128];
+        int shared_limit;
+    } function;
+};
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+    IN_CONTEXT;
+    stand_in_require_no_capture(__func__);
+    uint64_t size = 0;
+    memcpy(&size, image, sizeof size);
+    char path[] = P_tmpdir "/onward-module-XXXXXX";
+    int file = mkstemp(path);
+    REQUIRE(file >= 0 && write(file, (const char *)image + sizeof size, size) == (ssize_t)size,
+            "cannot write %s", path);
+    close(file);
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    unlink(path);
+    REQUIRE(library, "%s", dlerror());
+    *module = stand_in_new(sizeof **module);
+    (*module)->library = library;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleUnload(CUmodule hmod) {
+    IN_CONTEXT;
+    stand_in_require_unused(hmod->function.kernel, sizeof *hmod->function.kernel, __func__);
+    dlclose(hmod->library);
+    stand_in_free(hmod);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name) {
+    IN_CONTEXT;
+    const machine_kernel *kernel = dlsym(hmod->library, name);
+    if (!kernel)
+        return CUDA_ERROR_NOT_FOUND;
+    *kernel->host = &stand_in_machine;
+    hmod->function = (struct CUfunc_st){kernel, .shared_limit = DEFAULT_SHARED_LIMIT};
+    snprintf(hmod->function.name, sizeof hmod->function.name, "%s", name);
+    *hfunc = &hmod->function;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuFuncSetAttribute(CUfunction hfunc, CUfunction_attribute attrib, int value) {
+    IN_CONTEXT;
+    REQUIRE(attrib == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, "attribute %d", (int)attrib);
+    REQUIRE(value <= stand_in_shared_limit(), "%s asks for too much shared memory", hfunc->name);
+    hfunc->shared_limit = value;
+    return CUDA_SUCCESS;
+}
+
+static void run_launch(const void *launch) {
+    stand_in_counts.kernels_run++;
+    stand_in_run_grid(launch);
+}
+
+CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
+                        unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,
+                        unsigned sharedMemBytes, CUstream hStream, void **kernelParams,
+                        void **extra) {
+    IN_CONTEXT;
+    unsigned threads = blockDimX * blockDimY;
+    REQUIRE(gridDimX > 0 && gridDimX <= INT32_MAX && gridDimY == 1 && gridDimZ == 1 &&
+                blockDimZ == 1 && threads > 0 && threads % WARP == 0 &&
+                threads <= f->kernel->most_threads && !extra,
+            "%s: a bad grid", f->name);
+    REQUIRE(sharedMemBytes <= (unsigned)f->shared_limit, "%s: too much shared memory", f->name);
+    stand_in_launch launch = {
+        f->kernel, f->name, {gridDimX, 1, 1}, {blockDimX, blockDimY, 1}, sharedMemBytes};
+    memcpy(launch.arguments, kernelParams[0], f->kernel->argument_bytes);
+    stand_in_counts.kernels_issued++;
+    stand_in_enqueue(hStream, run_launch, &launch,
+                     offsetof(stand_in_launch, arguments) + f->kernel->argument_bytes);
+    return CUDA_SUCCESS;
+}

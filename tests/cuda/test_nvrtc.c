@@ -1,0 +1,127 @@
+// The real NVRTC compiles each kernel for each architecture. It needs no GPU, and checks what the
+// stand-ins cannot: the PTX, and that the text is valid CUDA.
+//
+// If ONWARD_TEST_KERNELS names the cache folder of the stand-ins, it also compiles every kernel
+// that they have ever run.
+#include "core/base/file.h"
+#include "core/cuda/compiler.h"
+#include "core/cuda/lowering/map_text.h"
+#include "tests/support/check.h"
+
+#include <glob.h>
+#include <stdlib.h>
+
+static const int architectures[] = {75, 80, 90, 120};
+
+#define KERNEL(name, ...) "OW_KERNEL(ow_" #name ", " #name #__VA_ARGS__ ")\n"
+#define FILE_OF(name) "#include \"core/cuda/kernels/" name "\"\n"
+
+// clang-format off
+static const char *const texts[] = {
+    FILE_OF("attention.cu") KERNEL(attention_forward, <bf16, 64, 64, 64, 64>)
+        KERNEL(attention_query_grad, <f16, 24, 7, 64, 32>) KERNEL(attention_key_grad, <bf16, 32, 32, 64, 32>),
+    FILE_OF("attention.cu") KERNEL(attention_key_grad, <f32, 8, 8, 16, 16>),
+    FILE_OF("indexing.cu") KERNEL(check_indices) KERNEL(gather, <u16>) KERNEL(merge_moves)
+        KERNEL(scatter_over, <u64>) KERNEL(scatter_add, <f32, bf16>),
+    FILE_OF("masks.cu") KERNEL(key_spans) KERNEL(classify_tiles),
+    FILE_OF("product.cu") KERNEL(product, <bf16, f32>),
+    FILE_OF("reduce.cu") KERNEL(reduce_rows, <f16, f32, by_sum, 1>)
+        KERNEL(reduce_columns, <i64, i64, by_max, 0>) KERNEL(cumulative_sum, <f64, f64>),
+    FILE_OF("rows.cu") KERNEL(softmax, <f32, f16>) KERNEL(softmax_grad, <f32, f16, f32>)
+        KERNEL(cross_entropy, <bf16>) KERNEL(cross_entropy_grad, <f32, f32>) KERNEL(normalize, <f32, bf16>)
+        KERNEL(normalize_grad, <bf16, f32, f32>) KERNEL(normalize_sums, <bf16, f32>),
+};
+// clang-format on
+
+static ow_error err;
+
+static void compile_for(int architecture, const char *text) {
+    ow_cuda_compiler compiler;
+    ow_cubin cubin = {0};
+    ASSERT_OK(ow_cuda_compiler_open(OW_NEWEST_CUDA, architecture, &compiler, &err));
+    ck_assert_msg(compiler.major_version >= OW_OLDEST_CUDA, "this NVRTC is the stand-in");
+    compiler.cache.folder[0] = '\0';
+    ow_status status = ow_cuda_compile(&compiler, text, &cubin, &err);
+    ck_assert_msg(status == OW_OK, "sm_%d: %s in:\n%.2000s", architecture, err.message, text);
+    ck_assert_mem_eq(cubin.bytes, "\177ELF", 4);
+    free(cubin.bytes);
+}
+
+// An NVRTC of CUDA 12 may not know the newest.
+static void compile(const char *text) {
+    for (size_t i = 0; i < OW_COUNT(architectures); i++)
+        if (architectures[i] <= 90 || ow_cuda_compiler_open(OW_NEWEST_CUDA, architectures[i],
+                                                            &(ow_cuda_compiler){0}, NULL) == OW_OK)
+            compile_for(architectures[i], text);
+}
+
+START_TEST(written_kernels_compile)
+{ compile(texts[_i]); }
+END_TEST
+
+static void add_line(ow_map_recipe *recipe, ow_op op, ow_dtype dtype, uint8_t a, uint8_t b,
+                     uint8_t c) {
+    recipe->lines[recipe->line_count++] = (ow_map_line){(uint8_t)op, (uint8_t)dtype, {a, b, c}};
+}
+
+// A chain through every function of one type.
+START_TEST(printed_kernels_compile)
+{
+    static const ow_dtype dtypes[] = {OW_BF16, OW_F64, OW_I64};
+    ow_dtype dtype = dtypes[_i];
+    ow_map_recipe recipe = {.width = 4, .operand_count = 3, .constant_count = 3, .output_count = 1};
+    add_line(&recipe, OW_OP_Input, OW_I32, 0, 0, 0);
+    add_line(&recipe, OW_OP_Constant, dtype, 0, 0, 0);
+    add_line(&recipe, OW_OP_Input, dtype, 0, 0, 0);
+    for (ow_op op = 0; op < OW_OP_COUNT; op++) {
+        const ow_op_info *info = ow_op_describe(op);
+        const char *formula = ow_is_float(dtype) ? info->of_reals : info->of_integers;
+        uint8_t last = recipe.line_count - 1;
+        if (!formula || strcmp(formula, "NONE") == 0)
+            continue;
+        add_line(&recipe, op, ow_op_is(op, OW_TEST) ? OW_BOOL : dtype, last, 2, 0);
+        if (ow_op_is(op, OW_TEST))
+            add_line(&recipe, OW_OP_Where, dtype, last + 1, last, 1);
+    }
+    if (ow_is_float(dtype))
+        add_line(&recipe, OW_OP_Dropout, dtype, recipe.line_count - 1, 0, 0);
+    add_line(&recipe, OW_OP_Cast, ow_is_float(dtype) ? OW_U64 : OW_F16, recipe.line_count - 1, 0,
+             0);
+    recipe.outputs[0] = recipe.line_count - 1;
+    char *text = ow_map_text(&recipe);
+    compile(text);
+    free(text);
+}
+END_TEST
+
+static glob_t recorded;
+
+START_TEST(recorded_kernels_compile)
+{
+    ck_assert_uint_gt(recorded.gl_pathc, 0);
+    ow_file file = {0};
+    ASSERT_OK(ow_file_open(recorded.gl_pathv[_i], &file, &err));
+    char *text = calloc((size_t)file.size + 1, 1);
+    ASSERT_OK(ow_file_read(&file, 0, (size_t)file.size, text, &err));
+    compile(text);
+    free(text);
+    ow_file_close(&file);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    if (ow_nvrtc_open(OW_NEWEST_CUDA, &(ow_nvrtc){0}, &err) != OW_OK) {
+        printf("Skipped: %s\n", err.message);
+        return;
+    }
+    tcase_add_loop_test(tests, written_kernels_compile, 0, OW_COUNT(texts));
+    tcase_add_loop_test(tests, printed_kernels_compile, 0, 3);
+    const char *folder = getenv("ONWARD_TEST_KERNELS");
+    if (folder) {
+        char pattern[PATH_MAX];
+        snprintf(pattern, sizeof pattern, "%s/*.cu", folder);
+        glob(pattern, 0, NULL, &recorded);
+        tcase_add_loop_test(tests, recorded_kernels_compile, 0,
+                            (int)ow_max_i64((int64_t)recorded.gl_pathc, 1));
+    }
+}

@@ -1,0 +1,97 @@
+// Paths that only this back end has, which it picks by the program, the sizes or the GPU. The rows
+// are those of tests/support/kernel_case.h.
+#include "tests/cuda/fixture.h"
+#include "tests/support/kernel_case.h"
+#include "tests/support/text.h"
+
+#include <stdlib.h>
+
+static void try_variants(const kernel_case *row) {
+    for (int variant = 0; variant < sweep_count(row->sweep); variant++) {
+        kernel_trial trial = {0};
+        kernel_trial_make(row, variant, &trial);
+        kernel_trial_judge(&trial, kernel_trial_run(&trial, gpu), gpu->description.chars);
+        ow_arena_release(&trial.arena);
+    }
+}
+
+#define HALVES "bf16[24,16]; bf16[16,40]'; "
+#define SINGLES "f32[24,16]; f32[16,40]; "
+
+// clang-format off
+static const struct {
+    int kernels, calls; // Of ours and of cuBLASLt's, where it declines nothing.
+    kernel_case row;
+} products[] = {
+    {0, 1, {"MatMul", HALVES "bf16[24*,40]", "bf16[24,40]", NULL, "bf16(Add(a, f32(b)))"}},
+    {1, 1, {"MatMul", HALVES "f32[24*,40] whole", "bf16[24,40]", NULL, "bf16(Add(b, a))"}},
+    {1, 1, {"MatMul", SINGLES "f32[24*,40] unaligned", "f32[24,40]", NULL, "Relu(Add(a, b))"}},
+    {0, 1, {"MatMul", SINGLES "f32[24,40]; f32[24*,40]", "f32[24,40] over 2", NULL, "Add(Add(a, b), c)"}},
+    {0, 1, {"MatMul", HALVES "f32[24,40]", "f32[24,40] over 2", NULL, "Add(b, a)"}},
+    {0, 1, {"MatMul", HALVES "bf16[24*,40] 4 to 6", "bf16[24,40]", NULL, "bf16(GeluTanh(Add(a, f32(b))))"}},
+    {1, 1, {"MatMul", SINGLES "f32[24*,40]", "f32[24,40]", NULL, "GeluTanh(Add(a, b))"}},
+    // The product goes straight to an output, and a Map goes on from there,
+    {1, 1, {"MatMul", HALVES "bf16[24*,40]", "bf16[24,40]; bf16[24,40]", NULL,
+            "bf16(Add(a, f32(b))); Gelu(bf16(Add(a, f32(b))))"}},
+    // unless the Map has yet to read what lies there.
+    {1, 1, {"MatMul", HALVES "bf16[24,40]", "bf16[24,40] over 2; bf16[24,40]", NULL, "bf16(a); Mul(bf16(a), b)"}},
+    {1, 1, {"MatMul", "f32[1,16]; f32[16,40]; f32[1,40]", "f32[1,40] over 2", NULL, "Add(a, b)"}},
+    {0, 1, {"MatMul", "f32[3,8,16]; f32[3*,16,40]; f32[3*,8*,40]", "f32[3,8,40]", NULL, "Add(a, b)"}},
+    {0, 2, {"MatMul", "f32[2,3,8,16] heads; f32[2,3,16,8]; f32[2,3,8,8]", "f32[2,3,8,8]", NULL, "Add(a, b)"}},
+};
+
+#define QKV "$T[1,$S,2,$D]; $T[1,$S,1,$D]; $T[1,$S,1,$D]; "
+#define ATTENTION_INPUTS QKV "f32[1,2*,$S,$S] 0 to 0 causal lowest; i32[1,2*,$S,2]; i32[1,2,$S] bits"
+#define ATTENTION_OUTPUTS "$T[1,$S,2,$D]; f32[1,2,$S,2]"
+#define ATTENTION(capability, sweep)                                                               \
+    {capability, {"Attention scale=0.1 ratio=0.1", ATTENTION_INPUTS, ATTENTION_OUTPUTS, sweep}},   \
+    {capability, {"AttentionGrad scale=0.1 ratio=0.1",                                             \
+                  ATTENTION_INPUTS "; " ATTENTION_OUTPUTS "; $T[1,$S,2,$D]", QKV, sweep}}
+
+static const struct {
+    const char *capability; // That the stand-ins play.
+    kernel_case row;
+} others[] = {
+    ATTENTION("90", "T=bf16 D=64 S=200"),
+    ATTENTION("86", "T=f32 D=256 S=70"), // Smaller tiles.
+    ATTENTION("75", "T=f16 D=40 S=70"),  // No tensor cores.
+    {"75", {"MatMul", "bf16[70,33]; bf16[33,70]", "bf16[70,70]", NULL, "bf16(a)"}},
+    // Several passes of the sort and of the sum, with one target for all the rows or with many.
+    {"90", {"Scatter adds=$A", "f32[$R,4]; i64[40000] below $R; f32[40000,4]", "f32[$R,4]", "A=0,1 R=1,700"}},
+    {"90", {"Reduce axis=1 axes=1 $R", "$T[2,3000,24]", "$T[2,1,24]", "T=bf16,i64 R=squares,min"}},
+    {"90", {"NormGrad centred epsilon=1e-5", "bf16[$M,$N]; f32[$M,$N]; f32[$N]; f32[$M,2]",
+            "bf16[$M,$N] over 0; f32[$N]; f32[$N]", "M=300 N=24,1100"}},
+    // Rows that begin at every misalignment.
+    {"90", {"CrossEntropy", "bf16[9,1101] 0 to 9 whole; i64[9] below 1101", "f32[9]; f32[9,2]; i64[9]"}},
+    {"90", {"CrossEntropyGrad", "bf16[9,1101]; i64[9] below 1101; f32[9,2]; f32[9]", "bf16[9,1101] over 0"}},
+};
+// clang-format on
+
+START_TEST(a_product_is_right_whatever_cublas_takes)
+{
+    enum { RUNS_ISSUED = 2 }; // A trial runs once by itself, and once into a graph.
+    static const char *const declines[] = {"0", "2", "3"};
+    setenv("STAND_IN_DECLINES", declines[_i % 3], 1);
+    open_gpu();
+    try_variants(&products[_i / 3].row);
+    if (counters() && _i % 3 == 0) {
+        ck_assert_int_eq(counters()->kernels_issued, RUNS_ISSUED * products[_i / 3].kernels);
+        ck_assert_int_eq(counters()->products_issued, RUNS_ISSUED * products[_i / 3].calls);
+    }
+    close_gpu();
+}
+END_TEST
+
+START_TEST(other_paths_match_the_reference)
+{
+    setenv("STAND_IN_CAPABILITY", others[_i].capability, 1);
+    open_gpu();
+    try_variants(&others[_i].row);
+    close_gpu();
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, a_product_is_right_whatever_cublas_takes, 0, 3 * OW_COUNT(products));
+    tcase_add_loop_test(tests, other_paths_match_the_reference, 0, OW_COUNT(others));
+}
