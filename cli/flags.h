@@ -15,7 +15,6 @@ enum {
 typedef struct ow_cli_settings {
     const char *model, *data, *out, *log;
     bool help, json, grads;
-    unsigned precision;
     ow_trainer_options trainer;
     ow_fit_options fit;
 } ow_cli_settings;

@@ -142,6 +142,9 @@ ow_status ow_setup_init(ow_setup *setup, const ow_model *model, const ow_trainer
     if (kept->weight_decay == OW_DEFAULT)
         kept->weight_decay = ow_default_weight_decay(kept->optimizer);
     OW_CHECK(ow_disable_passes(options->disabled_passes, &setup->passes, err));
+    setup->passes.half = kept->precision == OW_PRECISION_BF16   ? OW_BF16
+                         : kept->precision == OW_PRECISION_FP16 ? OW_F16
+                                                                : OW_NO_DTYPE;
     OW_CHECK(refuse_unsupported(model, err));
     OW_CHECK(choose_roles(setup, options, err));
     return list_inputs(setup, err);

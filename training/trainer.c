@@ -10,6 +10,8 @@
 
 #include "core/graph/scalar.h"
 
+enum { DEVICE_ROW_MULTIPLE = 128 }; // A GPU computes rows in tiles of about this many anyway.
+
 static bool parse_cuda(const char *device, int *ordinal) {
     if (!ow_starts_with(device, "cuda"))
         return false;
@@ -40,6 +42,7 @@ static ow_status set_up(ow_trainer *trainer, const ow_model *model,
     OW_CHECK(open_device(options, &trainer->backend, err));
     ow_log(&setup->logger, OW_LOG_INFO, "running on %s", trainer->backend->description.chars);
     ow_log_model_warnings(setup);
+    setup->passes.row_multiple = trainer->backend->is_host ? 1 : DEVICE_ROW_MULTIPLE;
     trainer->runtime.backend = trainer->backend;
     trainer->progress.scaler = ow_scaler_start(options);
     trainer->schedule_end = options->total_steps;

@@ -259,11 +259,26 @@ static void scatter(const ow_task *task) {
         }
 }
 
+static int64_t count_true(const ow_view *wanted) {
+    int64_t count = 0;
+    for (int64_t i = 0; i < wanted->shape[0]; i++)
+        count += ((const uint8_t *)wanted->data)[i] != 0;
+    return count;
+}
+
+// To leave out under a fiftieth of the rows saves less than packing the rest costs.
+int64_t ow_count_places(const ow_view *wanted, int64_t multiple) {
+    int64_t all = wanted->shape[0];
+    int64_t count = ow_round_up(ow_max_i64(count_true(wanted), 1), ow_max_i64(multiple, 1));
+    return count > all - all / 50 - 1 ? all : count;
+}
+
 static void list_places(const ow_task *task) {
     const uint8_t *wanted = task->inputs[0].data;
     int64_t *places = task->outputs[0].data;
+    int64_t fillers = task->outputs[0].shape[0] - count_true(&task->inputs[0]);
     for (int64_t i = 0; i < task->inputs[0].shape[0]; i++)
-        if (wanted[i])
+        if (wanted[i] || fillers-- > 0)
             *places++ = i;
 }
 

@@ -20,3 +20,6 @@ bool ow_layout_suits(ow_op op, int input, const ow_view *view);
 OW_MUST_USE ow_status ow_evaluate_in(ow_arena *arena, const ow_task *task, ow_error *err);
 // Points `view` at a dense copy of its elements. False when memory runs out.
 bool ow_copy_to_dense(ow_arena *arena, ow_view *view);
+
+// The length of the result of Places, for a dense input.
+int64_t ow_count_places(const ow_view *wanted, int64_t multiple);

@@ -1,10 +1,15 @@
 #include "core/passes/rules.h"
 
-enum { ACTIVATIONS, NORMS, ATTENTION, KERNELS, FLATTEN, FUSE, EPILOGUES, PASS_COUNT };
+enum { ACTIVATIONS, NORMS, ATTENTION, KERNELS, FLATTEN, ROWS, FUSE, EPILOGUES, PASS_COUNT };
 
 static const char *const names[PASS_COUNT] = {
-    [ACTIVATIONS] = "activations", [NORMS] = "norms",     [ATTENTION] = "attention",
-    [KERNELS] = "kernels",         [FLATTEN] = "flatten", [FUSE] = "fuse",
+    [ACTIVATIONS] = "activations",
+    [NORMS] = "norms",
+    [ATTENTION] = "attention",
+    [KERNELS] = "kernels",
+    [FLATTEN] = "flatten",
+    [ROWS] = "rows",
+    [FUSE] = "fuse",
     [EPILOGUES] = "epilogues",
 };
 
@@ -55,8 +60,12 @@ void ow_run_passes(ow_graph *g, ow_pass_stage stage, const ow_pass_options *opti
         apply_if_on(g, options, ATTENTION, ow_raise_attention);
         ow_rewrite(g, spell_out, (void *)options);
         apply_if_on(g, options, FLATTEN, ow_flatten_rows);
+        if (is_on(options, ROWS))
+            ow_pack_rows(g, options->row_multiple);
         break;
     case OW_BEFORE_PLANNING:
+        if (options->half)
+            ow_mix_precision(g, options->half);
         ow_fuse(g, (ow_fusion_options){is_on(options, FUSE), is_on(options, EPILOGUES)});
         break;
     }

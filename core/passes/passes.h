@@ -6,6 +6,9 @@
 
 typedef struct ow_pass_options {
     unsigned disabled; // A bit for each name of ow_pass_name.
+    ow_dtype half;     // The 16-bit type of mixed precision, or OW_NO_DTYPE.
+    // Lists of rows are filled up to a multiple of this, for a device on which new shapes are dear.
+    int64_t row_multiple;
 } ow_pass_options;
 
 #define OW_ALL_PASSES (~0U)

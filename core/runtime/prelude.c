@@ -18,7 +18,7 @@ static void read_from_prelude(ow_rewriter *r, const ow_node *node, const ow_valu
     }
     ow_attrs attrs = {.source = OW_FROM_PRELUDE,
                       .index = (int)prelude->outputs.count,
-                      .is_increasing = node->op == OW_OP_Places};
+                      .is_increasing = node->attrs.is_increasing};
     ow_add_output(prelude, node->outputs, NULL, OW_TO_CALLER);
     outputs[0] = ow_emit(r->to, OW_OP_Input, &attrs, NULL, 0, &node->outputs->type, 1);
 }
@@ -71,6 +71,10 @@ static const char *source_of(ow_value x) {
     return x->reads_batch ? x->name : NULL;
 }
 
+static ow_status make_dense(ow_arena *arena, ow_view *view, ow_error *err) {
+    return ow_view_is_dense(view) || ow_copy_to_dense(arena, view) ? OW_OK : ow_out_of_memory(err);
+}
+
 static ow_status run_node(const ow_node *node, const ow_view *batch, ow_arena *arena,
                           ow_view *views, ow_error *err) {
     ow_view *out = &views[node->outputs->id];
@@ -85,6 +89,11 @@ static ow_status run_node(const ow_node *node, const ow_view *batch, ow_arena *a
         return ow_out_of_memory(err);
     for (int i = 0; i < node->input_count; i++)
         task.inputs[i] = views[node->inputs[i]->id];
+    if (node->op == OW_OP_Places) {
+        OW_CHECK(make_dense(arena, task.inputs, err));
+        ow_dim_as_symbol(ow_size(node->outputs, 0))->value =
+            ow_count_places(task.inputs, node->attrs.step);
+    }
     OW_CHECK(ow_bound_view(node->outputs, out, err));
     if (!ow_op_is(node->op, OW_LITERAL))
         return ow_evaluate_in(arena, &task, err);
@@ -97,10 +106,6 @@ static ow_status run_node(const ow_node *node, const ow_view *batch, ow_arena *a
         return ow_out_of_memory(err);
     ow_write_literal(node, out);
     return OW_OK;
-}
-
-static ow_status make_dense(ow_arena *arena, ow_view *view, ow_error *err) {
-    return ow_view_is_dense(view) || ow_copy_to_dense(arena, view) ? OW_OK : ow_out_of_memory(err);
 }
 
 ow_status ow_run_prelude(const ow_graph *prelude, const ow_view *batch, ow_arena *arena,
