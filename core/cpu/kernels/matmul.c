@@ -2,22 +2,21 @@
 // and runs the rows of a past them, a band at a time. The program follows on each band. Meanwhile
 // the kernel prefetches what comes next.
 #include "core/cpu/kernels/kernels.h"
-#include "core/cpu/kernels/product.h"
+#include "core/cpu/kernels/pack.h"
 #include "core/cpu/kernels/program.h"
 
 enum {
-    MOST_DEPTH = 768,            // Of a piece of b,
-    PACKED_B_FLOATS = 96 * 1024, // and its size.
-    MOST_COLUMNS = 512,
+    PACKED_B_FLOATS = 96 * 1024,
+    MOST_COLUMNS = 512,           // Of a block.
     SUM_FLOATS = 256 * 1024,      // A block's sums, while they may not lie in the output.
-    STRIP_ROWS = 48,              // Of a that are fetched together: whole bands, and whole vectors.
     LEAST_BAND_WORK = 512 * 1024, // Multiply-adds.
-    PADDING = 16, // After a widened row of a, so that rows do not meet in one set of the cache.
+    THIN_ROWS = 2 * OW_TILE_ROWS, // So few do not repay the packing of b,
+    THIN_DEPTH = 32,              // and read no more rows of it at once than can be prefetched.
 };
 
 typedef struct matmul_workspace {
     float packed_b[PACKED_B_FLOATS];
-    float strip[STRIP_ROWS * (MOST_DEPTH + PADDING)];
+    float strip[OW_STRIP_FLOATS];
     float registers[OW_PROGRAM_FLOATS];
     float sums[SUM_FLOATS];
 } matmul_workspace;
@@ -28,21 +27,9 @@ typedef struct matmul_job {
     int64_t depth;        // Of a piece. It decides how sums round, so threads have no say in it.
     int64_t down, across; // The number of blocks.
     bool is_plain;        // Whether the product is the one output, as it is.
+    bool is_thin;         // Whether b is read where it lies.
     ow_routine routine;
 } matmul_job;
-
-// Panel after panel, each f32[depth, OW_TILE_COLUMNS].
-static void pack_b(ow_block b, int64_t depth, int64_t columns, float *to) {
-    // A few rows of every panel at a time, so that rows of b are read from end to end.
-    int64_t step = b.column_stride == 1 ? 8 : depth;
-    for (int64_t k = 0; k < depth; k += step)
-        for (int64_t column = 0; column < columns; column += OW_TILE_COLUMNS) {
-            ow_block piece = ow_block_from(b, k, column);
-            ow_load_block(&piece, ow_min_i64(step, depth - k),
-                          ow_min_i64(OW_TILE_COLUMNS, columns - column),
-                          to + column * depth + k * OW_TILE_COLUMNS, OW_TILE_COLUMNS);
-        }
-}
 
 // ---- One block of the result
 
@@ -102,11 +89,11 @@ static int list_operands(const ow_task *task, const piece *at, ow_block *operand
 // Each band fetches its share of the next rows of a, and the last bands the next piece of b.
 static void wish_for_factors(const block_job *block, int64_t row, ow_wishes *wishes) {
     const piece *now = &block->now, *next = &block->next;
-    int64_t band = block->band_rows, last_rows = ow_min_i64(now->rows, 6 * STRIP_ROWS);
+    int64_t band = block->band_rows, last_rows = ow_min_i64(now->rows, 6 * OW_STRIP_ROWS);
     if (now->rows - row <= last_rows && next->b.data != now->b.data)
         ow_wish_for_part(wishes, &next->b, next->depth, next->columns, ow_ceil_div(last_rows, band),
                          (now->rows - 1 - row) / band);
-    int64_t height = now->a.column_stride == 1 && now->a.dtype == OW_F32 ? band : STRIP_ROWS;
+    int64_t height = now->a.column_stride == 1 && now->a.dtype == OW_F32 ? band : OW_STRIP_ROWS;
     int64_t first = row - row % height + height;
     const piece *of_a = first < now->rows ? now : next;
     first = first < now->rows ? first : 0;
@@ -134,18 +121,21 @@ static void multiply_band(const block_job *block, ow_block a, int64_t row) {
         operands[i] = ow_block_from(block->operands[i], row, 0);
         ow_wish_for(&wishes, operands[i], rows, now->columns);
     }
+    ow_block b =
+        job->is_thin ? now->b : ow_block_of_floats(block->workspace->packed_b, OW_TILE_COLUMNS);
     ow_product product = {.rows = rows,
-                          .depth = now->depth,
+                          .depth = ow_packed_depth(now->b.dtype, now->depth),
                           .a = ow_block_floats(a),
                           .a_row_stride = a.row_stride,
                           .a_depth_stride = a.column_stride,
-                          .b_stride = OW_TILE_COLUMNS,
+                          .b_stride = b.row_stride,
                           .c_stride = operands[0].row_stride,
                           .adds = now->k > 0,
-                          .wishes = &wishes};
+                          .wishes = &wishes,
+                          .of_pairs = ow_is_paired(now->b.dtype)};
     for (int64_t column = 0; column < now->columns; column += OW_TILE_COLUMNS) {
         product.columns = ow_min_i64(OW_TILE_COLUMNS, now->columns - column);
-        product.b = block->workspace->packed_b + column * now->depth;
+        product.b = ow_block_floats(b) + column * (job->is_thin ? 1 : product.depth);
         product.c = ow_block_floats(operands[0]) + column;
         ow_multiply(&product);
     }
@@ -156,14 +146,12 @@ static void multiply_band(const block_job *block, ow_block a, int64_t row) {
 static void multiply_piece(const block_job *block) {
     matmul_workspace *workspace = block->workspace;
     const piece *now = &block->now;
-    pack_b(now->b, now->depth, now->columns, workspace->packed_b);
-    for (int64_t first = 0; first < now->rows; first += STRIP_ROWS) {
-        int64_t rows = ow_min_i64(STRIP_ROWS, now->rows - first);
-        ow_block a = ow_block_from(now->a, first, 0);
-        if (a.dtype != OW_F32) {
-            ow_load_block(&a, rows, now->depth, workspace->strip, block->job->depth + PADDING);
-            a = ow_block_of_floats(workspace->strip, block->job->depth + PADDING);
-        }
+    if (!block->job->is_thin)
+        ow_pack_panels(now->b, now->depth, now->columns, workspace->strip, workspace->packed_b);
+    for (int64_t first = 0; first < now->rows; first += OW_STRIP_ROWS) {
+        int64_t rows = ow_min_i64(OW_STRIP_ROWS, now->rows - first);
+        ow_block a =
+            ow_pack_rows(ow_block_from(now->a, first, 0), rows, now->depth, workspace->strip);
         for (int64_t row = 0; row < rows; row += block->band_rows)
             multiply_band(block, ow_block_from(a, row, 0), first + row);
     }
@@ -174,7 +162,7 @@ static void multiply_block(const void *context, int64_t item, void *workspace) {
     block_job block = {job, workspace, piece_of(job, item, 0)};
     // Shallow products take more rows at once, to spread the cost of starting on a band.
     block.band_rows = OW_TILE_ROWS;
-    while (block.band_rows < STRIP_ROWS &&
+    while (block.band_rows < OW_STRIP_ROWS &&
            block.band_rows * block.now.columns * job->depth < LEAST_BAND_WORK)
         block.band_rows *= 2;
     block.operand_count = list_operands(job->task, &block.now, block.operands);
@@ -196,8 +184,9 @@ static void multiply_block(const void *context, int64_t item, void *workspace) {
 static void choose_blocks(matmul_job *job, const ow_pool *pool) {
     int64_t tiles = ow_ceil_div(job->m, OW_TILE_ROWS),
             panels = ow_ceil_div(job->n, OW_TILE_COLUMNS);
-    job->across = ow_ceil_div(panels, ow_min_i64(PACKED_B_FLOATS / job->depth, MOST_COLUMNS) /
-                                          OW_TILE_COLUMNS);
+    int64_t depth = ow_packed_depth(job->task->inputs[1].dtype, job->depth);
+    int64_t most_columns = ow_min_i64(PACKED_B_FLOATS / depth, MOST_COLUMNS);
+    job->across = ow_ceil_div(panels, most_columns / OW_TILE_COLUMNS);
     int64_t tile_floats = ow_ceil_div(panels, job->across) * OW_TILE_COLUMNS * OW_TILE_ROWS;
     bool keeps_sums = !job->is_plain && job->k > job->depth;
     job->down = keeps_sums ? ow_ceil_div(tiles, SUM_FLOATS / tile_floats) : 1;
@@ -219,22 +208,25 @@ static void choose_blocks(matmul_job *job, const ow_pool *pool) {
 }
 
 // A transposed a takes a cache line for each step of the depth, and those lines fall in few sets.
-static int64_t depth_for(const ow_view *a) {
+static int64_t depth_for(const ow_view *a, bool is_thin) {
     int64_t k = ow_max_i64(ow_row_length(a), 1);
-    int64_t most = a->strides[a->rank - 1] == 1 ? MOST_DEPTH : MOST_DEPTH / 2;
+    bool is_transposed = a->dtype == OW_F32 && a->strides[a->rank - 1] != 1;
+    int64_t most = is_thin ? THIN_DEPTH : is_transposed ? OW_MOST_DEPTH / 2 : OW_MOST_DEPTH;
     return ow_round_up(ow_ceil_div(k, ow_ceil_div(k, most)), OW_LANES);
 }
 
 static void run(const ow_task *task, ow_pool *pool) {
-    const ow_view *a = &task->inputs[0];
+    const ow_view *a = &task->inputs[0], *b = &task->inputs[1];
     const ow_program *program = task->attrs.program;
     matmul_job job = {.task = task,
                       .batches = ow_shape_elements(a->rank - 2, a->shape),
                       .m = a->shape[a->rank - 2],
-                      .n = ow_row_length(&task->inputs[1]),
+                      .n = ow_row_length(b),
                       .k = ow_row_length(a),
-                      .depth = depth_for(a),
                       .is_plain = program->output_count == 1 && program->outputs[0] == 0};
+    job.is_thin = job.m <= THIN_ROWS && b->dtype == OW_F32 && b->strides[b->rank - 1] == 1 &&
+                  job.n % OW_LANES == 0;
+    job.depth = depth_for(a, job.is_thin);
     ow_block operands[OW_MAX_OPERANDS];
     list_operands(task, &(piece){0}, operands);
     ow_plan_routine(program, operands, false, &job.routine);

@@ -37,48 +37,52 @@ OW_INLINE const char *next_wish(ow_wishes *wishes, int64_t *steps) {
     return run;
 }
 
-// In these functions `rows` and `vectors` are constants, so that the sums are registers.
+// In these functions the tile's form is a constant, so that the sums are registers.
+typedef struct tile_form {
+    int rows, vectors;
+    ow_vf (*multiply_add)(ow_vf, ow_vf, ow_vf);
+} tile_form;
+
 typedef ow_vf tile_sums[OW_TILE_ROWS][OW_TILE_VECTORS];
 
-OW_INLINE void add_step(tile_sums sums, const float *a, int64_t a_stride, const float *b, int rows,
-                        int vectors) {
+OW_INLINE void add_step(tile_sums sums, const float *a, int64_t a_stride, const float *b,
+                        tile_form form) {
     ow_vf from_b[OW_TILE_VECTORS];
     OW_UNROLL
-    for (int j = 0; j < vectors; j++)
+    for (int j = 0; j < form.vectors; j++)
         from_b[j] = ow_vf_load(b + j * OW_LANES);
     OW_UNROLL
-    for (int i = 0; i < rows; i++) {
+    for (int i = 0; i < form.rows; i++) {
         ow_vf from_a = ow_vf_splat(a[i * a_stride]);
         OW_UNROLL
-        for (int j = 0; j < vectors; j++)
-            sums[i][j] = ow_vf_fma(from_a, from_b[j], sums[i][j]);
+        for (int j = 0; j < form.vectors; j++)
+            sums[i][j] = form.multiply_add(from_a, from_b[j], sums[i][j]);
     }
 }
 
 // `last` is the number of columns in the last vector.
 OW_INLINE void store_sums(tile_sums sums, float *c, int64_t stride, int64_t last, bool adds,
-                          int rows, int vectors) {
+                          tile_form form) {
     OW_UNROLL
-    for (int i = 0; i < rows; i++, c += stride) {
+    for (int i = 0; i < form.rows; i++, c += stride) {
         OW_UNROLL
-        for (int j = 0; j < vectors; j++) {
+        for (int j = 0; j < form.vectors; j++) {
             float *to = c + j * OW_LANES;
-            int64_t count = j == vectors - 1 ? last : OW_LANES;
+            int64_t count = j == form.vectors - 1 ? last : OW_LANES;
             ow_vf_store_n(to, count, adds ? sums[i][j] + ow_vf_load_n(to, count) : sums[i][j]);
         }
     }
 }
 
-OW_INLINE void multiply_tile(const ow_product *p, int64_t row, int64_t column, int rows,
-                             int vectors) {
+OW_INLINE void multiply_tile(const ow_product *p, int64_t row, int64_t column, tile_form form) {
     const float *a = p->a + row * p->a_row_stride, *b = p->b + column;
     const int64_t a_row_stride = p->a_row_stride, a_depth_stride = p->a_depth_stride;
     const int64_t b_stride = p->b_stride;
     tile_sums sums;
     OW_UNROLL
-    for (int i = 0; i < rows; i++) {
+    for (int i = 0; i < form.rows; i++) {
         OW_UNROLL
-        for (int j = 0; j < vectors; j++)
+        for (int j = 0; j < form.vectors; j++)
             sums[i][j] = (ow_vf){0};
     }
     int64_t left = p->depth;
@@ -89,40 +93,52 @@ OW_INLINE void multiply_tile(const ow_product *p, int64_t row, int64_t column, i
         for (left -= steps; steps > 0; steps--, a += a_depth_stride, b += b_stride) {
             __builtin_prefetch(wish, 0, 2);
             wish += WISH_STEP;
-            add_step(sums, a, a_row_stride, b, rows, vectors);
+            add_step(sums, a, a_row_stride, b, form);
         }
     }
     for (; left > 0; left--, a += a_depth_stride, b += b_stride)
-        add_step(sums, a, a_row_stride, b, rows, vectors);
+        add_step(sums, a, a_row_stride, b, form);
 
     float *c = p->c + row * p->c_stride + column;
-    int64_t last = p->columns - column - (vectors - 1) * OW_LANES;
+    int64_t last = p->columns - column - (form.vectors - 1) * OW_LANES;
     if (last < OW_LANES)
-        store_sums(sums, c, p->c_stride, last, p->adds, rows, vectors);
+        store_sums(sums, c, p->c_stride, last, p->adds, form);
     else if (p->adds)
-        store_sums(sums, c, p->c_stride, OW_LANES, true, rows, vectors);
+        store_sums(sums, c, p->c_stride, OW_LANES, true, form);
     else
-        store_sums(sums, c, p->c_stride, OW_LANES, false, rows, vectors);
+        store_sums(sums, c, p->c_stride, OW_LANES, false, form);
 }
 
 typedef void tile_function(const ow_product *product, int64_t row, int64_t column);
 
-#define EACH_HEIGHT(X, vectors)                                                                    \
-    X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
+#define EACH_HEIGHT(X, ...)                                                                        \
+    X(1, __VA_ARGS__)                                                                              \
+    X(2, __VA_ARGS__) X(3, __VA_ARGS__) X(4, __VA_ARGS__) X(5, __VA_ARGS__) X(6, __VA_ARGS__)
 #if OW_TILE_VECTORS == 4
-#define EACH_TILE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
+#define EACH_TILE(X, fma)                                                                          \
+    EACH_HEIGHT(X, 1, fma) EACH_HEIGHT(X, 2, fma) EACH_HEIGHT(X, 3, fma) EACH_HEIGHT(X, 4, fma)
 #else
-#define EACH_TILE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2)
+#define EACH_TILE(X, fma) EACH_HEIGHT(X, 1, fma) EACH_HEIGHT(X, 2, fma)
 #endif
 
-#define DEFINE(rows, vectors)                                                                      \
-    static void tile_##rows##_by_##vectors(const ow_product *p, int64_t row, int64_t column) {     \
-        multiply_tile(p, row, column, rows, vectors);                                              \
+#define DEFINE(rows, vectors, fma)                                                                 \
+    static void tile_##rows##x##vectors##_##fma(const ow_product *p, int64_t row,                  \
+                                                int64_t column) {                                  \
+        multiply_tile(p, row, column, (tile_form){rows, vectors, ow_vf_##fma});                    \
     }
-EACH_TILE(DEFINE)
+#define ENTRY(rows, vectors, fma) [(rows)-1][(vectors)-1] = tile_##rows##x##vectors##_##fma,
 
-#define ENTRY(rows, vectors) [(rows)-1][(vectors)-1] = tile_##rows##_by_##vectors,
-static tile_function *const tiles[OW_TILE_ROWS][OW_TILE_VECTORS] = {EACH_TILE(ENTRY)};
+EACH_TILE(DEFINE, fma)
+#ifdef OW_HAS_PAIRS
+EACH_TILE(DEFINE, fma_pairs)
+#endif
+
+static tile_function *const tiles[2][OW_TILE_ROWS][OW_TILE_VECTORS] = {
+    {EACH_TILE(ENTRY, fma)},
+#ifdef OW_HAS_PAIRS
+    {EACH_TILE(ENTRY, fma_pairs)},
+#endif
+};
 
 void ow_multiply(const ow_product *product) {
     for (int64_t column = 0; column < product->columns; column += OW_TILE_COLUMNS) {
@@ -131,7 +147,7 @@ void ow_multiply(const ow_product *product) {
             // The last two tiles share their rows, since a low one has too few sums in flight.
             int64_t left = product->rows - row;
             height = left <= OW_TILE_ROWS ? left : ow_min_i64((left + 1) / 2, OW_TILE_ROWS);
-            tiles[height - 1][(width - 1) / OW_LANES](product, row, column);
+            tiles[product->of_pairs][height - 1][(width - 1) / OW_LANES](product, row, column);
         }
     }
 }

@@ -43,6 +43,7 @@ typedef struct ow_product {
     int64_t c_stride;
     bool adds;
     ow_wishes *wishes; // May be NULL.
+    bool of_pairs;     // Each element of a and b is two bf16, which follow each other in depth.
 } ow_product;
 
 void ow_multiply(const ow_product *product);

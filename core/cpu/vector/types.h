@@ -26,5 +26,8 @@ OW_INLINE ow_vu ow_vu_load_u16(const uint16_t *from);
 OW_INLINE void ow_vu_store_u16(uint16_t *to, ow_vu x);
 
 // A set also defines OW_LANES, OW_TILE_VECTORS (the width of the matrix kernel's tile) and OW_ISA,
-// which appends its name. It may define OW_HAS_SCALE with ow_vf_scale, and OW_HAS_MASKS with
-// ow_vf_load_part and ow_vf_store_part, in place of the portable ones.
+// which appends its name. These are optional:
+//   OW_HAS_SCALE  ow_vf_scale, in place of the portable one
+//   OW_HAS_MASKS  ow_vf_load_part and ow_vf_store_part, likewise
+//   OW_HAS_PAIRS  ow_vf_fma_pairs, which takes each lane of `a` and `b` for two bf16 and adds both
+//                 products, and ow_pairs_are_fast, which says whether to use it
