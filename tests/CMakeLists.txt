@@ -25,3 +25,7 @@ foreach(source ${programs})
 endforeach()
 
 add_subdirectory(cuda)
+
+foreach(function malloc calloc realloc aligned_alloc mmap)
+  target_link_options(test_training_memory PRIVATE -Wl,--wrap=${function})
+endforeach()

@@ -41,7 +41,7 @@ static int parse_constant(parser *p, ow_dtype dtype) {
 static int parse_formula(parser *p, ow_dtype dtype_of_numbers) {
     if (text_has_number(&p->at))
         return parse_constant(p, dtype_of_numbers);
-    for (char input = 0; input < OW_MAX_PROGRAM_INPUTS; input++)
+    for (int input = 0; input < OW_MAX_PROGRAM_INPUTS; input++)
         if (text_take(&p->at, (char[]){(char)('a' + input), 0}))
             return input;
 

@@ -1,0 +1,127 @@
+// Each ONNX operator and its gradient. model_case.h says how a row is judged.
+#include "tests/support/check.h"
+#include "tests/support/model_case.h"
+
+// `x` has both dynamic axes, and each element's gradient reaches a weight.
+#define X_FROM(data)                                                                               \
+    "input given: T[B,S,4] " data "; weight gain: T[4] 0.5 to 1.5; x = Mul(given, gain);"
+#define X X_FROM("-2 to 2")
+#define POSITIVE_X X_FROM("0.5 to 2")
+#define W "weight w: T[3,4,5];"
+#define SIZE(axis) "Gather(Shape(x), [" #axis "])"
+#define LABELS "input labels: i64[B,S] below 4 holed -100;"
+
+// clang-format off
+static const model_case cases[] = {
+    {X "y = $F(x)", "F=Neg,Abs,Relu,Exp,Sin,Cos,Tanh,Erf,Sigmoid,Identity"},
+    {POSITIVE_X "y = $F(x)", "F=Sqrt,Log,Reciprocal"},
+    {X "y = Mul(x, $F(x))", "F=Floor,Ceil,Round,Sign"},
+    {X "y = Softplus(x); same = Log(Add(Exp(x), 1.0))"},
+    {X "y = Softplus(Mul(x, 50.0))"}, // expf overflows.
+    {X "y = Gelu(x); same = Mul(Mul(x, 0.5), Add(Erf(Div(x, Sqrt(2.0))), 1.0))"},
+    {X "y = Gelu<approximate='tanh'>(x);"
+       "same = Mul(Mul(x, 0.5), Add(Tanh(Mul(Add(x, Mul(Pow(x, 3.0), 0.044715)), 0.7978845608)), 1.0))"},
+    {X "y = Clip(x, $L, $H)", "L=-0.5,_ H=0.75,_"},
+    {X "weight low: T[] -0.6 to -0.3; weight high: T[] 0.3 to 0.6; y = Clip(x, low, high); same = Min(Max(x, low), high)"},
+
+    {POSITIVE_X "weight w: T[$W] 0.5 to 2; y = Add($F(x, w), Sin($F(w, x)))", "F=Add,Sub,Mul,Div,Pow,Max,Min W=,1,4"},
+    {X "weight w: T[3,1,1,1]; y = Mul(Add(x, w), Transpose<perm=[1,0,2]>(ReduceSum(x, [0, 1])))"},
+    {X "y = Mul(Unsqueeze(x, [1]), Unsqueeze(x, [2]))"},
+    {X "y = $F(x, x)", "F=Add,Sub,Mul,Max"},
+    {X "weight w: T[4]; y = $F(x, w, 0.25)", "F=Max,Min"},
+    {X "y = Pow(x, $P)", "P=0.0,1.0,2.0,3.0,4.0,2,3"},
+    {POSITIVE_X "y = Pow(x, $P); same = Exp(Mul(Log(x), $P))", "P=0.5,-0.5,-1.0,-2.0,1.5"},
+    {X "weight w: T[4]; y = Where($F(x, w), Sin(x), w)", "F=Less,LessOrEqual,Greater,GreaterOrEqual,Equal"},
+    {X "input m: bool[B,S,1]; y = Where($F(Not(m), Less(x, 0.0)), x, 2.0)", "F=And,Or,Xor"},
+    {X "y = Where(IsNaN(x), 0.0, x); same = Identity(x)"},
+    {X "y = CastLike(Sin(Cast<to=f64>(x)), x); same = Sin(x)"},
+    {X "y = Mul(x, Cast<to=T>(Cast<to=$U>(x)))", "U=i64,bool,T"},
+
+    {X "weight w: T[4]; y = MatMul(x, w)"},
+    {X "weight w: T[4,3]; y = MatMul(x, w); same = ReduceSum<keepdims=0>(Mul(Unsqueeze(x, [3]), w), [2])"},
+    {X "weight w: T[3,1,4,2]; y = MatMul(x, w)"},
+    {X "weight w: T[3,4]; y = MatMul(w, Transpose<perm=[0,2,1]>(x))"},
+    {X "weight w: T[4]; y = Add(MatMul(w, Transpose<perm=[0,2,1]>(x)), MatMul(w, w))"},
+    {X "y = MatMul(x, Transpose<perm=[0,2,1]>(x))"},
+    {X "y = MatMul(Transpose<perm=[0,2,1]>(x), x)"},
+    {X "weight w: T[4,3]; weight c: T[$C]; rows = Flatten<axis=2>(x); y = Gemm<alpha=0.5 beta=2.0>(rows, w, c);"
+       "same = Add(Mul(MatMul(rows, w), 0.5), Mul(c, 2.0))", "C=,1,3"},
+    {X "weight w: T[3,4]; rows = Flatten<axis=-1>(x); y = Gemm<transA=1 transB=1>(Transpose(rows), w);"
+       "same = MatMul(rows, Transpose(w))"},
+
+    {X "y = Reduce$R<keepdims=$K>(x, [$A])", "R=Sum,Mean,Max,Min K=0,1 A=0,1,-1"},
+    {X "y = Reduce$R(x, [0, 2])", "R=Sum,Mean,Max"},
+    {X "y = Reduce$R(x)", "R=Sum,Mean,Max"},
+    {X "y = ReduceSum<noop_with_empty_axes=1>(x); same = Identity(x)"},
+    {"opset 17;" X "y = ReduceMean<axes=[-1]>(x); same = Div(ReduceSum(x, [2]), 4.0)"},
+    {X "y = CumSum<exclusive=$E reverse=$R>(x, $A)", "E=0,1 R=0,1 A=1,-1"},
+    {X "y = Add(CumSum(x, 1), CumSum<exclusive=1 reverse=1>(x, 1)); same = Expand(ReduceSum(x, [1]), Shape(x))"},
+    {X "y = Softmax<axis=$A>(x); same = Div(Exp(x), ReduceSum(Exp(x), [$A]))", "A=0,1,-1"},
+    {X "y = LogSoftmax<axis=$A>(x); same = Log(Softmax<axis=$A>(x))", "A=1,-1"},
+    {X "weight s: T[4]; weight b: T[4]; y = LayerNormalization<epsilon=0.125>(x, s, b); c = Sub(x, ReduceMean(x, [2]));"
+       "same = Add(Mul(Div(c, Sqrt(Add(ReduceMean(Mul(c, c), [2]), 0.125))), s), b)"},
+    {W "weight s: T[4,5]; y = LayerNormalization<axis=1>(w, s)"},
+    {W "weight s: T[1,5]; weight b: T[4,1]; y = LayerNormalization<axis=-2>(w, s, b)"},
+    {X "weight s: T[4]; n, mean, rstd = LayerNormalization<stash_type=T>(x, s); y = Add(Mul(n, mean), rstd)"},
+
+    {X "y = Reshape(x, [0, -1, 2])"},
+    {X "y = Reshape(Transpose<perm=[2,0,1]>(x), Concat<axis=0>(" SIZE(1) ", [-1], " SIZE(0) "))"},
+    {X "y = Flatten<axis=$A>(x)", "A=0,1,3"},
+    {X "y = Transpose(x); same = Transpose<perm=[1,0,2]>(Transpose<perm=[1,2,0]>(x))"},
+    {X "y = Squeeze(Unsqueeze(x, [0, -1]), [$A])", "A=0,-1"},
+    {"weight w: T[1,3,1]; y = Squeeze(w); same = Reshape(w, [3])"},
+    {X "weight w: T[1,4]; y = Mul(x, Expand(w, Concat<axis=0>([2], " SIZE(0) ", " SIZE(1) ", [1])))"},
+    {X "y = Expand(x, [2, 1, 1, 1])"},
+    {X "y = Slice(x, [$F], [$L], [1], [$P])", "F=0,1,-2 L=-1,3,9223372036854775807 P=1,2"},
+    {X "y = Slice(x, [$F], [$L], [1], [$P])", "F=-1,3 L=0,-9223372036854775807 P=-1,-3"},
+    {W "y = Slice(w, [1, -4], [3, 99], [0, -1]); same = Gather<axis=2>(Gather(w, [1, 2]), [1, 2, 3, 4])"},
+    {X "weight table: T[9,4]; y = Add(x, Slice(table, [0], " SIZE(1) "))"},
+    {X "y = Concat<axis=$A>(x, Sin(x), x)", "A=0,1,-1"},
+    {X "weight w: T[1,2,4]; y = Concat<axis=1>(Expand(w, Concat<axis=0>(" SIZE(0) ", [1, 1])), x)"},
+    {X "a, b, c = Split<axis=-1>(x, [1, 2, 1]); y = Mul(a, b)"},
+    {W "a, b = Split<axis=2 num_outputs=2>(w); y = Concat<axis=2>(a, b); same = Identity(w)"},
+    {"opset 13;" X "a, b = Split<axis=2>(x); y = Div(a, Exp(b))"},
+    {X "parts = SplitToSequence<axis=2>(x, $P); y = Mul(SequenceAt(parts, 0), Sin(SequenceAt(parts, -1)))", "P=1,2,3"},
+    {X "y = Pad(x, [0, 1, 2, 0, 2, 0], $V)", "V=_,0.5"},
+    {X "weight v: T[]; y = Pad(x, [-1, 2], v, [-1])"},
+    {X "y = Pad(x, [0, 0, 1, 0, 0, -1]); same = Concat<axis=2>(Mul(Slice(x, [0], [1], [2]), 0.0), Slice(x, [0], [3], [2]))"},
+    {X "y = Trilu<upper=$U>(x, $K)", "U=0,1 K=_,1,-1"},
+
+    {W "input ids: i64[B,S] -3 to 2; y = Gather<axis=$A>(w, ids)", "A=0,1,-1"},
+    {X "y = Gather<axis=$A>(x, $I)", "A=1,2 I=0,-1,[0]"},
+    {X "y = Gather<axis=2>(x, i32([3, 0, 3, -1, 1]))"},
+    {X "input ids: i64[B,S,$N] -4 to 3; y = GatherElements<axis=2>(x, ids)", "N=1,6"},
+    {W "input ids: i64[2,S,3] below 4; y = GatherElements<axis=1>(w, ids)"},
+    {W "input ids: i64[B,S,$N] -3 to 2; y = GatherND(w, ids)", "N=1,2,3"},
+    {W "input ids: i64[3,S,1] below 4; y = GatherND<batch_dims=1>(w, ids)"},
+    {X "y = Add(x, ConstantOfShape<value=tensor([1.5])>(Shape(x))); same = Add(x, 1.5)"},
+    {X "y = Mul(x, Unsqueeze(Cast<to=T>(Range(Squeeze(" SIZE(1) "), 0, -1)), [1]))"},
+    {X "y = Mul(x, Range(0.5, 2.25, 0.5)); same = Mul(x, [0.5, 1.0, 1.5, 2.0])"},
+    {X "y = Div(x, Sqrt(Cast<to=T>(Shape<start=1 end=-1>(x))))"},
+
+    {X LABELS "loss = SoftmaxCrossEntropyLoss<ignore_index=-100 reduction='$R'>(Reshape(x, [-1, 4]), Reshape(labels, [-1]))", "R=mean,sum"},
+    {X LABELS "loss = SoftmaxCrossEntropyLoss<ignore_index=-100>(Transpose<perm=[0,2,1]>(x), labels, $W)", "W=_,Exp(gain)"},
+    {X LABELS "y = SoftmaxCrossEntropyLoss<ignore_index=-100 reduction='none'>(Transpose<perm=[0,2,1]>(x), labels)"},
+    {X "input labels: i64[B,S] below 4; t = Transpose<perm=[0,2,1]>(x); y, logs = SoftmaxCrossEntropyLoss(t, labels);"
+       "same = Neg(ReduceMean<keepdims=0>(GatherElements<axis=1>(logs, Unsqueeze(labels, [1])))); loss = Add(y, Sin(same))"},
+    {X "y = Dropout(x, 0.5, true)", .is_random = true},
+    {X "d, kept = Dropout(x, 0.25, true); y = Identity(d); same = Where(kept, Div(x, 0.75), 0.0)", .is_random = true},
+    {X "y, mask = Dropout(x, 0.0, true); same = Identity(x)"},
+    {X "y = Dropout(x, 0.5, $M); same = Identity(x)", "M=_,false"},
+
+    {"function Gate(x, g) { s = Softmax<axis=@axis>(g); y = Mul(x, s) };"
+     "function Twice(x) { a = Gate<axis=1>(x, x); b = Gate<axis=2>(a, x) };"
+     X "y = Twice(x); same = Mul(Mul(x, Softmax<axis=1>(x)), Softmax<axis=2>(x))"},
+    {X "y = If<then_branch={ a = Sin(Squeeze(x, [1])) } else_branch={ b = Exp(x) }>(Equal(" SIZE(1) ", [1]))"},
+    {X "y = If<then_branch={ a = Sin(x) } else_branch={ b = Exp(x) }>(Less(" SIZE(0) ", " SIZE(1) "))"},
+    {X "weight unused: T[3]; y = Mul(x, Cast<to=T>(Less(ReduceSum(unused), 9.0)))"},
+};
+// clang-format on
+
+START_TEST(an_operator_and_its_gradient_are_right)
+{ model_case_check(&cases[_i]); }
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, an_operator_and_its_gradient_are_right, 0, OW_COUNT(cases));
+}
