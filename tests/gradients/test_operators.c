@@ -21,6 +21,13 @@ static const model_case cases[] = {
     {X "y = Gelu(x); same = Mul(Mul(x, 0.5), Add(Erf(Div(x, Sqrt(2.0))), 1.0))"},
     {X "y = Gelu<approximate='tanh'>(x);"
        "same = Mul(Mul(x, 0.5), Add(Tanh(Mul(Add(x, Mul(Pow(x, 3.0), 0.044715)), 0.7978845608)), 1.0))"},
+    {X "y = $F(x)", "F=Celu,Elu,Selu,LeakyRelu,HardSigmoid,Softsign,Mish"},
+    {X "y = HardSwish(Mul(x, 2.0))"},
+    {X "y = $F<alpha=0.75>(Mul(x, 50.0))", "F=Celu,Elu,Selu,LeakyRelu"}, // expf overflows.
+    {"opset 24;" X "y = Swish<alpha=1.5>(x); same = Mul(x, Sigmoid(Mul(x, 1.5)))"},
+    {X "weight slope: T[4]; y = PRelu(x, slope); same = Sub(Relu(x), Mul(slope, Relu(Neg(x))))"},
+    {X "weight w: T[4] 0.5 to 1; y = Mod<fmod=1>(x, w)"},
+    {X "input n: i64[B,S,4]; y = Mul(x, Cast<to=T>(Mod(n, [3, -3, 4, -4])))"},
     {X "y = Clip(x, $L, $H)", "L=-0.5,_ H=0.75,_"},
     {X "weight low: T[] -0.6 to -0.3; weight high: T[] 0.3 to 0.6; y = Clip(x, low, high); same = Min(Max(x, low), high)"},
 
@@ -28,12 +35,13 @@ static const model_case cases[] = {
     {X "weight w: T[3,1,1,1]; y = Mul(Add(x, w), Transpose<perm=[1,0,2]>(ReduceSum(x, [0, 1])))"},
     {X "y = Mul(Unsqueeze(x, [1]), Unsqueeze(x, [2]))"},
     {X "y = $F(x, x)", "F=Add,Sub,Mul,Max"},
-    {X "weight w: T[4]; y = $F(x, w, 0.25)", "F=Max,Min"},
+    {X "weight w: T[4]; y = $F(x, w, 0.25)", "F=Max,Min,Sum,Mean"},
     {X "y = Pow(x, $P)", "P=0.0,1.0,2.0,3.0,4.0,2,3"},
     {POSITIVE_X "y = Pow(x, $P); same = Exp(Mul(Log(x), $P))", "P=0.5,-0.5,-1.0,-2.0,1.5"},
     {X "weight w: T[4]; y = Where($F(x, w), Sin(x), w)", "F=Less,LessOrEqual,Greater,GreaterOrEqual,Equal"},
     {X "input m: bool[B,S,1]; y = Where($F(Not(m), Less(x, 0.0)), x, 2.0)", "F=And,Or,Xor"},
     {X "y = Where(IsNaN(x), 0.0, x); same = Identity(x)"},
+    {X "input n: T[B,S,4] holed -inf; y = Where(IsInf(n), x, Mul(n, 2.0))"},
     {X "y = CastLike(Sin(Cast<to=f64>(x)), x); same = Sin(x)"},
     {X "y = Mul(x, Cast<to=T>(Cast<to=$U>(x)))", "U=i64,bool,T"},
 
@@ -51,6 +59,9 @@ static const model_case cases[] = {
 
     {X "y = Reduce$R<keepdims=$K>(x, [$A])", "R=Sum,Mean,Max,Min K=0,1 A=0,1,-1"},
     {X "y = Reduce$R(x, [0, 2])", "R=Sum,Mean,Max"},
+    {POSITIVE_X "y = Reduce$R(x, [$A])", "R=L1,L2,LogSum,LogSumExp,SumSquare A=1,2"},
+    {W "y = ReduceProd(w, [$A])", "A=0,1,2"},
+    {X "y = GatherElements<axis=$A>(x, Arg$R<axis=$A select_last_index=$L>(x)); same = Reduce$R(x, [$A])", "R=Max,Min A=1,2 L=0,1"},
     {X "y = Reduce$R(x)", "R=Sum,Mean,Max"},
     {X "y = ReduceSum<noop_with_empty_axes=1>(x); same = Identity(x)"},
     {"opset 17;" X "y = ReduceMean<axes=[-1]>(x); same = Div(ReduceSum(x, [2]), 4.0)"},
@@ -63,6 +74,10 @@ static const model_case cases[] = {
     {W "weight s: T[4,5]; y = LayerNormalization<axis=1>(w, s)"},
     {W "weight s: T[1,5]; weight b: T[4,1]; y = LayerNormalization<axis=-2>(w, s, b)"},
     {X "weight s: T[4]; n, mean, rstd = LayerNormalization<stash_type=T>(x, s); y = Add(Mul(n, mean), rstd)"},
+    {"opset 23;" X "weight s: T[4]; y = RMSNormalization<epsilon=0.125>(x, s);"
+     "same = Mul(Div(x, Sqrt(Add(ReduceMean(Mul(x, x), [2]), 0.125))), s)"},
+    {"opset 23;" X "input at: i64[B,S] below 9; weight c: T[9,2]; weight s: T[9,2];"
+     "y = RotaryEmbedding<num_heads=1 interleaved=$I rotary_embedding_dim=4>(x, c, s, at)", "I=0,1"},
 
     {X "y = Reshape(x, [0, -1, 2])"},
     {X "y = Reshape(Transpose<perm=[2,0,1]>(x), Concat<axis=0>(" SIZE(1) ", [-1], " SIZE(0) "))"},
@@ -85,6 +100,9 @@ static const model_case cases[] = {
     {X "y = Pad(x, [0, 1, 2, 0, 2, 0], $V)", "V=_,0.5"},
     {X "weight v: T[]; y = Pad(x, [-1, 2], v, [-1])"},
     {X "y = Pad(x, [0, 0, 1, 0, 0, -1]); same = Concat<axis=2>(Mul(Slice(x, [0], [1], [2]), 0.0), Slice(x, [0], [3], [2]))"},
+    {W "y = Pad<mode='$M'>(w, [0, 2, 1, 1, 0, 3])", "M=edge,reflect,wrap"},
+    {X "y = Tile(x, [2, 1, 3]); row = Concat<axis=2>(x, x, x); same = Concat<axis=0>(row, row)"},
+    {X "parts = SequenceConstruct(x, Sin(x)); y = Mul(ConcatFromSequence<axis=1 new_axis=$N>(parts), Cast<to=T>(SequenceLength(parts)))", "N=0,1"},
     {X "y = Trilu<upper=$U>(x, $K)", "U=0,1 K=_,1,-1"},
 
     {W "input ids: i64[B,S] -3 to 2; y = Gather<axis=$A>(w, ids)", "A=0,1,-1"},
@@ -94,16 +112,22 @@ static const model_case cases[] = {
     {W "input ids: i64[2,S,3] below 4; y = GatherElements<axis=1>(w, ids)"},
     {W "input ids: i64[B,S,$N] -3 to 2; y = GatherND(w, ids)", "N=1,2,3"},
     {W "input ids: i64[3,S,1] below 4; y = GatherND<batch_dims=1>(w, ids)"},
+    {W "input ids: i64[3,2,5] -4 to 3; weight u: T[3,2,5]; y = ScatterElements<axis=1 reduction='add'>(w, ids, u)"},
+    {X "input ids: i64[B,S,1] below 4; y = ScatterElements<axis=2>(x, ids, ReduceSum(Sin(x), [2]))"},
+    {W "weight u: T[2,5]; y = ScatterND<reduction='$R'>(w, Reshape([2, 1, 0, -1], [2, 2]), u)", "R=none,add"},
+    {X "y = Div(ReduceSum(x), Cast<to=T>(Size(x))); same = ReduceMean(x)"},
     {X "y = Add(x, ConstantOfShape<value=tensor([1.5])>(Shape(x))); same = Add(x, 1.5)"},
     {X "y = Mul(x, Unsqueeze(Cast<to=T>(Range(Squeeze(" SIZE(1) "), 0, -1)), [1]))"},
     {X "y = Mul(x, Range(0.5, 2.25, 0.5)); same = Mul(x, [0.5, 1.0, 1.5, 2.0])"},
     {X "y = Div(x, Sqrt(Cast<to=T>(Shape<start=1 end=-1>(x))))"},
 
     {X LABELS "loss = SoftmaxCrossEntropyLoss<ignore_index=-100 reduction='$R'>(Reshape(x, [-1, 4]), Reshape(labels, [-1]))", "R=mean,sum"},
-    {X LABELS "loss = SoftmaxCrossEntropyLoss<ignore_index=-100>(Transpose<perm=[0,2,1]>(x), labels, $W)", "W=_,Exp(gain)"},
+    {X LABELS "loss = SoftmaxCrossEntropyLoss<ignore_index=-100>(Transpose<perm=[0,2,1]>(x), labels)"},
     {X LABELS "y = SoftmaxCrossEntropyLoss<ignore_index=-100 reduction='none'>(Transpose<perm=[0,2,1]>(x), labels)"},
     {X "input labels: i64[B,S] below 4; t = Transpose<perm=[0,2,1]>(x); y, logs = SoftmaxCrossEntropyLoss(t, labels);"
        "same = Neg(ReduceMean<keepdims=0>(GatherElements<axis=1>(logs, Unsqueeze(labels, [1])))); loss = Add(y, Sin(same))"},
+    {X LABELS "t = Transpose<perm=[0,2,1]>(x); y = NegativeLogLikelihoodLoss<ignore_index=-100>(LogSoftmax<axis=1>(t), labels, [0.5, 1.0, 2.0, 3.0]);"
+       "same = SoftmaxCrossEntropyLoss<ignore_index=-100>(t, labels, [0.5, 1.0, 2.0, 3.0])"},
     {X "y = Dropout(x, 0.5, true)", .is_random = true},
     {X "d, kept = Dropout(x, 0.25, true); y = Identity(d); same = Where(kept, Div(x, 0.75), 0.0)", .is_random = true},
     {X "y, mask = Dropout(x, 0.0, true); same = Identity(x)"},
