@@ -119,14 +119,13 @@ ow_status ow_state_read_weight(ow_state *state, size_t index, void *to, ow_error
 
 static ow_status allocate(ow_state *state, int kind, ow_error *err) {
     ow_backend *backend = state->backend;
-    size_t bytes = state->bytes[kind], available = backend->free_bytes(backend);
-    ow_status status = bytes > available
-                           ? OW_OUT_OF_MEMORY
-                           : backend->allocate(backend, bytes, &state->memory[kind], err);
+    size_t bytes = state->bytes[kind];
+    ow_status status = ow_allocate_if_free(backend, bytes, &state->memory[kind], err);
     if (status == OW_OUT_OF_MEMORY)
         return ow_fail(err, status, "%s: there is no room for %s: %s is needed and %s is free%s",
                        backend->description.chars, kind_names[kind],
-                       ow_bytes_text((double)bytes).chars, ow_bytes_text((double)available).chars,
+                       ow_bytes_text((double)bytes).chars,
+                       ow_bytes_text((double)backend->free_bytes(backend)).chars,
                        kind == OW_WEIGHTS ? "" : "; train fewer parameters");
     return status;
 }

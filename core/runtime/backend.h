@@ -51,3 +51,12 @@ struct ow_backend {
                      ow_error *err);
     void (*discard)(ow_backend *self, ow_sequence *sequence); // Accepts NULL.
 };
+
+// As `allocate`, but refuses more than is free, which a host would promise and then not deliver.
+// Asking what is free is slow, so a small request is spared it.
+static inline ow_status ow_allocate_if_free(ow_backend *backend, size_t bytes, void **out,
+                                            ow_error *err) {
+    if (bytes > 1 << 20 && bytes > backend->free_bytes(backend))
+        return ow_out_of_memory(err);
+    return backend->allocate(backend, bytes, out, err);
+}

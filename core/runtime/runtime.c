@@ -85,15 +85,13 @@ static ow_status find_plan(ow_run *run, const ow_view *states, ow_error *err) {
 static ow_status grow_block(ow_runtime *runtime, size_t bytes, ow_error *err) {
     ow_backend *backend = runtime->backend;
     release_block(runtime);
-    size_t available = backend->free_bytes(backend);
-    ow_status status = bytes > available ? OW_OUT_OF_MEMORY
-                                         : backend->allocate(backend, bytes, &runtime->block, err);
+    ow_status status = ow_allocate_if_free(backend, bytes, &runtime->block, err);
     if (status == OW_OUT_OF_MEMORY)
         return ow_fail(err, status,
                        "%s: this batch needs %s beside the weights and the optimizer's state, and "
                        "%s is free; lower the batch size or the length, or use more micro-batches",
                        backend->description.chars, ow_bytes_text((double)bytes).chars,
-                       ow_bytes_text((double)available).chars);
+                       ow_bytes_text((double)backend->free_bytes(backend)).chars);
     runtime->block_bytes = status == OW_OK ? bytes : 0;
     return status;
 }

@@ -1,6 +1,8 @@
 // Each ONNX operator and its gradient. model_case.h says how a row is judged.
+#include "core/onnx/operators.h"
 #include "tests/support/check.h"
 #include "tests/support/model_case.h"
+#include "tests/support/text.h"
 
 // `x` has both dynamic axes, and each element's gradient reaches a weight.
 #define X_FROM(data)                                                                               \
@@ -73,9 +75,12 @@ static const model_case cases[] = {
        "same = Add(Mul(Div(c, Sqrt(Add(ReduceMean(Mul(c, c), [2]), 0.125))), s), b)"},
     {W "weight s: T[4,5]; y = LayerNormalization<axis=1>(w, s)"},
     {W "weight s: T[1,5]; weight b: T[4,1]; y = LayerNormalization<axis=-2>(w, s, b)"},
-    {X "weight s: T[4]; n, mean, rstd = LayerNormalization<stash_type=T>(x, s); y = Add(Mul(n, mean), rstd)"},
+    {X "weight s: T[4]; n, mean, rstd = LayerNormalization(x, s); y = Identity(n); c = Cast<to=T>(mean);"
+       "same = Mul(Mul(Sub(x, c), Cast<to=T>(rstd)), s)"},
     {"opset 23;" X "weight s: T[4]; y = RMSNormalization<epsilon=0.125>(x, s);"
      "same = Mul(Div(x, Sqrt(Add(ReduceMean(Mul(x, x), [2]), 0.125))), s)"},
+    {"opset 23;" X "h = Reshape(x, [0, 1, -1, 2]); y = Attention<scale=1.0>(h, h, h);"
+     "same = MatMul(Softmax(MatMul(h, Transpose<perm=[0,1,3,2]>(h))), h)"},
     {"opset 23;" X "input at: i64[B,S] below 9; weight c: T[9,2]; weight s: T[9,2];"
      "y = RotaryEmbedding<num_heads=1 interleaved=$I rotary_embedding_dim=4>(x, c, s, at)", "I=0,1"},
 
@@ -128,16 +133,16 @@ static const model_case cases[] = {
        "same = Neg(ReduceMean<keepdims=0>(GatherElements<axis=1>(logs, Unsqueeze(labels, [1])))); loss = Add(y, Sin(same))"},
     {X LABELS "t = Transpose<perm=[0,2,1]>(x); y = NegativeLogLikelihoodLoss<ignore_index=-100>(LogSoftmax<axis=1>(t), labels, [0.5, 1.0, 2.0, 3.0]);"
        "same = SoftmaxCrossEntropyLoss<ignore_index=-100>(t, labels, [0.5, 1.0, 2.0, 3.0])"},
-    {X "y = Dropout(x, 0.5, true)", .is_random = true},
-    {X "d, kept = Dropout(x, 0.25, true); y = Identity(d); same = Where(kept, Div(x, 0.75), 0.0)", .is_random = true},
+    {X "y = Dropout(x, 0.5, true)", .skips_export = true},
+    {X "d, kept = Dropout(x, 0.25, true); y = Identity(d); same = Where(kept, Div(x, 0.75), 0.0)", .skips_export = true},
     {X "y, mask = Dropout(x, 0.0, true); same = Identity(x)"},
     {X "y = Dropout(x, 0.5, $M); same = Identity(x)", "M=_,false"},
 
     {"function Gate(x, g) { s = Softmax<axis=@axis>(g); y = Mul(x, s) };"
      "function Twice(x) { a = Gate<axis=1>(x, x); b = Gate<axis=2>(a, x) };"
      X "y = Twice(x); same = Mul(Mul(x, Softmax<axis=1>(x)), Softmax<axis=2>(x))"},
-    {X "y = If<then_branch={ a = Sin(Squeeze(x, [1])) } else_branch={ b = Exp(x) }>(Equal(" SIZE(1) ", [1]))"},
-    {X "y = If<then_branch={ a = Sin(x) } else_branch={ b = Exp(x) }>(Less(" SIZE(0) ", " SIZE(1) "))"},
+    {X "y = If<then_branch={ a = Sin(Squeeze(x, [1])) } else_branch={ b = Exp(x) }>(Equal(" SIZE(1) ", [1]))", .skips_export = true},
+    {X "y = If<then_branch={ a = Sin(x) } else_branch={ b = Exp(x) }>(Less(" SIZE(0) ", " SIZE(1) "))", .skips_export = true},
     {X "weight unused: T[3]; y = Mul(x, Cast<to=T>(Less(ReduceSum(unused), 9.0)))"},
 };
 // clang-format on
@@ -146,6 +151,29 @@ START_TEST(an_operator_and_its_gradient_are_right)
 { model_case_check(&cases[_i]); }
 END_TEST
 
+static bool has_row(const char *op_type) {
+    bool found = false;
+    for (const model_case *row = cases; row < cases + OW_COUNT(cases) && !found; row++)
+        for (int variant = 0; variant < sweep_count(row->sweep); variant++) {
+            ow_arena arena = {0};
+            test_model model;
+            test_model_parse(sweep_apply(&arena, row->text, row->sweep, variant), OW_F32, &model);
+            for (size_t i = 0; i < model.proto.graph->n_node; i++)
+                found |= strcmp(model.proto.graph->node[i]->op_type, op_type) == 0;
+            test_model_release(&model);
+            ow_arena_release(&arena);
+        }
+    return found;
+}
+
+START_TEST(every_operator_has_a_row)
+{
+    for (size_t i = 0; ow_onnx_operator_name(i); i++)
+        ck_assert_msg(has_row(ow_onnx_operator_name(i)), "%s has no row", ow_onnx_operator_name(i));
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, every_operator_has_a_row);
     tcase_add_loop_test(tests, an_operator_and_its_gradient_are_right, 0, OW_COUNT(cases));
 }

@@ -37,7 +37,7 @@ static const model_case cases[] = {
     {QKV SHOWN MERGE("MatMul(Softmax(Where(shown, " SCORES ", $L)), v)"), "P=padded,left L=lowest,-1e4"},
     {QKV "input m: T[B,S] 0 to 0 padded -1e4;" MERGE("MatMul(Softmax(Add(" SCORES ", Unsqueeze(m, [1, 2]))), v)")},
     {QKV "s = MatMul(q, kt); hidden = Trilu(Expand(-inf, Shape<start=2>(s)), 1);" MERGE("MatMul(Softmax(Add(s, hidden)), v)")},
-    {QKV SHOWN MERGE("MatMul(Dropout(Softmax(Add(" SCORES ", Where(shown, 0.0, lowest))), 0.25, true), v)"), "P=padded", .is_random = true},
+    {QKV SHOWN MERGE("MatMul(Dropout(Softmax(Add(" SCORES ", Where(shown, 0.0, lowest))), 0.25, true), v)"), "P=padded", .skips_export = true},
     // A trained bias, as T5 has, and a trained scale.
     {QKV "weight b: T[1,2,7,7]; s = MatMul(q, kt);" MERGE("MatMul(Softmax(Add(s, Slice(b, [0, 0], Shape<start=2>(s), [2, 3]))), v)")},
     {QKV "weight heat: T[]; " MERGE("MatMul(Softmax(Mul(MatMul(q, kt), heat)), v)")},
@@ -72,7 +72,7 @@ static const model_case cases[] = {
     {X "y = Mul(Mul(Sin(x), Add(Erf(Div(x, 1.4142135)), 1.0)), 0.5)"},
     {X "s = Sigmoid(x); y = Add(Mul(x, s), $V)", "V=x,s"},
     {X "weight w: T[4,6]; weight b: T[6]; weight u: T[6,4]; y = Add(x, MatMul($F(Add(MatMul(x, w), b)), u))", "F=Relu,Gelu,Tanh"},
-    {X "weight w: T[4,4]; weight b: T[4]; y = Add(x, Dropout(Add(MatMul(x, Transpose(w)), b), 0.25, true))", .is_random = true},
+    {X "weight w: T[4,4]; weight b: T[4]; y = Add(x, Dropout(Add(MatMul(x, Transpose(w)), b), 0.25, true))", .skips_export = true},
     {X "weight w: T[4,12]; a, b, c = Split<axis=2 num_outputs=3>(MatMul(x, w)); y = Mul(Mul(a, Sigmoid(a)), Add(b, c))"},
 
     {X "weight s: T[4]; y = Mul(s, Mul(x, Reciprocal(Sqrt(" SQUARES_MEAN "))))"},

@@ -39,7 +39,8 @@ static const char *const layers[] = {
     "Add($A, Gather(matrix, ids))",
 };
 
-START_TEST(passes_change_no_result) {
+START_TEST(passes_change_no_result)
+{
     ow_arena arena = {0};
     test_random random = {(uint64_t)_i * 1000003};
     const char *text = "input x: T[B,S,4]; input ids: i64[B,S] below 4; input flag: bool[B,S,1];"
@@ -52,7 +53,7 @@ START_TEST(passes_change_no_result) {
                                sweep_apply(&arena, RANDOM_ITEM(&random, layers), operands, 0));
     }
     text = ow_arena_format(&arena, "%s; y = Add(v%d, v%d)", text, LAYERS - 1, LAYERS);
-    model_case_check(&(model_case){text, .is_random = strstr(text, "Dropout")});
+    model_case_check(&(model_case){text, .skips_export = strstr(text, "Dropout")});
     ow_arena_release(&arena);
 }
 END_TEST

@@ -213,7 +213,7 @@ void model_case_check(const model_case *row) {
         for (int shape = 0; shape < SHAPES; shape++)
             find_expected(&t, shape);
         check_devices(&t);
-        if (!row->is_random)
+        if (!row->skips_export)
             check_export(&t);
         for (int shape = 0; shape < SHAPES; shape++) {
             ow_tensors_destroy(t.expected[shape].outputs);

@@ -9,7 +9,7 @@
 typedef struct model_case {
     const char *text;
     const char *sweep; // Of text.h.
-    bool is_random;    // Its dropout draws other masks once it is exported.
+    bool skips_export; // Exported gradients draw other dropout masks, and keep one branch of an If.
 } model_case;
 
 // Its outputs and gradients in float32 must match on every device, with all passes, without each

@@ -64,6 +64,18 @@ START_TEST(the_seed_decides_the_bits_and_the_threads_do_not)
 }
 END_TEST
 
+// The parts are uneven, and the last choice leaves some empty.
+START_TEST(micro_batches_give_the_result_of_the_whole_batch)
+{
+    options.optimizer = OW_SGD;
+    options.learning_rate = 0.5;
+    options.clip_norm = 0.5;
+    double whole = loss_after_training(5, 6);
+    options.micro_batches = 3 * _i;
+    ck_assert_double_eq_tol(loss_after_training(5, 6), whole, 1e-5);
+}
+END_TEST
+
 START_TEST(each_step_draws_new_masks_and_a_run_changes_nothing)
 {
     options.learning_rate = 0;
@@ -220,7 +232,7 @@ START_TEST(a_batch_may_have_another_order_other_widths_and_more_tensors)
 }
 END_TEST
 
-static const int64_t zeros[4];
+static const int64_t zeros[2];
 
 // Each goes with labels of the shape [1, 2].
 static const struct {
@@ -229,7 +241,6 @@ static const struct {
 } bad_batches[] = {
     {{"input_ids", OW_I64, 2, {1, 2}, zeros}, "'ids'"},
     {{"ids", OW_I64, 1, {2}, zeros}, "'ids'"},
-    {{"ids", OW_I64, 2, {2, 2}, zeros}, "'labels'"},
     {{"ids", OW_I64, 2, {1, -2}, zeros}, "'ids'"},
     {{"ids", OW_I64, 99, {1, 2}, zeros}, "'ids'"},
     {{"ids", OW_NO_DTYPE, 2, {1, 2}, zeros}, "'ids'"},
@@ -248,6 +259,17 @@ START_TEST(a_bad_batch_is_named_and_moves_nothing)
     ck_assert_msg(strstr(err.message, bad_batches[_i].named), "%s", err.message);
     ck_assert(loss_now() == before);
     ck_assert_int_eq(step(test_model_batch(&model, 1, 2)).step, 1);
+}
+END_TEST
+
+START_TEST(inputs_that_disagree_are_named)
+{
+    ow_tensor *batch = test_model_batch(&model, 3, 5);
+    step(batch);
+    batch[1].shape[_i] = 2;
+    ck_assert_int_ne(ow_trainer_step(trainer, batch, 2, NULL, &err), OW_OK);
+    ck_assert_msg(strstr(err.message, "'ids'") && strstr(err.message, "'labels'"), "%s",
+                  err.message);
 }
 END_TEST
 
@@ -315,6 +337,7 @@ END_TEST
 void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, the_seed_decides_the_bits_and_the_threads_do_not);
+    tcase_add_loop_test(tests, micro_batches_give_the_result_of_the_whole_batch, 1, 4);
     tcase_add_test(tests, each_step_draws_new_masks_and_a_run_changes_nothing);
     tcase_add_test(tests, an_example_keeps_its_mask_in_a_larger_batch);
     tcase_add_loop_test(tests, evaluation_counts_the_labels_whatever_the_batch_size, 0, 4);
@@ -326,6 +349,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, ten_steps_without_finite_gradients_end_the_run);
     tcase_add_test(tests, a_batch_may_have_another_order_other_widths_and_more_tensors);
     tcase_add_loop_test(tests, a_bad_batch_is_named_and_moves_nothing, 0, OW_COUNT(bad_batches));
+    tcase_add_loop_test(tests, inputs_that_disagree_are_named, 0, 2);
     tcase_add_test(tests, a_sequence_past_the_table_is_refused_and_the_longest_is_not);
     tcase_add_test(tests, a_bad_option_is_named);
     tcase_add_test(tests, structs_from_an_older_header_are_not_read_or_written_past_their_size);

@@ -17,6 +17,14 @@ const ow_operator *ow_find_operator(const ow_onnx_node *node) {
     return NULL;
 }
 
+const char *ow_onnx_operator_name(size_t index) {
+    for (size_t i = 0; i < OW_COUNT(families); i++)
+        for (const ow_operator *row = families[i]; row->name; row++)
+            if (index-- == 0)
+                return row->name;
+    return NULL;
+}
+
 bool ow_onnx_is_supported(const ow_onnx_node *node) {
     return ow_find_operator(node) != NULL;
 }
