@@ -87,6 +87,9 @@ void ow_differentiate(ow_graph *g, const ow_gradient *seeds, size_t seed_count, 
     if (ow_failed(g))
         return;
     g->phase = OW_BACKWARD;
+    for (size_t i = 0; i < wanted_count; i++)
+        if (wanted[i].of)
+            gradients[wanted[i].of->id] = wanted[i].is;
     for (size_t i = 0; i < seed_count; i++) {
         ow_value *sum = &gradients[seeds[i].of->id];
         if (seeds[i].of->needs_gradient)

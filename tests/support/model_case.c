@@ -12,7 +12,7 @@
 // Sizes of 1, and equal ones, tempt a compiler to conclude too much.
 static const struct { int64_t batch, sequence; } shapes[] = {{2, 5}, {1, 1}, {3, 3}, {1, 7}};
 
-enum { SHAPES = OW_COUNT(shapes) };
+enum { SHAPES = OW_COUNT(shapes), THREE_EXAMPLES = 2 };
 
 static const char *const no_pass[] = {"all", NULL};
 
@@ -25,9 +25,11 @@ typedef struct results {
 } results;
 
 typedef struct trial {
+    const model_case *row;
     const char *text;
     test_model exact, single; // In float64 and in float32.
     results expected[SHAPES];
+    const char *disabled[2];
     ow_text where; // For messages.
 } trial;
 
@@ -151,14 +153,20 @@ static void find_expected(trial *t, int shape) {
             check_differences(t, shape, &t->exact.weights.items[i].tensor);
 }
 
-// One trainer meets all the shapes, so that what it compiled for the first is put to the test.
-static void check_single(trial *t, const test_device *device, const char *disabled, int first) {
+static ow_trainer_options options_for(trial *t, const test_device *device, const char *disabled) {
     ow_trainer_options options = test_options();
     options.device = device->option;
-    options.disabled_passes = (const char *[]){disabled, NULL};
+    t->disabled[0] = disabled;
+    options.disabled_passes = t->disabled;
     t->where = (ow_text){0};
     ow_text_append(&t->where, "%s without %s", device->name, disabled ? disabled : "nothing");
     test_device_select(device);
+    return options;
+}
+
+// One trainer meets all the shapes, so that what it compiled for the first is put to the test.
+static void check_single(trial *t, const test_device *device, const char *disabled, int first) {
+    ow_trainer_options options = options_for(t, device, disabled);
     ow_trainer *trainer = test_trainer(test_model_load(&t->single), &options);
     for (int turn = 0; turn <= SHAPES; turn++) {
         int shape = (first + turn) % SHAPES;
@@ -166,6 +174,58 @@ static void check_single(trial *t, const test_device *device, const char *disabl
         compare_all(t, shape, r->outputs, run(&t->single, trainer, OW_RUN_AS_EXPORTED, shape));
         compare_all(t, shape, r->gradients, run(&t->single, trainer, OW_RUN_GRADIENTS, shape));
     }
+    ow_trainer_destroy(trainer);
+}
+
+static void note_warning(void *has_warned, ow_log_level level, const char *message) {
+    *(bool *)has_warned |= level == OW_LOG_WARNING && strstr(message, "interact");
+}
+
+// How far a weight of the saved model has fallen, as "grad.NAME".
+static ow_tensor descent_of(trial *t, const ow_model *saved, const ow_tensor *weight) {
+    ow_error err = {0};
+    ow_tensor descent = *weight;
+    float *values = OW_NEW(&t->single.arena, float, (size_t)elements_of(weight));
+    const ow_weight *now = &saved->weights.items[ow_onnx_weight_index(saved, weight->name)];
+    ASSERT_OK(ow_onnx_tensor_read(saved, now->tensor, values, &err));
+    for (int64_t i = 0; i < elements_of(weight); i++)
+        values[i] = (float)element(weight, i) - values[i];
+    descent.name = ow_arena_format(&t->single.arena, "grad.%s", weight->name);
+    descent.data = values;
+    return descent;
+}
+
+// A step overwrites the weights while gradients are still being made from them. With SGD at a rate
+// of 1, it must take just the gradient off each: also in parts, unless it warns that it cannot.
+static void check_step(trial *t, const test_device *device, int shape, int parts) {
+    ow_error err = {0};
+    bool has_warned = false;
+    ow_trainer_options options = options_for(t, device, NULL);
+    ow_text_append(&t->where, ", a step in %d parts", parts);
+    options.optimizer = OW_SGD;
+    options.learning_rate = 1;
+    options.micro_batches = parts;
+    options.log = note_warning;
+    options.log_context = &has_warned;
+    ow_trainer *trainer = test_trainer(test_model_load(&t->single), &options);
+    ow_tensor *batch = test_model_batch(&t->single, shapes[shape].batch, shapes[shape].sequence);
+    void *bytes = NULL;
+    size_t size = 0;
+    ow_model *saved = NULL;
+    if (ow_trainer_step(trainer, batch, t->single.inputs.count, NULL, &err) != OW_OK ||
+        ow_trainer_export_memory(trainer, &bytes, &size, &err) != OW_OK ||
+        ow_model_load_memory(bytes, size, &saved, &err) != OW_OK)
+        FAIL(t, shape, "%s", err.message);
+    if (parts > 1 && has_warned != t->row->examples_interact)
+        FAIL(t, shape, "it %s that examples interact", has_warned ? "warns" : "does not warn");
+    for (size_t i = 0; i < t->single.weights.count && !has_warned; i++) {
+        ow_tensor descent = descent_of(t, saved, &t->single.weights.items[i].tensor);
+        const ow_tensor *gradient = ow_tensors_find(t->expected[shape].gradients, descent.name);
+        if (gradient)
+            compare(t, shape, gradient, &descent);
+    }
+    ow_model_destroy(saved);
+    free(bytes);
     ow_trainer_destroy(trainer);
 }
 
@@ -197,6 +257,9 @@ static void check_devices(trial *t) {
             continue;
         check_single(t, device, NULL, i);
         check_single(t, device, "all", i + 1);
+        check_step(t, device, i % SHAPES, 1);
+        if (strstr(t->text, "loss")) // The weighted sum depends on an example's place in its part.
+            check_step(t, device, THREE_EXAMPLES, 2 + i % 2);
         for (int pass = 0; i == 0 && ow_pass_name((size_t)pass); pass++)
             check_single(t, device, ow_pass_name((size_t)pass), pass);
     }
@@ -205,7 +268,7 @@ static void check_devices(trial *t) {
 void model_case_check(const model_case *row) {
     for (int variant = 0; variant < sweep_count(row->sweep); variant++) {
         ow_arena arena = {0};
-        trial t = {sweep_apply(&arena, row->text, row->sweep, variant), .where = {"float64"}};
+        trial t = {row, sweep_apply(&arena, row->text, row->sweep, variant), .where = {"float64"}};
         const char *text =
             ow_arena_format(&arena, "%s%s", t.text, strstr(t.text, "loss") ? "" : weighted_sum);
         test_model_parse(text, OW_F64, &t.exact);

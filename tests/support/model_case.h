@@ -10,10 +10,12 @@ typedef struct model_case {
     const char *text;
     const char *sweep; // Of text.h.
     bool skips_export; // Exported gradients draw other dropout masks, and keep one branch of an If.
+    bool examples_interact; // So a step in micro-batches must warn.
 } model_case;
 
 // Its outputs and gradients in float32 must match on every device, with all passes, without each
-// and with none, at batch shapes that include sizes of 1; and so must its exported gradients.
+// and with none, at batch shapes that include sizes of 1; and so must a step, and its
+// exported gradients.
 void model_case_check(const model_case *row);
 
 // One batch of the model's own data. The caller destroys the result.
