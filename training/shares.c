@@ -2,11 +2,17 @@
 
 enum { MAX_DEPTH = 2000 }; // Of the arithmetic between the sums and the loss.
 
+typedef struct finding {
+    bool varies;             // From part to part.
+    bool is_pooled;          // It has no axis of examples, but was made from all of them.
+    const char *interaction; // A node on the way to it at which examples meet, or NULL.
+} finding;
+
 typedef struct sharer {
     ow_graph *g;
     ow_dim examples;
     const ow_atom *symbol; // NULL if the model fixes the batch size, which hides its axis.
-    bool *varies;          // By the value's id: whether it differs from part to part.
+    finding *findings;     // By the value's id.
     ow_value *shares, *wholes;
     ow_share result;
 } sharer;
@@ -26,20 +32,41 @@ static bool lists_example_count(const sharer *s, ow_value v) {
     return found;
 }
 
-// Examples meet where a tensor has two axes of them, or where a sum over them comes back to each.
+// Whether a node that keeps the examples' axis also works along it.
+static bool works_along_examples(const sharer *s, const ow_node *node) {
+    if (!s->symbol || node->input_count == 0)
+        return false;
+    ow_dim along = ow_size(node->inputs[0], node->attrs.axis), last = ow_size(node->inputs[0], -1);
+    switch (node->op) {
+    case OW_OP_Slice: return ow_dim_same(along, s->examples);
+    case OW_OP_CumSum: return ow_dim_mentions(along, s->symbol);
+    case OW_OP_Softmax:
+    case OW_OP_Norm: return ow_dim_mentions(last, s->symbol);
+    default: return false;
+    }
+}
+
+// Examples also meet where a tensor has two axes of them, or where a float that was made from all
+// of them comes back to each.
 static void survey(sharer *s, const ow_node *node) {
     int axes = example_axes(s, node->outputs);
-    bool varies = axes > 0 || node->outputs->reads_batch || lists_example_count(s, node->outputs);
-    bool interacts = axes > 1;
+    finding own = {.is_pooled = lists_example_count(s, node->outputs)};
+    own.varies = axes > 0 || node->outputs->reads_batch || own.is_pooled;
+    bool interacts = axes > 1 || works_along_examples(s, node);
     for (int i = 0; i < node->input_count; i++) {
         ow_value x = node->inputs[i];
-        varies |= x && s->varies[x->id];
-        interacts |= x && axes > 0 && x->needs_gradient && s->varies[x->id] && !example_axes(s, x);
+        if (!x)
+            continue;
+        const finding *theirs = &s->findings[x->id];
+        own.varies |= theirs->varies;
+        own.is_pooled |= axes == 0 && (theirs->is_pooled || example_axes(s, x) > 0);
+        own.interaction = own.interaction ? own.interaction : theirs->interaction;
+        interacts |= axes > 0 && theirs->is_pooled && ow_is_float(ow_dtype_of(x));
     }
+    if (interacts && !own.interaction)
+        own.interaction = node->origin;
     for (int i = 0; i < node->output_count; i++)
-        s->varies[node->outputs[i].id] = varies;
-    if (interacts && node->outputs->needs_gradient && !s->result.interaction)
-        s->result.interaction = node->origin;
+        s->findings[node->outputs[i].id] = own;
 }
 
 static bool is_sum(ow_value v) {
@@ -74,7 +101,7 @@ static ow_value rebuilt(const sharer *s, ow_value v, const ow_value *inputs) {
 
 // What `v` is for the whole batch, or NULL if the host cannot tell that from totals.
 static ow_value whole(sharer *s, ow_value v, int depth) {
-    if (!s->varies[v->id])
+    if (!s->findings[v->id].varies)
         return v;
     ow_value *known = &s->wholes[v->id], inputs[3];
     if (*known || !v->is_known_to_host || example_axes(s, v) > 0 || depth > MAX_DEPTH)
@@ -126,11 +153,11 @@ static ow_value linear_share(sharer *s, ow_value v, int depth) {
 // not vary, such as a penalty on the weights.
 static ow_value share(sharer *s, ow_value v, int depth) {
     ow_value *known = &s->shares[v->id];
-    if (!*known && s->varies[v->id] && depth < MAX_DEPTH)
+    if (!*known && s->findings[v->id].varies && depth < MAX_DEPTH)
         *known = is_additive(s, v) ? v : linear_share(s, v, depth + 1);
     if (*known)
         return *known;
-    if (s->symbol && s->varies[v->id] && !s->result.interaction)
+    if (s->symbol && s->findings[v->id].varies && !s->result.interaction)
         s->result.interaction = v->node->origin;
     ow_value fraction = ow_setting(s->g, OW_SETTING_FRACTION, OW_F32);
     return *known = ow_mul(s->g, v, ow_cast(s->g, fraction, ow_dtype_of(v)));
@@ -141,7 +168,7 @@ ow_share ow_share_loss(ow_graph *g, ow_value loss, ow_dim examples) {
     sharer s = {g,
                 examples,
                 ow_dim_as_symbol(examples),
-                OW_SCRATCH(g, bool, count),
+                OW_SCRATCH(g, finding, count),
                 OW_SCRATCH(g, ow_value, count),
                 OW_SCRATCH(g, ow_value, count),
                 {loss}};
@@ -149,6 +176,7 @@ ow_share ow_share_loss(ow_graph *g, ow_value loss, ow_dim examples) {
         return s.result;
     for (int i = 0; i <= loss->node->id; i++)
         survey(&s, g->nodes.items[i]);
+    s.result.interaction = s.findings[loss->id].interaction;
     s.result.loss = share(&s, loss, 0);
     return s.result;
 }

@@ -130,7 +130,7 @@ static const model_case cases[] = {
     {X LABELS "loss = SoftmaxCrossEntropyLoss<ignore_index=-100>(Transpose<perm=[0,2,1]>(x), labels)"},
     {X LABELS "y = SoftmaxCrossEntropyLoss<ignore_index=-100 reduction='none'>(Transpose<perm=[0,2,1]>(x), labels)"},
     {X "input labels: i64[B,S] below 4; t = Transpose<perm=[0,2,1]>(x); y, logs = SoftmaxCrossEntropyLoss(t, labels);"
-       "same = Neg(ReduceMean<keepdims=0>(GatherElements<axis=1>(logs, Unsqueeze(labels, [1])))); loss = Add(y, Sin(same))"},
+       "same = Neg(ReduceMean<keepdims=0>(GatherElements<axis=1>(logs, Unsqueeze(labels, [1])))); loss = Add(y, Mul(same, 2.0))"},
     {X LABELS "t = Transpose<perm=[0,2,1]>(x); y = NegativeLogLikelihoodLoss<ignore_index=-100>(LogSoftmax<axis=1>(t), labels, [0.5, 1.0, 2.0, 3.0]);"
        "same = SoftmaxCrossEntropyLoss<ignore_index=-100>(t, labels, [0.5, 1.0, 2.0, 3.0])"},
     {X "y = Dropout(x, 0.5, true)", .skips_export = true},

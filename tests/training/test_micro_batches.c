@@ -36,9 +36,8 @@ static const model_case cases[] = {
 };
 // clang-format on
 
-START_TEST(parts_add_up_or_warn) {
-    model_case_check(&cases[_i]);
-}
+START_TEST(parts_add_up_or_warn)
+{ model_case_check(&cases[_i]); }
 END_TEST
 
 void add_tests(TCase *tests) {
