@@ -114,6 +114,14 @@ const ow_cli_flag ow_cli_flags[] = {
      "Decides dropout masks and the order of examples. Default: 0."},
     {"disable-pass", "NAME", COMPUTING, INTO(trainer.disabled_passes),
      "Turn off an optional graph rewrite, or 'all' of them.", .examples = ow_pass_name},
+
+    {"profile", NULL, TRAIN, INTO(profile),
+     "Time each kernel, and print the time per layer and per kind of kernel.",
+     .section = "Profiling"},
+    {"trace", "FILE", TRAIN, INTO(trace),
+     "Write a timeline of steps, phases and kernels, as JSON for Perfetto."},
+    {"profile-steps", "A:B", TRAIN, INTO(profile_steps),
+     "Bound the profile, the trace and Nsight's capture to steps A to B, counted from 1."},
     {NULL},
 };
 // clang-format on

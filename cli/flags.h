@@ -15,6 +15,8 @@ enum {
 typedef struct ow_cli_settings {
     const char *model, *data, *out, *log;
     bool help, json, grads;
+    bool profile;
+    const char *profile_steps, *trace;
     ow_trainer_options trainer;
     ow_fit_options fit;
 } ow_cli_settings;

@@ -1,5 +1,6 @@
 // `onward train`: ow_trainer_fit, with a log, a progress bar and a saved model.
 #include "cli/job.h"
+#include "cli/profile.h"
 #include "cli/progress.h"
 #include "cli/signals.h"
 
@@ -83,6 +84,7 @@ static ow_status train_and_save(ow_cli_job *job, watcher *w, ow_error *err) {
     OW_CLI_CHECK(ow_cli_open(job, err));
     if (s->log)
         OW_CLI_CHECK(open_log(s, &w->log, err));
+    OW_CLI_CHECK(ow_cli_begin_profile(job, err));
     w->progress.has_bar = ow_cli_terminal_now().can_redraw && !(w->log && isatty(fileno(w->log)));
 
     ow_fit_options options = s->fit;
@@ -101,6 +103,7 @@ static ow_status train_and_save(ow_cli_job *job, watcher *w, ow_error *err) {
         OW_CLI_CHECK(save(job->trainer, s->out, err));
         ow_cli_say("saved '%s'", s->out);
     }
+    OW_CLI_CHECK(ow_cli_end_profile(job, err));
     if (w->log_error.status != OW_OK)
         return ow_cli_fail(err, OW_IO_ERROR, "the log '%s' is incomplete", s->log);
     return OW_OK;

@@ -53,8 +53,8 @@ static ow_status record(ow_trainer *trainer, bool has_labels, ow_step_info *info
                    MAX_FAILURES, info->step);
 }
 
-ow_status ow_take_step(ow_trainer *trainer, const ow_data *data, ow_rows rows, ow_step_info *info,
-                       ow_error *err) {
+static ow_status take_step(ow_trainer *trainer, const ow_data *data, ow_rows rows,
+                           ow_step_info *info, ow_error *err) {
     double start = ow_seconds();
     ow_split_batch split;
     *info = (ow_step_info)OW_STEP_INFO_INIT;
@@ -72,6 +72,14 @@ ow_status ow_take_step(ow_trainer *trainer, const ow_data *data, ow_rows rows, o
     }
     info->seconds = ow_seconds() - start;
     return record(trainer, split.has_labels, info, err);
+}
+
+ow_status ow_take_step(ow_trainer *trainer, const ow_data *data, ow_rows rows, ow_step_info *info,
+                       ow_error *err) {
+    ow_watch_step(trainer);
+    ow_status status = take_step(trainer, data, rows, info, err);
+    ow_end_watching_step(trainer);
+    return status;
 }
 
 ow_status ow_trainer_step(ow_trainer *trainer, const ow_tensor *batch, size_t count,

@@ -44,6 +44,7 @@ static ow_status set_up(ow_trainer *trainer, const ow_model *model,
     ow_log_model_warnings(setup);
     setup->passes.row_multiple = trainer->backend->is_host ? 1 : DEVICE_ROW_MULTIPLE;
     trainer->runtime.backend = trainer->backend;
+    trainer->ranges.nvtx = ow_nvtx_open();
     trainer->progress.scaler = ow_scaler_start(options);
     trainer->schedule_end = options->total_steps;
     trainer->reached = OW_NEW(&setup->arena, bool, setup->slots.count);
@@ -71,6 +72,7 @@ ow_status ow_trainer_create(const ow_model *model, const ow_trainer_options *giv
 void ow_trainer_destroy(ow_trainer *trainer) {
     if (!trainer)
         return;
+    ow_release_profile(trainer);
     ow_runtime_release(&trainer->runtime);
     for (int i = 0; i < OW_KEPT_EXECUTABLES; i++)
         ow_executable_destroy(trainer->compiled[i].executable);

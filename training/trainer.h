@@ -5,6 +5,7 @@
 #include "optimizers/scaler.h"
 #include "training/compile.h"
 #include "training/data.h"
+#include "training/profile.h"
 #include "training/state.h"
 
 enum { OW_KEPT_EXECUTABLES = 16 };
@@ -30,6 +31,8 @@ struct ow_trainer {
     bool has_warned_of_loss, has_warned_of_parts;
     ow_arena call_memory, batch_memory; // Reset for each public call, and for each batch.
     ow_batch batch;
+    ow_ranges ranges;
+    ow_profile profile;
 };
 
 // Begins a public call that takes tensors.

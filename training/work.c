@@ -18,8 +18,10 @@ static ow_status compile_anew(ow_trainer *trainer, ow_job job, ow_compiled *entr
         ow_runtime_forget(&trainer->runtime, entry->executable);
     ow_executable_destroy(entry->executable);
     const ow_logger *logger = trainer->has_warned_of_loss ? NULL : &setup->logger;
+    ow_range_begin(&trainer->ranges, OW_COMPILING, NULL, NULL);
     ow_status status =
         ow_compile(setup, job, &trainer->batch, trainer->reached, logger, entry, err);
+    ow_range_end(&trainer->ranges);
     trainer->has_warned_of_loss |= job != OW_JOB_INFER && job != OW_JOB_FORWARD;
     return ow_context(err, status, "compiling '%s' for %s", setup->model->label,
                       job == OW_JOB_APPLY ? "an update"

@@ -18,6 +18,7 @@ typedef struct ow_observer {
     void (*begin)(void *context, const ow_task *task);
     void (*end)(void *context, const ow_task *task);
     void *context;
+    void (*finish)(void *context); // The runtime calls it after the run. May be NULL.
 } ow_observer;
 
 struct ow_backend {

@@ -206,7 +206,11 @@ ow_status ow_run_phases(ow_run *run, ow_phase first, ow_phase last, ow_error *er
             return OW_OK;
         OW_CHECK(backend->prepare(backend, plan->tasks.items + start, end - start, sequence, err));
     }
-    return backend->run(backend, *sequence, run->runtime->observer, err);
+    const ow_observer *observer = run->runtime->observer;
+    ow_status status = backend->run(backend, *sequence, observer, err);
+    if (observer && observer->finish)
+        observer->finish(observer->context);
+    return status;
 }
 
 ow_status ow_run_fetch(const ow_run *run, size_t index, void *to, ow_error *err) {

@@ -323,6 +323,44 @@ OW_API OW_MUST_USE ow_status ow_trainer_export_memory(ow_trainer *trainer, void 
 OW_API OW_MUST_USE ow_status ow_trainer_save_weights(ow_trainer *trainer, const char *path,
                                                      ow_error *err);
 
+// ---- Profiles
+//
+// With or without one, an NVTX tool hears of every step, in the domain "onward".
+
+typedef struct ow_profile_options {
+    size_t struct_size;
+    // The steps to watch, as ow_step_info counts them; 0 is no bound. The NVTX range "profile"
+    // spans them. With no first step, the rows drop the step that warms up once another follows.
+    int64_t first_step, last_step;
+    // Gives each phase and kernel a range and each kernel a time. A GPU then runs one kernel at a
+    // time, without graph replay. No result changes.
+    bool times_kernels;
+    const char *trace_path; // Where the ranges go as JSON, for Perfetto. May be NULL. It is copied.
+} ow_profile_options;
+#define OW_PROFILE_OPTIONS_INIT                                                                    \
+    { .struct_size = sizeof(ow_profile_options), .times_kernels = true }
+
+// A trainer has one profile open at a time. `options` may be NULL.
+OW_API OW_MUST_USE ow_status ow_trainer_begin_profile(ow_trainer *trainer,
+                                                      const ow_profile_options *options,
+                                                      ow_error *err);
+// Completes the trace, which appears only now. A failure to write it comes here, never in a step.
+OW_API OW_MUST_USE ow_status ow_trainer_end_profile(ow_trainer *trainer, ow_error *err);
+
+// Sums over the steps that were watched. The trainer owns them until it begins another profile.
+typedef struct ow_profile_row {
+    const char *phase;  // Such as "forward", "backward" or "optimizer".
+    const char *layer;  // The module's path where the file tells it, and otherwise a node's name.
+    const char *kernel; // Such as "MatMul". These names may change with the library's version.
+    int64_t calls;
+    double seconds;
+    double flops; // Of matrix products alone.
+    double bytes; // Of operands and results.
+} ow_profile_row;
+
+// Row 0 has the phase "step", and counts whole steps and their time. NULL past the last row.
+OW_API const ow_profile_row *ow_trainer_profile_row(const ow_trainer *trainer, size_t index);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,0 +1,63 @@
+#include "cli/profile.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+
+static bool is_wanted(const ow_cli_settings *s) {
+    return s->profile || s->profile_steps || s->trace;
+}
+
+// Moves `*text` past a step's number and the character `end`. Gives 0 if they are not there.
+static int64_t take_step(const char **text, char end) {
+    char *rest = NULL;
+    errno = 0;
+    int64_t step = strtoll(*text, &rest, 10);
+    if (!isdigit((unsigned char)**text) || *rest != end || errno == ERANGE)
+        return 0;
+    *text = rest + 1;
+    return step;
+}
+
+static ow_status read_steps(const char *text, ow_profile_options *options, ow_error *err) {
+    const char *rest = text;
+    options->first_step = take_step(&rest, ':');
+    options->last_step = take_step(&rest, '\0');
+    if (options->first_step < 1 || options->last_step < options->first_step)
+        return ow_cli_misuse(err,
+                             "--profile-steps takes a first and a last step, counted from 1, such "
+                             "as 5:10, not '%s'",
+                             text);
+    return OW_OK;
+}
+
+ow_status ow_cli_begin_profile(ow_cli_job *job, ow_error *err) {
+    const ow_cli_settings *s = &job->settings;
+    if (!is_wanted(s))
+        return OW_OK;
+    ow_profile_options options = OW_PROFILE_OPTIONS_INIT;
+    options.times_kernels = s->profile || s->trace;
+    options.trace_path = s->trace;
+    if (s->profile_steps)
+        OW_CLI_CHECK(read_steps(s->profile_steps, &options, err));
+    const char *others[] = {s->model, s->data, s->log, s->out};
+    for (size_t i = 0; i < OW_CLI_COUNT(others); i++)
+        OW_CLI_CHECK(ow_cli_keep_apart("--trace", s->trace, others[i], err));
+    return ow_trainer_begin_profile(job->trainer, &options, err);
+}
+
+ow_status ow_cli_end_profile(ow_cli_job *job, ow_error *err) {
+    const ow_cli_settings *s = &job->settings;
+    if (!is_wanted(s))
+        return OW_OK;
+    if (ow_trainer_profile_row(job->trainer, 0)->calls == 0)
+        ow_cli_say("warning: the run took none of the steps that were to be profiled");
+    else if (s->profile)
+        OW_CLI_CHECK(ow_cli_print_profile(job->trainer, err));
+    // A new --out had no file to compare before the run.
+    OW_CLI_CHECK(ow_cli_keep_apart("--trace", s->trace, s->out, err));
+    OW_CLI_CHECK(ow_trainer_end_profile(job->trainer, err));
+    if (s->trace)
+        ow_cli_say("saved '%s'", s->trace);
+    return OW_OK;
+}
