@@ -28,5 +28,7 @@ add_test(NAME cuda/kernels
 foreach(name failures stand_ins)
   add_test(NAME cuda/${name} COMMAND ${on_stand_ins} $<TARGET_FILE:test_cuda_${name}>)
 endforeach()
-add_test(NAME cuda/nvrtc COMMAND test_cuda_nvrtc)
-set_tests_properties(cuda/nvrtc PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: ")
+if(NOT ONWARD_SANITIZE) # Nearly all of its work is NVRTC's.
+  add_test(NAME cuda/nvrtc COMMAND test_cuda_nvrtc)
+  set_tests_properties(cuda/nvrtc PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: ")
+endif()

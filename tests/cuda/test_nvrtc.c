@@ -69,7 +69,7 @@ START_TEST(printed_kernels_compile)
 {
     static const ow_dtype dtypes[] = {OW_BF16, OW_F64, OW_I64};
     ow_dtype dtype = dtypes[_i];
-    ow_map_recipe recipe = {.width = 4, .operand_count = 3, .constant_count = 3, .output_count = 1};
+    ow_map_recipe recipe = {.width = 2, .operand_count = 3, .constant_count = 3, .output_count = 1};
     add_line(&recipe, OW_OP_Input, OW_I32, 0, 0, 0);
     add_line(&recipe, OW_OP_Constant, dtype, 0, 0, 0);
     add_line(&recipe, OW_OP_Input, dtype, 0, 0, 0);

@@ -65,7 +65,7 @@ template <int LANES, class T, class By> OW_DEVICE T combine_lanes(T value, By by
     return value;
 }
 
-// ---- Rows. The threads along x work on one row: a warp, or else the whole block.
+// ---- Rows. The threads along x work on one row: a warp, or else a block of the full size.
 
 OW_DEVICE i64 row_of_thread() {
     return (i64)blockIdx.x * blockDim.y + threadIdx.y;
@@ -80,7 +80,7 @@ template <class T, class By> OW_DEVICE T combine_row(T value, By by) {
         of_warp[threadIdx.x / OW_CUDA_WARP] = value;
     block_barrier();
     value = of_warp[0];
-    for (u32 warp = 1; warp < blockDim.x / OW_CUDA_WARP; warp++)
+    for (int warp = 1; warp < OW_CUDA_BLOCK / OW_CUDA_WARP; warp++)
         value = by(value, of_warp[warp]);
     block_barrier();
     return value;

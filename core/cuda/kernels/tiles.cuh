@@ -70,23 +70,39 @@ template <class T> struct matrix {
 // ROWS rows of SIZE elements, filled out with zeros to whole fragments.
 template <class T, int ROWS, int SIZE> struct tile {
     static constexpr int WIDTH = OW_TILE_WIDTH(SIZE), PITCH = OW_TILE_PITCH(SIZE, (int)sizeof(T));
+    static constexpr int PER_COPY = 16 / sizeof(T), COPIES = WIDTH / PER_COPY; // To a row.
     static constexpr bool ON_TENSOR_CORES = OW_HAS_TENSOR_CORES && is_half<T>;
 
     alignas(16) T items[ROWS][PITCH];
 
     // The tile is complete after finish_copies and a barrier.
     template <int THREADS> OW_DEVICE void start_filling(const matrix<T> &from) {
-        constexpr int PER_COPY = 16 / sizeof(T), COPIES = WIDTH / PER_COPY;
+        constexpr bool divides = THREADS % COPIES == 0 && ROWS * COPIES % THREADS == 0;
         if (((u64)from.data | from.stride * sizeof(T)) % 16 != 0)
-            return fill_slowly(from);
-#pragma unroll 8
-        for (int first = 0; first < ROWS * COPIES; first += THREADS) {
-            const u32 at = first + threadIdx.x % THREADS;
+            fill_slowly(from);
+        else if (divides && SIZE == WIDTH && from.count >= ROWS)
+            start_filling_whole<divides ? THREADS / COPIES : ROWS>(from);
+        else
+            start_filling_edge(from);
+    }
+
+    // Nearly every tile comes this way, where a thread only steps down one column.
+    template <int ROW_STEP> OW_DEVICE void start_filling_whole(const matrix<T> &from) {
+        const u32 row = threadIdx.x / COPIES, column = threadIdx.x % COPIES * PER_COPY;
+        const T *source = from.data + row * from.stride + column;
+        each<ROWS / ROW_STEP>([&](int i) {
+            start_copy(&items[row + i * ROW_STEP][column], source, 16);
+            source += ROW_STEP * from.stride;
+        });
+    }
+
+    OW_DEVICE void start_filling_edge(const matrix<T> &from) {
+#pragma unroll 1
+        for (u32 at = threadIdx.x; at < ROWS * COPIES; at += blockDim.x) {
             const int row = at / COPIES, column = at % COPIES * PER_COPY;
             const int count = row < from.count ? larger(smaller(SIZE - column, PER_COPY), 0) : 0;
-            if (row < ROWS)
-                start_copy(&items[row][column],
-                           from.data + (count ? row * from.stride + column : 0), count * sizeof(T));
+            start_copy(&items[row][column], from.data + (count ? row * from.stride + column : 0),
+                       count * sizeof(T));
         }
     }
 
