@@ -24,6 +24,13 @@ foreach(source ${programs})
   add_test(NAME ${name} COMMAND ${target})
 endforeach()
 
+if(TARGET onward_cuda_headers)
+  add_library(nvtx_tool MODULE cli/nvtx_tool.c)
+  target_link_libraries(nvtx_tool PRIVATE onward_cuda_headers)
+  target_compile_definitions(test_cli_profile PRIVATE NVTX_TOOL="$<TARGET_FILE:nvtx_tool>")
+  add_dependencies(test_cli_profile nvtx_tool)
+endif()
+
 add_subdirectory(cuda)
 
 foreach(function malloc calloc realloc aligned_alloc mmap)
