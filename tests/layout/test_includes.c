@@ -24,7 +24,7 @@ static const struct {
 } hardware_headers[] = {
     {"*intrin.h", "core/cpu/"}, {"arm_*.h", "core/cpu/"},  {"cpuid.h", "core/cpu/"},
     {"*hwcap.h", "core/cpu/"},  {"cuda*.h", "core/cuda/"}, {"cublas*.h", "core/cuda/"},
-    {"nvrtc*.h", "core/cuda/"}, {"nccl*.h", "core/cuda/"}, {"nvtx*", "core/cuda/"},
+    {"nvrtc*.h", "core/cuda/"}, {"nccl*.h", "core/cuda/"}, {"nvtx*", "core/runtime/"},
     {"mma.h", "core/cuda/"},
 };
 
@@ -45,7 +45,7 @@ static const char *objection(const char *path, const char *line) {
         return "the file's folder is not in the list";
     for (size_t i = 0; i < OW_COUNT(hardware_headers); i++)
         if (fnmatch(hardware_headers[i].header, header, 0) == 0)
-            return from == folder_of(hardware_headers[i].owner) ? NULL : "a back end owns it";
+            return from == folder_of(hardware_headers[i].owner) ? NULL : "another folder owns it";
     if (strstr(header, "..") || (!to && opening == '"'))
         return "it is not a path from the root to a folder in the list";
     if (!to || to == from || to->level == PUBLIC)
