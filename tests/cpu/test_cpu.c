@@ -83,6 +83,10 @@ static const kernel_case wide_cases[] = {
      "Add(a, b)"},
     {"MatMul", "f32[530,35]; f32[35,515]", "f32[530,515]", NULL, "Relu(a)"},
     {"MatMul", "f32[9,100]; f32[100,1040]; f32[9*,1040]", "f32[9,1040]", NULL, "Add(a, b)"},
+    {"AttentionGrad scale=0.25",
+     "f32[1,70,2,8]; f32[1,90,1,8]; f32[1,90,1,8]; -; -; -; f32[1,70,2,8]; f32[1,2,70,2]; "
+     "f32[1,70,2,8]",
+     "f32[1,70,2,8]; f32[1,90,1,8]; f32[1,90,1,8]"},
 };
 
 START_TEST(sixty_four_threads_give_the_bits_of_one)
