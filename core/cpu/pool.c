@@ -17,7 +17,9 @@
 enum {
     APART = 128, // Bytes between counters, so that they share no cache line.
     ITEMS_PER_THREAD = 8,
-    LEAST_ITEM_COST = 16384,
+    LEAST_ITEM_COST = 1 << 14,
+    AMPLE_ITEM_COST = 1 << 24, // Longer items would keep the others waiting at the end.
+    MOST_ITEMS = 1 << 20,
     SPINS = 500, // A thread with nothing to do spins, then offers its core, then sleeps.
     YIELDS = 200,
 };
@@ -197,9 +199,12 @@ void ow_pool_run(ow_pool *pool, int64_t count, ow_work *work, const void *job) {
 }
 
 int64_t ow_pool_items(const ow_pool *pool, int64_t units, int64_t cost) {
-    int64_t worthwhile = units / ow_ceil_div(LEAST_ITEM_COST, ow_max_i64(cost, 1));
-    int64_t items = ow_min_i64(worthwhile, (int64_t)pool->threads * ITEMS_PER_THREAD);
-    if (items > pool->threads)
+    cost = ow_max_i64(cost, 1);
+    int64_t worthwhile = units / ow_ceil_div(LEAST_ITEM_COST, cost);
+    int64_t ample = ow_min_i64(units / ow_ceil_div(AMPLE_ITEM_COST, cost), MOST_ITEMS);
+    int64_t items =
+        ow_max_i64(ow_min_i64(worthwhile, (int64_t)pool->threads * ITEMS_PER_THREAD), ample);
+    if (items > pool->threads && items < units)
         items -= items % pool->threads;
     return pool->threads == 1 ? 1 : ow_max_i64(items, 1);
 }

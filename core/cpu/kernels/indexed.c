@@ -23,10 +23,17 @@ static void gather(const ow_task *task, ow_pool *pool) {
     ow_pool_split(pool, shape[0], shape[1] + OW_LANES, gather_rows, task);
 }
 
+typedef struct scatter_job {
+    const ow_task *task;
+    int64_t items;
+} scatter_job;
+
 // A range of the result's rows has one owner, who looks through all the indices in order.
-static void scatter_into(const void *context, ow_range owned, void *workspace) {
+static void scatter_into(const void *context, int64_t item, void *workspace) {
     (void)workspace;
-    const ow_task *task = context;
+    const scatter_job *job = context;
+    const ow_task *task = job->task;
+    const ow_range owned = ow_part(task->outputs[0].shape[0], job->items, item);
     const ow_view *rows = &task->inputs[2], *y = &task->outputs[0];
     const int64_t *indices = task->inputs[1].data, columns = y->shape[1];
     ow_block from = ow_matrix_of(rows, 0), to = ow_matrix_of(y, 0);
@@ -47,8 +54,10 @@ static void scatter_into(const void *context, ow_range owned, void *workspace) {
 
 static void scatter(const ow_task *task, ow_pool *pool) {
     const int64_t *shape = task->outputs[0].shape;
+    // Every item reads all the indices, so there are no more than threads.
     int64_t cost = shape[1] + ow_view_elements(&task->inputs[2]) / shape[0];
-    ow_pool_split(pool, shape[0], cost, scatter_into, task);
+    int64_t items = ow_min_i64(ow_pool_items(pool, shape[0], cost), ow_pool_threads(pool));
+    ow_pool_run(pool, items, scatter_into, &(scatter_job){task, items});
 }
 
 const ow_kernel OW_ISA(ow_gather) = {gather}, OW_ISA(ow_scatter) = {scatter};

@@ -157,8 +157,7 @@ static void multiply_piece(const block_job *block) {
     }
 }
 
-static void multiply_block(const void *context, int64_t item, void *workspace) {
-    const matmul_job *job = context;
+static void multiply_block(const matmul_job *job, int64_t item, matmul_workspace *workspace) {
     block_job block = {job, workspace, piece_of(job, item, 0)};
     // Shallow products take more rows at once, to spread the cost of starting on a band.
     block.band_rows = OW_TILE_ROWS;
@@ -177,7 +176,17 @@ static void multiply_block(const void *context, int64_t item, void *workspace) {
     } while (block.now.k > 0);
 }
 
+static void multiply_blocks(const void *job, ow_range items, void *workspace) {
+    for (int64_t item = items.first; item < items.end; item++)
+        multiply_block(job, item, workspace);
+}
+
 // ---- The whole
+
+// In the terms of ow_pool_items.
+static int64_t cost_of(const matmul_job *job, int64_t rows, int64_t columns) {
+    return rows * columns * (job->k / OW_LANES + 1);
+}
 
 // Blocks are as large as the workspace allows, unless that leaves threads idle. Cutting across
 // rows costs another packing of b, and cutting between columns another reading of a.
@@ -191,7 +200,8 @@ static void choose_blocks(matmul_job *job, const ow_pool *pool) {
     bool keeps_sums = !job->is_plain && job->k > job->depth;
     job->down = keeps_sums ? ow_ceil_div(tiles, SUM_FLOATS / tile_floats) : 1;
 
-    int64_t threads = ow_pool_threads(pool), tile_cost = (job->k / 8 + 1) * OW_TILE_ROWS * 16;
+    int64_t threads = ow_pool_threads(pool),
+            tile_cost = cost_of(job, OW_TILE_ROWS, OW_TILE_COLUMNS);
     int64_t wanted = ow_pool_items(pool, job->batches * tiles * panels, tile_cost);
     for (;;) {
         int64_t items = job->batches * job->down * job->across;
@@ -231,7 +241,9 @@ static void run(const ow_task *task, ow_pool *pool) {
     list_operands(task, &(piece){0}, operands);
     ow_plan_routine(program, operands, false, &job.routine);
     choose_blocks(&job, pool);
-    ow_pool_run(pool, job.batches * job.down * job.across, multiply_block, &job);
+    ow_pool_split(pool, job.batches * job.down * job.across,
+                  cost_of(&job, ow_ceil_div(job.m, job.down), ow_ceil_div(job.n, job.across)),
+                  multiply_blocks, &job);
 }
 
 static size_t workspace_bytes(const ow_task *task) {
