@@ -18,7 +18,7 @@ typedef struct ow_blas {
 typedef struct ow_blas_operand {
     int64_t is_transposed; // Whether its columns are contiguous, rather than its rows.
     int64_t stride, batch_stride;
-    int64_t alignment; // In bytes, of every matrix's address.
+    int64_t alignment; // In bytes, of the start of every row, or column if it is transposed.
 } ow_blas_operand;
 
 // y[rows, columns] = activation(a[rows, depth] b[depth, columns] + addend + bias), for each of a

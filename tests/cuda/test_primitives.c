@@ -64,7 +64,7 @@ START_TEST(fast_exp2_is_close)
                 HALVES / BLOCK, BLOCK});
     ck_assert(out[0] == 0 && isnan(ow_f32_from_bits(out[1])));
     for (int i = 2; i < HALVES; i++) {
-        double exact = exp2(ow_f32_from_bits(in[i])), found = ow_f32_from_bits(out[i]);
+        double exact = exp2((double)ow_f32_from_bits(in[i])), found = ow_f32_from_bits(out[i]);
         if (!(fabs(found - exact) <= 0x1p-22 * exact || (found == 0 && exact <= 0x1.001p-126)))
             ck_abort_msg("exp2(%g) is %a, not %a", ow_f32_from_bits(in[i]), found, exact);
     }

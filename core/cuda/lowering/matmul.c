@@ -18,12 +18,13 @@ static ow_blas_operand operand_of(const ow_view *matrix) {
     return (ow_blas_operand){!has_rows, shape[outer] == 1 ? shape[1 - outer] : strides[outer]};
 }
 
-// `starts` says where the matrices of a batch begin.
-static int64_t alignment_of(const ow_view *starts) {
-    uint64_t bits = (uintptr_t)starts->data | OW_BUFFER_ALIGNMENT;
+// Of every row or column, `stride` apart. `starts` says where the matrices of a batch begin.
+static int64_t alignment_of(const ow_view *starts, int64_t stride) {
+    uint64_t size = ow_dtype_size(starts->dtype);
+    uint64_t bits = (uintptr_t)starts->data | (uint64_t)stride * size | OW_BUFFER_ALIGNMENT;
     for (int axis = 0; axis < starts->rank; axis++)
         if (starts->shape[axis] > 1)
-            bits |= (uint64_t)starts->strides[axis] * ow_dtype_size(starts->dtype);
+            bits |= (uint64_t)starts->strides[axis] * size;
     return (int64_t)(bits & -bits);
 }
 
@@ -89,9 +90,10 @@ static bool try_cublas(ow_lowering *l, const ow_task *task, const ow_epilogue *e
 
     ow_blas_problem problem = {1,        y->shape[last - 1], y->shape[last], a->shape[last],
                                a->dtype, y->dtype,           operand_of(a),  operand_of(b)};
-    problem.a.alignment = alignment_of(&starts[A]);
-    problem.b.alignment = alignment_of(&starts[B]);
-    problem.result_alignment = ow_min_i64(alignment_of(&starts[Y]), alignment_of(&starts[ADDEND]));
+    problem.a.alignment = alignment_of(&starts[A], problem.a.stride);
+    problem.b.alignment = alignment_of(&starts[B], problem.b.stride);
+    problem.result_alignment = ow_min_i64(alignment_of(&starts[Y], problem.columns),
+                                          alignment_of(&starts[ADDEND], problem.columns));
     problem.epilogue = epilogue_code(epilogue);
     absorb_batch(&problem, starts);
 
