@@ -33,6 +33,14 @@ const ow_cli_flag ow_cli_flags[] = {
     {"out", "FILE", TRAIN, INTO(out),
      "The trained model: .onnx for the graph with its new weights, in inference mode, or "
      ".safetensors for the weights alone. Without it, nothing is saved."},
+    {"out-adapter", "DIR", TRAIN, INTO(adapter),
+     "Save the LoRA adapters alone, as a folder that PEFT loads."},
+    {"weights", "FILE", COMPUTING, INTO(weights),
+     "Start from the weights in a safetensors file, or in a Hugging Face model's or adapter's "
+     "folder."},
+    {"wrapper", "NAME", COMPUTING, INTO(trainer.wrapper),
+     "The attribute of the exported module that holds the real one, or . for none. Saved weights' "
+     "names leave it out."},
     {"log", "FILE", TRAIN, INTO(log),
      "Write a line of JSON as each step ends; - is standard output."},
     {"grads", NULL, RUN, INTO(grads),
@@ -49,6 +57,13 @@ const ow_cli_flag ow_cli_flags[] = {
      "Train only the initializers whose whole name matches, not every parameter."},
     {"freeze", "GLOB", COMPUTING | GRAD, INTO(trainer.freeze),
      "Leave the parameters that match as they are."},
+    {"lora", "RANK", RUN | TRAIN, INTO(trainer.lora_rank),
+     "Train low-rank adapters, and nothing else but what --train names. --out merges them.",
+     .least = 1},
+    {"lora-alpha", "X", RUN | TRAIN, INTO(trainer.lora_alpha),
+     "Scale the adapters' change by X / RANK. Default: RANK.", .least = 1e-9},
+    {"lora-target", "GLOB", RUN | TRAIN, INTO(trainer.lora_targets),
+     "Adapt only the matrices that match, not every linear layer."},
 
     {"batch-size", "N", TRAIN | EVAL, INTO(fit.batch_size),
      "Examples in a step.", .least = 1, .section = "Batches"},
@@ -70,6 +85,9 @@ const ow_cli_flag ow_cli_flags[] = {
      "Default: as in torch.optim, which is 0.01 for adamw and 0 for adam and sgd."},
     {"no-decay", "GLOB", TRAIN, INTO(trainer.no_decay),
      "No weight decay for the parameters that match."},
+    {"group", "GLOB:SETTINGS", TRAIN, INTO(groups),
+     "A learning rate or decay of their own for the parameters that match, as in "
+     "'head.*:lr=1e-2,weight-decay=0'."},
     {"momentum", "X", TRAIN, INTO(trainer.momentum),
      "The share of the last update that carries on.", .only_with = {"optimizer", "sgd"}},
     {"nesterov", NULL, TRAIN, INTO(trainer.nesterov),

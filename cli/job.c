@@ -38,8 +38,7 @@ ow_status ow_cli_open(ow_cli_job *job, ow_error *err) {
     OW_CLI_CHECK(ow_model_load(s->model, &job->model, err));
     if (!s->data)
         return OW_OK;
-    OW_CLI_CHECK(
-        ow_cli_blame(job, ow_trainer_create(job->model, &s->trainer, &job->trainer, err), err));
+    OW_CLI_CHECK(ow_cli_create_trainer(job, err));
     return ow_tensors_load(s->data, ow_trainer_input_names(job->trainer), &job->data, err);
 }
 

@@ -15,6 +15,10 @@ typedef struct ow_cli_job {
 // Checks that --out can be written, then loads the model. With --data it goes on to create the
 // trainer and to load the tensors that it needs.
 ow_status ow_cli_open(ow_cli_job *job, ow_error *err);
+// Creates the trainer with its parameter groups, and gives it the weights of --weights.
+ow_status ow_cli_create_trainer(ow_cli_job *job, ow_error *err);
+// Refuses an --out-adapter that could not be saved.
+ow_status ow_cli_check_adapter(const ow_cli_settings *settings, ow_error *err);
 void ow_cli_release(ow_cli_job *job);
 
 // Puts the name of the model's or the data's file before a failure that is the fault of either.

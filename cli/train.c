@@ -74,6 +74,14 @@ static bool on_step(void *context, const ow_step_info *info, int64_t total_steps
     return ow_cli_signal_status() == 0;
 }
 
+static ow_status save_at(const ow_cli_job *job, save_fn *save, const char *path, ow_error *err) {
+    if (!path)
+        return OW_OK;
+    OW_CLI_CHECK(save(job->trainer, path, err));
+    ow_cli_say("saved '%s'", path);
+    return OW_OK;
+}
+
 static ow_status train_and_save(ow_cli_job *job, watcher *w, ow_error *err) {
     const ow_cli_settings *s = &job->settings;
     save_fn *save = NULL;
@@ -81,6 +89,7 @@ static ow_status train_and_save(ow_cli_job *job, watcher *w, ow_error *err) {
         OW_CLI_CHECK(choose_format(s->out, &save, err));
     if (save != ow_trainer_export) // Only a model may take the model's place.
         OW_CLI_CHECK(ow_cli_keep_apart("--out", s->out, s->model, err));
+    OW_CLI_CHECK(ow_cli_check_adapter(s, err));
     OW_CLI_CHECK(ow_cli_open(job, err));
     if (s->log)
         OW_CLI_CHECK(open_log(s, &w->log, err));
@@ -99,9 +108,9 @@ static ow_status train_and_save(ow_cli_job *job, watcher *w, ow_error *err) {
     if (w->progress.step < w->progress.total_steps) {
         ow_cli_say("stopped by a signal after step %" PRId64 " of %" PRId64 "%s", w->progress.step,
                    w->progress.total_steps, save ? "; --out was not written" : "");
-    } else if (save) {
-        OW_CLI_CHECK(save(job->trainer, s->out, err));
-        ow_cli_say("saved '%s'", s->out);
+    } else {
+        OW_CLI_CHECK(save_at(job, ow_trainer_save_adapter, s->adapter, err));
+        OW_CLI_CHECK(save_at(job, save, s->out, err));
     }
     OW_CLI_CHECK(ow_cli_end_profile(job, err));
     if (w->log_error.status != OW_OK)

@@ -1,10 +1,19 @@
 // Writes a trained model, its weights, or a model with its backward pass.
-#include "training/trainer.h"
+#include "training/weights.h"
 
 #include "core/onnx/save.h"
+#include "training/lora.h"
 
-static ow_status read_weight(void *trainer, size_t index, void *to, ow_error *err) {
-    return ow_state_read_weight(&((ow_trainer *)trainer)->state, index, to, err);
+// In the file's own type and layout.
+static ow_status read_weight(void *context, size_t index, void *to, ow_error *err) {
+    ow_trainer *trainer = context;
+    const ow_weight *weight = &trainer->setup.model->weights.items[index];
+    ow_view view = ow_dense_view(to, weight->info.dtype, weight->info.rank, weight->info.shape);
+    if (weight->transpose_of >= 0) {
+        view = ow_transposed_view(&view);
+        index = (size_t)weight->transpose_of;
+    }
+    return ow_read_merged(&trainer->state, index, &view, err);
 }
 
 ow_status ow_trainer_export(ow_trainer *trainer, const char *path, ow_error *err) {
@@ -16,20 +25,64 @@ ow_status ow_trainer_export_memory(ow_trainer *trainer, void **bytes, size_t *si
                                bytes, size, err);
 }
 
-ow_status ow_trainer_save_weights(ow_trainer *trainer, const char *path, ow_error *err) {
-    const ow_model *model = trainer->setup.model;
-    ow_arena_reset(&trainer->call_memory);
-    ow_tensor *tensors = OW_NEW(&trainer->call_memory, ow_tensor, model->weights.count);
-    if (!tensors)
-        return ow_out_of_memory(err);
-    for (size_t i = 0; i < model->weights.count; i++) {
-        const ow_value_info *info = &model->weights.items[i].info;
-        tensors[i] = (ow_tensor){info->name, info->dtype, info->rank};
-        memcpy(tensors[i].shape, info->shape, sizeof info->shape);
-    }
-    return ow_safetensors_save(path, tensors, model->weights.count,
-                               &(ow_tensor_reader){read_weight, trainer}, err);
+// ---- Weights
+
+ow_status ow_weight_file_add(ow_trainer *trainer, ow_weight_file *file,
+                             const ow_named_weight *named, const char *name, ow_error *err) {
+    ow_tensor tensor = {name, named->info.dtype, named->info.rank};
+    memcpy(tensor.shape, named->info.shape, sizeof tensor.shape);
+    file->state = &trainer->state;
+    bool fits = name && OW_PUSH(&trainer->call_memory, &file->tensors, tensor) &&
+                OW_PUSH(&trainer->call_memory, &file->sources, named);
+    return fits ? OW_OK : ow_out_of_memory(err);
 }
+
+static ow_status read_named(void *context, size_t index, void *to, ow_error *err) {
+    const ow_weight_file *file = context;
+    const ow_named_weight *named = file->sources.items[index];
+    ow_view view = ow_in_slot_shape(named, to, named->info.dtype);
+    return ow_read_merged(file->state, named->slot, &view, err);
+}
+
+ow_status ow_weight_file_save(ow_weight_file *file, const char *path, ow_error *err) {
+    return ow_safetensors_save(path, file->tensors.items, file->tensors.count,
+                               &(ow_tensor_reader){read_named, file}, err);
+}
+
+static void warn_of_gaps(const ow_setup *setup, const char *path) {
+    const ow_model *model = setup->model;
+    ow_name_list made_up = {0}, lost = {0};
+    for (size_t i = 0; i < setup->name_count; i++)
+        if (setup->names[i].is_made_up)
+            ow_mention(&made_up, setup->names[i].info.name);
+    for (size_t i = 0; i < model->lost_names.count; i++)
+        ow_mention(&lost, model->lost_names.items[i]);
+    if (made_up.count > 0)
+        ow_log(&setup->logger, OW_LOG_WARNING,
+               "load_state_dict will not know %s in '%s': the exporter folded them in a way that "
+               "cannot be undone; export with do_constant_folding=False, or with optimize=False",
+               ow_name_list_text(&made_up).chars, path);
+    if (lost.count > 0)
+        ow_log(&setup->logger, OW_LOG_WARNING,
+               "load_state_dict will miss %s in '%s', which the export does not hold as such; "
+               "pass strict=False if they are unused or tied to others",
+               ow_name_list_text(&lost).chars, path);
+}
+
+ow_status ow_trainer_save_weights(ow_trainer *trainer, const char *path, ow_error *err) {
+    const ow_setup *setup = &trainer->setup;
+    ow_weight_file file = {0};
+    ow_arena_reset(&trainer->call_memory);
+    for (size_t i = 0; i < setup->name_count; i++)
+        if (!setup->slots.items[setup->names[i].slot].is_adapter)
+            OW_CHECK(ow_weight_file_add(trainer, &file, &setup->names[i], setup->names[i].info.name,
+                                        err));
+    OW_CHECK(ow_weight_file_save(&file, path, err));
+    warn_of_gaps(setup, path);
+    return OW_OK;
+}
+
+// ---- The backward pass
 
 // Other runtimes have no kernels of ours, so every composite is spelled out.
 static ow_status save_gradient_graph(const ow_setup *setup, ow_graph *g, const char *path,
@@ -61,6 +114,9 @@ ow_status ow_model_export_gradients(const ow_model *model, const ow_trainer_opti
     ow_executable *executable = ow_executable_create();
     OW_TRY(executable ? ow_read_struct(given, &options, "ow_trainer_options", err)
                       : ow_out_of_memory(err));
+    options.lora_rank = 0;
+    options.lora_alpha = 0;
+    options.lora_targets = NULL;
     OW_TRY(ow_setup_init(&setup, model, &options, err));
     ow_log_model_warnings(&setup);
     OW_TRY(save_gradient_graph(&setup, &executable->graph, path, err));

@@ -1,5 +1,7 @@
 #include "training/forward.h"
 
+#include "training/lora.h"
+
 // What a symbol is taken to be where there is no batch and a branch must be chosen.
 enum { TYPICAL_SIZE = 7 };
 
@@ -73,10 +75,13 @@ ow_value ow_weight_input(ow_graph *g, const ow_setup *setup, size_t slot) {
 
 static ow_value weight_as_read(ow_graph *g, const ow_setup *setup, size_t slot) {
     const ow_weight *weight = &setup->model->weights.items[slot];
+    const ow_view *layout = &setup->slots.items[slot].layout;
     switch (setup->slots.items[slot].role) {
-    case OW_CONSTANT: return NULL;
+    case OW_CONSTANT: return layout->data ? ow_constant(g, layout) : NULL;
     case OW_TIED: return ow_transpose(g, weight_as_read(g, setup, (size_t)weight->transpose_of));
-    default: return ow_cast(g, ow_weight_input(g, setup, slot), weight->info.dtype);
+    default:
+        return ow_adapted(g, setup, slot,
+                          ow_cast(g, ow_weight_input(g, setup, slot), weight->info.dtype));
     }
 }
 

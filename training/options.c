@@ -56,6 +56,8 @@ static ow_status check_ranges(const ow_trainer_options *o, ow_error *err) {
         {"the lowest loss scale", o->min_loss_scale, FLT_MIN, o->max_loss_scale},
         {"the highest loss scale", o->max_loss_scale, FLT_MIN, FLT_MAX},
         {"the loss scale's interval", (double)o->loss_scale_interval, 0, 0x1p53},
+        {"the LoRA rank", (double)o->lora_rank, 0, 65536},
+        {"LoRA's alpha", o->lora_alpha, 0, FLT_MAX},
         {"ow_optimizer", o->optimizer, OW_ADAMW, OW_LAMB},
         {"ow_schedule", o->schedule, OW_SCHEDULE_CONSTANT, OW_SCHEDULE_POLY},
         {"ow_loss", o->loss, OW_LOSS_OF_MODEL, OW_LOSS_BCE},
@@ -72,8 +74,35 @@ static ow_status check_ranges(const ow_trainer_options *o, ow_error *err) {
     return OW_OK;
 }
 
+static bool is_default_or_in_range(double value) {
+    return value == OW_DEFAULT || (value >= 0 && value <= FLT_MAX);
+}
+
+static ow_status check_groups(const ow_trainer_options *options, ow_error *err) {
+    for (size_t i = 0; i < options->group_count; i++) {
+        const ow_parameter_group *group = options->groups ? &options->groups[i] : NULL;
+        if (!group || !group->glob)
+            return ow_fail(err, OW_INVALID_ARGUMENT, "parameter group %zu has no glob", i);
+        if (!is_default_or_in_range(group->learning_rate) ||
+            !is_default_or_in_range(group->weight_decay))
+            return ow_fail(err, OW_INVALID_ARGUMENT,
+                           "the learning rate and weight decay of '%s' must be from 0 to %g",
+                           group->glob, FLT_MAX);
+        if (group->learning_rate > options->learning_rate * FLT_MAX)
+            return ow_fail(err, OW_INVALID_ARGUMENT,
+                           "the learning rate of '%s' is a multiple of the main one, which must "
+                           "therefore be above 0; freeze what should not move",
+                           group->glob);
+    }
+    return OW_OK;
+}
+
 ow_status ow_check_options(const ow_trainer_options *options, ow_error *err) {
     OW_CHECK(check_ranges(options, err));
+    OW_CHECK(check_groups(options, err));
+    if (options->lora_rank == 0 &&
+        (options->lora_alpha != 0 || (options->lora_targets && *options->lora_targets)))
+        return ow_fail(err, OW_INVALID_ARGUMENT, "LoRA's alpha and targets need a LoRA rank");
     if (options->optimizer != OW_SGD && (options->momentum != 0 || options->nesterov))
         return ow_fail(err, OW_INVALID_ARGUMENT,
                        "momentum and nesterov belong to the optimizer sgd; the others have beta1");

@@ -1,6 +1,8 @@
 #include "training/setup.h"
 
 #include "optimizers/update.h"
+#include "training/lora.h"
+#include "training/names.h"
 
 #include <fnmatch.h>
 
@@ -34,6 +36,12 @@ static ow_status add_slot(ow_setup *setup, const ow_weight *weight, bool trains,
     return OW_PUSH(&setup->arena, &setup->slots, slot) ? OW_OK : ow_out_of_memory(err);
 }
 
+ow_status ow_add_fresh_slot(ow_setup *setup, const char *name, ow_view layout, double bound,
+                            ow_error *err) {
+    ow_slot slot = {name, OW_TRAINED, layout, 1, setup->options.weight_decay, .bound = bound};
+    return name && OW_PUSH(&setup->arena, &setup->slots, slot) ? OW_OK : ow_out_of_memory(err);
+}
+
 typedef void slot_change(ow_slot *slot);
 
 static void train(ow_slot *slot) {
@@ -48,19 +56,34 @@ static void spare_decay(ow_slot *slot) {
     slot->weight_decay = 0;
 }
 
+static bool matches(const ow_setup *setup, const char *glob, const char *name) {
+    return fnmatch(glob, name, 0) == 0 ||
+           fnmatch(glob, ow_unwrapped(name, setup->options.wrapper), 0) == 0;
+}
+
 ow_status ow_find_parameters(ow_setup *setup, const char *glob, ow_slot_list *found,
                              ow_error *err) {
     const ow_model *model = setup->model;
+    ow_slot *slots = setup->slots.items;
+    bool fits = true;
     found->count = 0;
     for (size_t i = 0; i < model->weights.count; i++) {
         const ow_weight *weight = &model->weights.items[i];
         size_t holder = weight->transpose_of >= 0 ? (size_t)weight->transpose_of : i;
-        bool matches =
-            fnmatch(glob, weight->info.name, 0) == 0 || fnmatch(glob, weight->torch_name, 0) == 0;
-        if (matches && weight->is_parameter &&
-            !OW_PUSH(&setup->arena, found, &setup->slots.items[holder]))
-            return ow_out_of_memory(err);
+        if (weight->is_parameter &&
+            (matches(setup, glob, weight->info.name) || matches(setup, glob, weight->torch_name)))
+            fits = fits && OW_PUSH(&setup->arena, found, &slots[holder]);
     }
+    for (size_t i = 0; i < model->state_dict.count; i++) { // A tied weight has further names.
+        const ow_state_entry *entry = &model->state_dict.items[i];
+        if (model->weights.items[entry->weight].is_parameter && matches(setup, glob, entry->name))
+            fits = fits && OW_PUSH(&setup->arena, found, &slots[entry->weight]);
+    }
+    for (size_t i = model->weights.count; i < setup->slots.count; i++)
+        if (matches(setup, glob, slots[i].name))
+            fits = fits && OW_PUSH(&setup->arena, found, &slots[i]);
+    if (!fits)
+        return ow_out_of_memory(err);
     if (found->count > 0)
         return OW_OK;
     return ow_fail(err, OW_INVALID_MODEL,
@@ -80,13 +103,30 @@ static ow_status change_slots(ow_setup *setup, const char *const *globs, slot_ch
     return OW_OK;
 }
 
+static ow_status join_group(ow_setup *setup, const ow_parameter_group *group, ow_error *err) {
+    ow_slot_list found = {0};
+    OW_CHECK(ow_find_parameters(setup, group->glob, &found, err));
+    double rate = group->learning_rate;
+    for (size_t i = 0; i < found.count; i++) {
+        if (rate != OW_DEFAULT)
+            found.items[i]->rate_factor = rate > 0 ? rate / setup->options.learning_rate : 0;
+        if (group->weight_decay != OW_DEFAULT)
+            found.items[i]->weight_decay = group->weight_decay;
+    }
+    return OW_OK;
+}
+
 static ow_status choose_roles(ow_setup *setup, const ow_trainer_options *options, ow_error *err) {
     const ow_model *model = setup->model;
-    bool trains_all = !options->train || !*options->train;
+    bool trains_all = (!options->train || !*options->train) && options->lora_rank == 0;
     for (size_t i = 0; i < model->weights.count; i++)
         OW_CHECK(add_slot(setup, &model->weights.items[i], trains_all, err));
     OW_CHECK(change_slots(setup, options->train, train, err));
+    if (options->lora_rank > 0)
+        OW_CHECK(ow_add_adapters(setup, options->lora_targets, err));
     OW_CHECK(change_slots(setup, options->freeze, freeze, err));
+    for (size_t i = 0; i < options->group_count; i++)
+        OW_CHECK(join_group(setup, &options->groups[i], err));
     OW_CHECK(change_slots(setup, options->no_decay, spare_decay, err));
     for (size_t i = 0; i < setup->slots.count; i++) {
         ow_slot *slot = &setup->slots.items[i];
@@ -137,16 +177,25 @@ ow_status ow_setup_init(ow_setup *setup, const ow_model *model, const ow_trainer
         .model = model, .options = *options, .logger = {options->log, options->log_context}};
     ow_trainer_options *kept = &setup->options;
     kept->train = kept->freeze = kept->no_decay = kept->disabled_passes = NULL;
+    kept->lora_targets = NULL;
+    kept->groups = NULL;
+    kept->group_count = 0;
     kept->device = NULL;
+    if (options->wrapper &&
+        !(kept->wrapper = ow_arena_format(&setup->arena, "%s", options->wrapper)))
+        return ow_out_of_memory(err);
     OW_CHECK(ow_check_options(options, err));
     if (kept->weight_decay == OW_DEFAULT)
         kept->weight_decay = ow_default_weight_decay(kept->optimizer);
+    if (kept->lora_alpha == 0)
+        kept->lora_alpha = (double)kept->lora_rank;
     OW_CHECK(ow_disable_passes(options->disabled_passes, &setup->passes, err));
     setup->passes.half = kept->precision == OW_PRECISION_BF16   ? OW_BF16
                          : kept->precision == OW_PRECISION_FP16 ? OW_F16
                                                                 : OW_NO_DTYPE;
     OW_CHECK(refuse_unsupported(model, err));
     OW_CHECK(choose_roles(setup, options, err));
+    OW_CHECK(ow_list_names(setup, err));
     return list_inputs(setup, err);
 }
 

@@ -11,21 +11,36 @@ typedef enum ow_role {
     OW_TRAINED,
 } ow_role;
 
+// One of PyTorch's names for the weight in a slot.
+typedef struct ow_named_weight {
+    ow_weight_info info;
+    size_t slot;
+    bool is_transposed, is_made_up; // As in ow_state_entry.
+} ow_named_weight;
+
 // What the trainer does with one weight.
 typedef struct ow_slot {
     const char *name;
     ow_role role;
-    ow_view layout; // As it is held: one that trains is at least f32.
+    // As it is held: one that trains is at least f32. Only a constant that has been set has data.
+    ow_view layout;
     double rate_factor, weight_decay;
+    const ow_named_weight *named; // Its first name, or NULL if it is the exporter's own.
+    size_t adapter;               // The slot of its adapter's first matrix, or 0.
+    bool is_adapter;
+    double bound; // One that is not the model's starts as uniform noise within this bound.
 } ow_slot;
 
 typedef struct ow_setup {
     ow_arena arena;
     const ow_model *model;
-    ow_trainer_options options; // With its defaults filled in, and without its strings and lists.
+    ow_trainer_options options; // With its defaults filled in, and no string or list but `wrapper`.
     ow_logger logger;
     ow_pass_options passes;
-    OW_LIST(ow_slot) slots; // The model's weights, in its order.
+    OW_LIST(ow_slot) slots; // The model's weights, in its order, then those that are added.
+    ow_named_weight *names;
+    size_t name_count;
+    ow_table by_name;
     // The model's inputs, then the labels of an attached loss, whose rank is not known.
     OW_LIST(ow_value_info) inputs;
     const char **input_names;
@@ -54,9 +69,14 @@ static inline bool ow_is_held(const ow_slot *slot) {
 // batch size is dynamic: every batch gets such an input whole.
 bool ow_is_per_example(const ow_setup *setup, size_t input);
 
+// Adds a parameter that trains. A name that is NULL means that memory ran out.
+OW_MUST_USE ow_status ow_add_fresh_slot(ow_setup *setup, const char *name, ow_view layout,
+                                        double bound, ow_error *err);
+
 typedef OW_LIST(ow_slot *) ow_slot_list;
 
-// The parameters whose name in the file, or in PyTorch, the glob matches. Fails if there is none.
+// The parameters whose name in the file, or in PyTorch, the glob matches; some may be listed
+// twice. Fails if there is none.
 OW_MUST_USE ow_status ow_find_parameters(ow_setup *setup, const char *glob, ow_slot_list *found,
                                          ow_error *err);
 

@@ -1,6 +1,9 @@
 #include "training/state.h"
 
+#include <math.h>
 #include <stdlib.h>
+
+#include "core/graph/scalar.h"
 
 static const char *const kind_names[OW_STATE_KINDS] = {"the weights", "the optimizer's state",
                                                        "the optimizer's state", "the gradients"};
@@ -56,7 +59,43 @@ static bool is_laid_out_as(const ow_view *view, const ow_view *held) {
     return view->dtype == held->dtype && ow_view_is_dense(view);
 }
 
+// A weight as it is before any step, into a host view that is dense.
+static ow_status read_original(const ow_state *state, size_t slot, const ow_view *to,
+                               ow_error *err) {
+    const ow_model *model = state->setup->model;
+    if (slot < model->weights.count)
+        return ow_onnx_tensor_read(model, model->weights.items[slot].tensor, to->data, err);
+    double bound = state->setup->slots.items[slot].bound;
+    uint64_t key = ow_hash_of(state->random_key, slot);
+    for (int64_t i = ow_view_elements(to); i-- > 0;) {
+        double uniform = (double)(ow_hash_of(key, (uint64_t)i) >> 11) * 0x1p-53;
+        ow_number noise = {.real = 2 * bound * uniform - bound};
+        ow_store_numbers(to->dtype, &noise, 1, ow_view_at(to, i), 1);
+    }
+    return OW_OK;
+}
+
+static ow_status read_constant(const ow_state *state, size_t slot, const ow_view *to,
+                               ow_error *err) {
+    const ow_view *layout = &state->setup->slots.items[slot].layout;
+    if (layout->data) {
+        ow_view_copy(layout, to);
+        return OW_OK;
+    }
+    if (is_laid_out_as(to, layout))
+        return read_original(state, slot, to, err);
+    ow_view twin;
+    OW_CHECK(host_twin(layout, &twin, err));
+    ow_status status = read_original(state, slot, &twin, err);
+    if (status == OW_OK)
+        ow_view_copy(&twin, to);
+    free(twin.data);
+    return status;
+}
+
 ow_status ow_state_read(ow_state *state, int kind, size_t slot, const ow_view *to, ow_error *err) {
+    if (state->setup->slots.items[slot].role == OW_CONSTANT)
+        return read_constant(state, slot, to, err);
     OW_CHECK(ow_state_require(state, kind, err));
     ow_backend *backend = state->backend;
     const ow_view *held = ow_state_view(state, kind, slot);
@@ -73,6 +112,10 @@ ow_status ow_state_read(ow_state *state, int kind, size_t slot, const ow_view *t
 
 ow_status ow_state_write(ow_state *state, int kind, size_t slot, const ow_view *from,
                          ow_error *err) {
+    if (state->setup->slots.items[slot].role == OW_CONSTANT) {
+        ow_view_copy(from, &state->setup->slots.items[slot].layout);
+        return OW_OK;
+    }
     OW_CHECK(ow_state_require(state, kind, err));
     ow_backend *backend = state->backend;
     const ow_view *held = ow_state_view(state, kind, slot);
@@ -88,31 +131,19 @@ ow_status ow_state_write(ow_state *state, int kind, size_t slot, const ow_view *
 
 static ow_status load_weight(ow_state *state, size_t slot, ow_error *err) {
     const ow_model *model = state->setup->model;
-    const ow_weight *weight = &model->weights.items[slot];
     const ow_view *held = ow_state_view(state, OW_WEIGHTS, slot);
-    if (state->backend->is_host && held->dtype == weight->info.dtype)
-        return ow_onnx_tensor_read(model, weight->tensor, held->data, err);
+    ow_dtype dtype =
+        slot < model->weights.count ? model->weights.items[slot].info.dtype : held->dtype;
+    if (state->backend->is_host && held->dtype == dtype)
+        return read_original(state, slot, held, err);
     ow_status status = OW_OK;
-    ow_view stored = ow_dense_view(NULL, weight->info.dtype, held->rank, held->shape);
+    ow_view stored = ow_dense_view(NULL, dtype, held->rank, held->shape);
     OW_TRY(host_twin(&stored, &stored, err));
-    OW_TRY(ow_onnx_tensor_read(model, weight->tensor, stored.data, err));
+    OW_TRY(read_original(state, slot, &stored, err));
     OW_TRY(ow_state_write(state, OW_WEIGHTS, slot, &stored, err));
 done:
     free(stored.data);
     return status;
-}
-
-ow_status ow_state_read_weight(ow_state *state, size_t index, void *to, ow_error *err) {
-    const ow_model *model = state->setup->model;
-    const ow_weight *weight = &model->weights.items[index];
-    const ow_slot *slot = &state->setup->slots.items[index];
-    ow_view view = ow_dense_view(to, weight->info.dtype, slot->layout.rank, slot->layout.shape);
-    if (slot->role == OW_CONSTANT)
-        return ow_onnx_tensor_read(model, weight->tensor, to, err);
-    if (slot->role != OW_TIED)
-        return ow_state_read(state, OW_WEIGHTS, index, &view, err);
-    ow_view transposed = {to, view.dtype, 2, {view.shape[1], view.shape[0]}, {1, view.shape[1]}};
-    return ow_state_read(state, OW_WEIGHTS, (size_t)weight->transpose_of, &transposed, err);
 }
 
 // ---- Allocation

@@ -19,6 +19,7 @@ typedef struct ow_state {
     ow_view *views; // By ow_state_index. Absent where a slot has no tensor of a kind.
     void *memory[OW_STATE_KINDS];
     size_t bytes[OW_STATE_KINDS];
+    uint64_t random_key; // For the weights that are not the model's.
 } ow_state;
 
 static inline int ow_state_index(const ow_setup *setup, int kind, size_t slot) {
@@ -37,11 +38,9 @@ void ow_state_release(ow_state *state);
 // Makes sure that a kind exists: the weights are read from the model, and the others start at 0.
 OW_MUST_USE ow_status ow_state_require(ow_state *state, int kind, ow_error *err);
 
-// Between a tensor of the state and a host view of its shape, with any strides and type.
+// Between a tensor of the state, or a constant, and a host view of its shape, with any strides and
+// type. A constant can be written once its slot has data.
 OW_MUST_USE ow_status ow_state_read(ow_state *state, int kind, size_t slot, const ow_view *to,
                                     ow_error *err);
 OW_MUST_USE ow_status ow_state_write(ow_state *state, int kind, size_t slot, const ow_view *from,
                                      ow_error *err);
-
-// The present value of any of the model's weights, in the file's own type and layout.
-OW_MUST_USE ow_status ow_state_read_weight(ow_state *state, size_t index, void *to, ow_error *err);

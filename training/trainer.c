@@ -50,7 +50,9 @@ static ow_status set_up(ow_trainer *trainer, const ow_model *model,
     trainer->reached = OW_NEW(&setup->arena, bool, setup->slots.count);
     if (!trainer->reached)
         return ow_out_of_memory(err);
-    return ow_state_init(&trainer->state, setup, trainer->backend, err);
+    OW_CHECK(ow_state_init(&trainer->state, setup, trainer->backend, err));
+    trainer->state.random_key = ow_random_key(trainer, OW_INITIALISING_STREAM, 0);
+    return OW_OK;
 }
 
 ow_status ow_trainer_create(const ow_model *model, const ow_trainer_options *given,

@@ -38,6 +38,12 @@ ow_view ow_tensor_view(const ow_tensor *tensor) {
     return ow_dense_view(tensor->data, tensor->dtype, tensor->rank, tensor->shape);
 }
 
+ow_view ow_transposed_view(const ow_view *matrix) {
+    const int64_t *shape = matrix->shape, *strides = matrix->strides;
+    return (ow_view){
+        matrix->data, matrix->dtype, 2, {shape[1], shape[0]}, {strides[1], strides[0]}};
+}
+
 int64_t ow_view_elements(const ow_view *view) {
     int64_t count = 1;
     for (int axis = 0; axis < view->rank; axis++)

@@ -29,8 +29,9 @@ static bool read_signature_line(ow_export *export, char *line) {
     if (!name)
         return true;
     ow_arena *arena = &export->arena;
-    ow_torch_tensor *tensor =
-        ow_arena_copy(arena, &(ow_torch_tensor){placeholder, name, is_parameter}, sizeof *tensor);
+    ow_torch_tensor read = {placeholder, name, is_parameter,
+                            strstr(rest, "persistent=False") != NULL};
+    ow_torch_tensor *tensor = ow_arena_copy(arena, &read, sizeof read);
     return tensor && OW_PUSH(arena, &export->tensors, tensor) &&
            ow_table_set(&export->by_name, arena, name, tensor) &&
            ow_table_set(&export->by_placeholder, arena, placeholder, tensor);
@@ -68,8 +69,10 @@ static bool read_folding(const ow_model *model, ow_export *export,
     if (!rest)
         return false;
     export->origins[index].is_folded = true;
-    for (const char *name = next_string(&rest); name; name = next_string(&rest))
+    for (const char *name = next_string(&rest); name; name = next_string(&rest)) {
+        export->origins[index].source_count++;
         note_source(export, &export->origins[index], name);
+    }
     return true;
 }
 

@@ -20,7 +20,17 @@ typedef struct ow_weight {
     bool is_parameter;
     // The weight that this one is a transposed copy of, where the exporter cut a tie, or -1.
     int transpose_of;
+    int input_axis; // Of a linear layer's matrix: the axis that the product sums over. Else -1.
+    bool is_table;  // A matrix whose rows are looked up.
 } ow_weight;
+
+// An entry of the exported module's state_dict. Those that are tied have the same weight.
+typedef struct ow_state_entry {
+    const char *name;
+    int weight;         // Never a transposed copy of another.
+    bool is_transposed; // The file holds the transpose of PyTorch's matrix.
+    bool is_made_up;    // A parameter that cannot be traced back, under the exporter's name.
+} ow_state_entry;
 
 struct ow_model {
     ow_arena arena;
@@ -29,6 +39,8 @@ struct ow_model {
     OW_LIST(ow_value_info) inputs, outputs; // An initializer is no input.
     OW_LIST(ow_weight) weights;
     OW_LIST(const ow_value_info *) parameters, buffers; // The weights again, by kind.
+    OW_LIST(ow_state_entry) state_dict;
+    OW_LIST(const char *) lost_names; // Of the state_dict, where the file shows that it lacks them.
     ow_table weight_names, functions;
     OW_LIST(const char *) unsupported_operators, warnings;
     struct ow_onnx_storage *storage;

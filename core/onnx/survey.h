@@ -10,13 +10,14 @@ OW_MUST_USE ow_status ow_onnx_survey_nodes(ow_model *model, ow_error *err);
 typedef struct ow_torch_tensor {
     const char *placeholder, *name; // Such as p_fc_weight and fc.weight.
     bool is_parameter;
-    bool is_kept; // An initializer has its name, or was folded from it.
+    bool is_transient; // A buffer that the state_dict leaves out.
+    bool is_kept;      // An initializer has its name, or was folded from it.
 } ow_torch_tensor;
 
 // Where one of the model's weights came from.
 typedef struct ow_origin {
     bool is_folded; // The exporter computed it, and made up its name.
-    int parameter_count;
+    int source_count, parameter_count;
     const char *parameter; // One of the module's parameters that it is, or was folded from.
 } ow_origin;
 
@@ -40,3 +41,7 @@ OW_MUST_USE ow_status ow_onnx_find_parameters(ow_model *model, ow_export *export
 OW_MUST_USE ow_status ow_onnx_find_cut_ties(ow_model *model, ow_export *export, ow_error *err);
 // Adds a warning for each way in which the export surely trains differently from the module.
 OW_MUST_USE ow_status ow_onnx_warn_of_changes(ow_model *model, ow_export *export, ow_error *err);
+// Sets each weight's input_axis and is_table.
+OW_MUST_USE ow_status ow_onnx_find_layers(ow_model *model, ow_export *export, ow_error *err);
+// Fills in the model's state_dict and lost_names.
+OW_MUST_USE ow_status ow_onnx_list_state_dict(ow_model *model, ow_export *export, ow_error *err);

@@ -1,15 +1,23 @@
 #include "core/passes/rules.h"
 
-enum { ACTIVATIONS, NORMS, ATTENTION, KERNELS, FLATTEN, ROWS, FUSE, EPILOGUES, PASS_COUNT };
+enum {
+    LOW_RANK,
+    ACTIVATIONS,
+    NORMS,
+    ATTENTION,
+    KERNELS,
+    FLATTEN,
+    ROWS,
+    FUSE,
+    EPILOGUES,
+    PASS_COUNT
+};
 
 static const char *const names[PASS_COUNT] = {
-    [ACTIVATIONS] = "activations",
-    [NORMS] = "norms",
-    [ATTENTION] = "attention",
-    [KERNELS] = "kernels",
-    [FLATTEN] = "flatten",
-    [ROWS] = "rows",
-    [FUSE] = "fuse",
+    [LOW_RANK] = "low-rank",   [ACTIVATIONS] = "activations",
+    [NORMS] = "norms",         [ATTENTION] = "attention",
+    [KERNELS] = "kernels",     [FLATTEN] = "flatten",
+    [ROWS] = "rows",           [FUSE] = "fuse",
     [EPILOGUES] = "epilogues",
 };
 
@@ -55,6 +63,7 @@ static void apply_if_on(ow_graph *g, const ow_pass_options *options, int pass, o
 void ow_run_passes(ow_graph *g, ow_pass_stage stage, const ow_pass_options *options) {
     switch (stage) {
     case OW_BEFORE_GRADIENTS:
+        apply_if_on(g, options, LOW_RANK, ow_keep_rank_low);
         apply_if_on(g, options, ACTIVATIONS, ow_raise_activation);
         apply_if_on(g, options, NORMS, ow_raise_norm);
         apply_if_on(g, options, ATTENTION, ow_raise_attention);

@@ -3,7 +3,7 @@
 
 #include "core/passes/passes.h"
 
-ow_rule ow_raise_activation, ow_raise_norm, ow_raise_attention, ow_flatten_rows;
+ow_rule ow_keep_rank_low, ow_raise_activation, ow_raise_norm, ow_raise_attention, ow_flatten_rows;
 
 typedef struct ow_fusion_options {
     bool joins_elementwise, joins_products;

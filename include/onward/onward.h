@@ -168,6 +168,13 @@ typedef void ow_log_fn(void *context, ow_log_level level, const char *message);
 // Stands for the value that torch.optim gives the chosen optimizer.
 #define OW_DEFAULT (-1.0)
 
+// Parameters with a learning rate or a weight decay of their own. OW_DEFAULT keeps what they had.
+typedef struct ow_parameter_group {
+    const char *glob;
+    double learning_rate; // At its peak: the schedule scales every group's alike.
+    double weight_decay;
+} ow_parameter_group;
+
 // Strings and lists are copied. A list ends with NULL, and NULL is an empty list. A glob is matched
 // by fnmatch with an initializer's whole name, and must match at least one.
 typedef struct ow_trainer_options {
@@ -208,6 +215,20 @@ typedef struct ow_trainer_options {
     int64_t loss_scale_interval;
 
     void *stream; // The CUDA stream to work on, of the device's primary context. NULL makes one.
+
+    // Where several match a parameter, the last decides. `no_decay` overrules them all.
+    const ow_parameter_group *groups;
+    size_t group_count;
+
+    // Above 0, low-rank adapters train, and nothing else but what `train` names.
+    int64_t lora_rank;
+    double lora_alpha;               // Their change is scaled by alpha / rank. 0 means the rank.
+    const char *const *lora_targets; // Globs. None means every linear layer that is not tied.
+
+    // The attribute of the exported module that holds the real one, such as "model", or "." if it
+    // is the real one. PyTorch's names then leave it out. With NULL they keep it, but an adapter's
+    // leave out a first part that all weights share.
+    const char *wrapper;
 } ow_trainer_options;
 
 #define OW_TRAINER_OPTIONS_INIT                                                                    \
@@ -319,8 +340,60 @@ OW_API OW_MUST_USE ow_status ow_trainer_export(ow_trainer *trainer, const char *
 // The same in memory. The caller passes `*bytes` to free().
 OW_API OW_MUST_USE ow_status ow_trainer_export_memory(ow_trainer *trainer, void **bytes,
                                                       size_t *size, ow_error *err);
-// Writes the weights alone, as safetensors.
+
+// ---- Weights by PyTorch's names
+//
+// Names and shapes are those of the module's state_dict, wherever the file tells them.
+
+typedef enum ow_weight_kind {
+    OW_TRAINED_PARAMETER = 0,
+    OW_FROZEN_PARAMETER = 1,
+    OW_BUFFER = 2,
+} ow_weight_kind;
+
+// The trainer owns these, and all that they point to.
+typedef struct ow_weight_info {
+    const char *name;
+    ow_dtype dtype;
+    int rank;
+    int64_t shape[OW_MAX_RANK];
+    ow_weight_kind kind;
+    const char *tied_to; // An earlier name of the same weight, or NULL.
+} ow_weight_info;
+
+// The model's, then each adapter's "MODULE.lora_A.weight" and "MODULE.lora_B.weight", then NULL.
+OW_API const ow_weight_info *ow_trainer_weight(const ow_trainer *trainer, size_t index);
+
+// Only a parameter that trains has more than a value.
+typedef enum ow_weight_part {
+    OW_VALUE = 0,         // Without its adapter's change.
+    OW_GRADIENT = 1,      // What has been accumulated and not yet applied, unscaled and unclipped.
+    OW_FIRST_MOMENT = 2,  // torch.optim's exp_avg, or SGD's momentum_buffer.
+    OW_SECOND_MOMENT = 3, // exp_avg_sq.
+} ow_weight_part;
+
+// Converts it to `dtype` in host memory, which must be exactly `size` bytes.
+OW_API OW_MUST_USE ow_status ow_trainer_get(ow_trainer *trainer, const char *name,
+                                            ow_weight_part part, ow_dtype dtype, void *to,
+                                            size_t size, ow_error *err);
+// From a tensor in host memory that has the weight's name and shape.
+OW_API OW_MUST_USE ow_status ow_trainer_set(ow_trainer *trainer, ow_weight_part part,
+                                            const ow_tensor *tensor, ow_error *err);
+
+// Sets the values of all the weights that the tensors name, or of none if one does not fit. The
+// names may differ from the trainer's by a prefix. The log hears of those that either side lacks.
+OW_API OW_MUST_USE ow_status ow_trainer_set_weights(ow_trainer *trainer, const ow_tensor *tensors,
+                                                    size_t count, ow_error *err);
+// The same from a safetensors file, a folder with a model.safetensors, or a PEFT adapter's folder.
+// A trainer without adapters of its own merges that adapter into its weights.
+OW_API OW_MUST_USE ow_status ow_trainer_load_weights(ow_trainer *trainer, const char *path,
+                                                     ow_error *err);
+
+// Writes a safetensors file for load_state_dict. Like an exported model, it has adapters merged.
 OW_API OW_MUST_USE ow_status ow_trainer_save_weights(ow_trainer *trainer, const char *path,
+                                                     ow_error *err);
+// Writes the adapters and whatever else trains, for PEFT. Makes `folder` if it is not there.
+OW_API OW_MUST_USE ow_status ow_trainer_save_adapter(ow_trainer *trainer, const char *folder,
                                                      ow_error *err);
 
 // ---- Profiles

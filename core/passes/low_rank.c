@@ -1,0 +1,60 @@
+// x (W + P Q) = x W + (x P) Q. Where P and Q are thin, as adapters are, this spares forming their
+// product, and a gradient as large as W.
+#include "core/passes/rules.h"
+
+typedef struct low_rank_sum {
+    ow_value base, left, right; // The base is NULL where a matrix is no such sum.
+} low_rank_sum;
+
+static bool is_thin_product(ow_value x) {
+    if (!ow_is(x, OW_OP_MatMul) || x->reads_batch)
+        return false;
+    ow_view shape, left;
+    return ow_fixed_view(&x->type, &shape) && ow_fixed_view(&ow_operand(x, 0)->type, &left) &&
+           left.shape[1] < ow_min_i64(shape.shape[0], shape.shape[1]);
+}
+
+static ow_value slice_like(ow_graph *g, ow_value x, ow_value slice) {
+    const ow_attrs *cut = &slice->node->attrs;
+    return ow_slice(g, x, cut->axis, cut->start, ow_size(slice, cut->axis), cut->step);
+}
+
+// Sees through what a layer does to its matrix on the way to the product.
+static low_rank_sum take_apart(ow_graph *g, ow_value w, int depth_left) {
+    if (ow_is(w, OW_OP_Add) && is_thin_product(ow_operand(w, 1))) {
+        ow_value product = ow_operand(w, 1);
+        return (low_rank_sum){ow_operand(w, 0), ow_operand(product, 0), ow_operand(product, 1)};
+    }
+    bool passes_on = ow_is(w, OW_OP_Permute) || ow_is(w, OW_OP_Slice) || ow_is(w, OW_OP_Cast);
+    low_rank_sum sum = {NULL};
+    if (passes_on && depth_left > 0)
+        sum = take_apart(g, ow_operand(w, 0), depth_left - 1);
+    if (!sum.base)
+        return sum;
+    if (ow_is(w, OW_OP_Permute)) {
+        ow_value left = sum.left;
+        sum.base = ow_transpose(g, sum.base);
+        sum.left = ow_transpose(g, sum.right);
+        sum.right = ow_transpose(g, left);
+    } else if (ow_is(w, OW_OP_Slice)) {
+        ow_value *factor = w->node->attrs.axis == 0 ? &sum.left : &sum.right;
+        sum.base = slice_like(g, sum.base, w);
+        *factor = slice_like(g, *factor, w);
+    } else {
+        sum.base = ow_cast(g, sum.base, ow_dtype_of(w));
+        sum.left = ow_cast(g, sum.left, ow_dtype_of(w));
+        sum.right = ow_cast(g, sum.right, ow_dtype_of(w));
+    }
+    return sum;
+}
+
+ow_value ow_keep_rank_low(ow_graph *g, ow_value y) {
+    if (!ow_is(y, OW_OP_MatMul) || ow_rank(y) != 2 || !ow_is_float(ow_dtype_of(y)))
+        return NULL;
+    low_rank_sum w = take_apart(g, ow_operand(y, 1), 8);
+    if (!w.base)
+        return NULL;
+    ow_value x = ow_operand(y, 0);
+    ow_value change = ow_matmul(g, ow_matmul(g, x, w.left), w.right);
+    return ow_add(g, ow_matmul(g, x, w.base), change);
+}
