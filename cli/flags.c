@@ -3,7 +3,8 @@
 #include <assert.h>
 
 const ow_cli_settings ow_cli_defaults = {.trainer = OW_TRAINER_OPTIONS_INIT,
-                                         .fit = OW_FIT_OPTIONS_INIT};
+                                         .fit = OW_FIT_OPTIONS_INIT,
+                                         .head = {sizeof(ow_head_options)}};
 
 enum {
     INSPECT = OW_CLI_INSPECT,
@@ -41,6 +42,12 @@ const ow_cli_flag ow_cli_flags[] = {
     {"wrapper", "NAME", COMPUTING, INTO(trainer.wrapper),
      "The attribute of the exported module that holds the real one, or . for none. Saved weights' "
      "names leave it out."},
+    {"outputs", "NAME", TRAIN, INTO(trainer.exported_outputs),
+     "The ONNX values that a saved model returns. It loses the nodes and inputs that they do not "
+     "need."},
+    {"window", "N", TRAIN | EVAL, INTO(trainer.window),
+     "The data is one flat tensor of tokens: cut it into examples of N, which are their own "
+     "labels.", .least = 1},
     {"log", "FILE", TRAIN, INTO(log),
      "Write a line of JSON as each step ends; - is standard output."},
     {"grads", NULL, RUN, INTO(grads),
@@ -64,6 +71,18 @@ const ow_cli_flag ow_cli_flags[] = {
      "Scale the adapters' change by X / RANK. Default: RANK.", .least = 1e-9},
     {"lora-target", "GLOB", RUN | TRAIN, INTO(trainer.lora_targets),
      "Adapt only the matrices that match, not every linear layer."},
+
+    {"head", "N", COMPUTING | GRAD, INTO(head.classes),
+     "Put a new classifier with N classes on the model. Its loss is cross-entropy, or mse for 1.",
+     .least = 1, .section = "A new head"},
+    {"head-on", "NAME", COMPUTING | GRAD, INTO(head.features),
+     "The ONNX value that it reads. Default: the first output.", .only_with = {"head"}},
+    {"head-pool", "HOW", COMPUTING | GRAD, INTO(head.pooling),
+     "Which of the tokens it reads.", .only_with = {"head"},
+     .choices = {[OW_POOL_FIRST] = "first", [OW_POOL_LAST] = "last", [OW_POOL_MEAN] = "mean"}},
+    {"head-mask", "NAME", COMPUTING | GRAD, INTO(head.mask),
+     "The value that is 0 at the padding, which last and mean leave out. Default: attention_mask.",
+     .only_with = {"head"}},
 
     {"batch-size", "N", TRAIN | EVAL, INTO(fit.batch_size),
      "Examples in a step.", .least = 1, .section = "Batches"},

@@ -21,6 +21,7 @@ typedef struct ow_cli_settings {
     const char *profile_steps, *trace;
     ow_trainer_options trainer;
     ow_fit_options fit;
+    ow_head_options head; // With no classes unless one is wanted.
 } ow_cli_settings;
 
 extern const ow_cli_settings ow_cli_defaults;

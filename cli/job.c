@@ -29,23 +29,34 @@ ow_status ow_cli_blame(const ow_cli_job *job, ow_status status, ow_error *err) {
     return is_named ? status : ow_cli_fail(err, status, "%s: %s", quoted, err->message);
 }
 
+static ow_status load_model(ow_cli_job *job, ow_error *err) {
+    ow_cli_settings *s = &job->settings;
+    if (s->head.classes == 0)
+        return ow_model_load(s->model, &job->model, err);
+    s->head.seed = s->trainer.seed;
+    OW_CLI_CHECK(ow_model_load(s->model, &job->headless, err));
+    return ow_model_add_head(job->headless, &s->head, &job->model, err);
+}
+
 ow_status ow_cli_open(ow_cli_job *job, ow_error *err) {
     ow_cli_settings *s = &job->settings;
     s->trainer.log = ow_cli_log;
     OW_CLI_CHECK(ow_cli_keep_apart("--out", s->out, s->data, err));
     if (s->out)
         OW_CLI_CHECK(ow_check_writable(s->out, err));
-    OW_CLI_CHECK(ow_model_load(s->model, &job->model, err));
+    OW_CLI_CHECK(load_model(job, err));
     if (!s->data)
         return OW_OK;
     OW_CLI_CHECK(ow_cli_create_trainer(job, err));
-    return ow_tensors_load(s->data, ow_trainer_input_names(job->trainer), &job->data, err);
+    const char *const *names = s->trainer.window ? NULL : ow_trainer_input_names(job->trainer);
+    return ow_tensors_load(s->data, names, &job->data, err);
 }
 
 void ow_cli_release(ow_cli_job *job) {
     ow_tensors_destroy(job->data);
     ow_trainer_destroy(job->trainer);
     ow_model_destroy(job->model);
+    ow_model_destroy(job->headless);
     ow_cli_release_settings(&job->settings);
 }
 

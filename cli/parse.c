@@ -178,7 +178,11 @@ static ow_status check_company(const parser *p, const ow_cli_flag *flag) {
     if (!flag->only_with.flag)
         return OW_OK;
     const ow_cli_flag *other = find_flag(p->verb, flag->only_with.flag);
-    assert(other && other->kind == OW_CLI_CHOICE);
+    if (!flag->only_with.choice)
+        return p->given[other - ow_cli_flags]
+                   ? OW_OK
+                   : ow_cli_misuse(p->err, "--%s applies only with --%s", flag->name, other->name);
+    assert(other->kind == OW_CLI_CHOICE);
     const char *chosen = other->choices[*(unsigned *)setting_of(p->settings, other)];
     if (!chosen || strcmp(chosen, flag->only_with.choice) != 0)
         return ow_cli_misuse(p->err, "--%s applies only with --%s %s", flag->name, other->name,

@@ -29,7 +29,7 @@ static ow_status refuse_missing(const ow_value_info *info, const ow_tensor *tens
                    names.chars);
 }
 
-static ow_status check_tensor(const ow_tensor *tensor, ow_error *err) {
+ow_status ow_check_tensor(const ow_tensor *tensor, ow_error *err) {
     bool is_sound = ow_dtype_size(tensor->dtype) && tensor->rank >= 0 &&
                     tensor->rank <= OW_MAX_RANK &&
                     (tensor->memory == OW_HOST_MEMORY || tensor->memory == OW_DEVICE_MEMORY);
@@ -41,8 +41,13 @@ static ow_status check_tensor(const ow_tensor *tensor, ow_error *err) {
     return OW_OK;
 }
 
+static bool repeats(const ow_data *data, size_t input) {
+    return data->repeats && data->repeats[input];
+}
+
 static bool is_split(const ow_data *data, size_t input) {
-    return ow_is_per_example(data->setup, input) && data->inputs[input]->rank > 0;
+    return ow_is_per_example(data->setup, input) && data->inputs[input]->rank > 0 &&
+           !repeats(data, input);
 }
 
 // The first input whose number of examples is not the first one's, or the count of inputs.
@@ -65,8 +70,12 @@ ow_status ow_match_data(const ow_setup *setup, size_t input_count, const ow_tens
     *out = (ow_data){setup, input_count, OW_NEW(arena, const ow_tensor *, input_count)};
     if (!out->inputs)
         return ow_out_of_memory(err);
+    if (setup->options.window > 0)
+        OW_CHECK(ow_cut_windows(out, tensors, count, arena, err));
     for (size_t i = 0; i < input_count; i++) {
         const ow_value_info *info = &setup->inputs.items[i];
+        if (out->inputs[i])
+            continue;
         for (size_t j = 0; j < count; j++) {
             if (!tensors[j].name || strcmp(tensors[j].name, info->name) != 0)
                 continue;
@@ -76,7 +85,7 @@ ow_status ow_match_data(const ow_setup *setup, size_t input_count, const ow_tens
         }
         if (!out->inputs[i])
             return refuse_missing(info, tensors, count, err);
-        OW_CHECK(check_tensor(out->inputs[i], err));
+        OW_CHECK(ow_check_tensor(out->inputs[i], err));
     }
     size_t first = 0;
     if (count_examples(out, &first, &out->examples) < input_count)
@@ -166,12 +175,20 @@ static ow_status gather(const ow_tensor *tensor, ow_rows rows, ow_backend *backe
     return OW_OK;
 }
 
+// Every place of the order is row 0.
+static ow_status repeat_row(ow_rows *rows, ow_arena *arena, ow_error *err) {
+    *rows = (ow_rows){OW_NEW(arena, int64_t, (size_t)rows->count), 0, rows->count};
+    return rows->order ? OW_OK : ow_out_of_memory(err);
+}
+
 static ow_status take_input(const ow_data *data, size_t input, ow_rows rows, ow_backend *backend,
                             ow_arena *arena, ow_batch *batch, ow_error *err) {
     const ow_value_info *info = &data->setup->inputs.items[input];
     const ow_tensor *tensor = data->inputs[input];
     ow_view view = ow_tensor_view(tensor);
-    if (!is_split(data, input) || rows.count < 0)
+    if (repeats(data, input) && rows.count > 0)
+        OW_CHECK(repeat_row(&rows, arena, err));
+    if (!(is_split(data, input) || repeats(data, input)) || rows.count < 0)
         rows = (ow_rows){0};
     else
         view.shape[0] = rows.count;
@@ -182,7 +199,8 @@ static ow_status take_input(const ow_data *data, size_t input, ow_rows rows, ow_
     if (is_on_device && backend->is_host)
         return ow_fail(err, OW_INVALID_ARGUMENT,
                        "'%s' is in device memory, but the trainer is on the CPU", info->name);
-    if (rows.order || (is_on_device && converts)) {
+    bool is_aligned = (uintptr_t)view.data % ow_dtype_size(view.dtype) == 0;
+    if (rows.order || !is_aligned || (is_on_device && converts)) {
         OW_CHECK(gather(tensor, rows, backend, arena, &view, err));
     } else if (is_on_device) {
         batch->on_device[input] = view.data;

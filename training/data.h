@@ -10,6 +10,7 @@ typedef struct ow_data {
     size_t count;             // Of the setup's inputs, those that this use needs.
     const ow_tensor **inputs; // The caller's tensor for each.
     int64_t examples;         // -1 if the tensors do not agree on their first axis.
+    bool *repeats;            // Whether each is one row that every example gets. NULL if none is.
 } ow_data;
 
 // Some of a data set's examples: `count` of them, from place `first` of `order` on.
@@ -22,6 +23,11 @@ typedef struct ow_rows {
 OW_MUST_USE ow_status ow_match_data(const ow_setup *setup, size_t input_count,
                                     const ow_tensor *tensors, size_t count, ow_arena *arena,
                                     ow_data *out, ow_error *err);
+
+// Fills in the inputs that the setup's window makes of a flat tensor of tokens.
+OW_MUST_USE ow_status ow_cut_windows(ow_data *data, const ow_tensor *tensors, size_t count,
+                                     ow_arena *arena, ow_error *err);
+OW_MUST_USE ow_status ow_check_tensor(const ow_tensor *tensor, ow_error *err);
 
 // Fails unless the data is a set of one example or more.
 OW_MUST_USE ow_status ow_require_examples(const ow_data *data, ow_error *err);

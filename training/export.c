@@ -16,12 +16,23 @@ static ow_status read_weight(void *context, size_t index, void *to, ow_error *er
     return ow_read_merged(&trainer->state, index, &view, err);
 }
 
+static const ow_model *exported(const ow_trainer *trainer) {
+    return trainer->exported ? trainer->exported : trainer->setup.model;
+}
+
+// With other outputs, a model may have fewer weights.
+static ow_status read_exported(void *context, size_t index, void *to, ow_error *err) {
+    const ow_trainer *trainer = context;
+    const char *name = exported(trainer)->weights.items[index].info.name;
+    return read_weight(context, (size_t)ow_onnx_weight_index(trainer->setup.model, name), to, err);
+}
+
 ow_status ow_trainer_export(ow_trainer *trainer, const char *path, ow_error *err) {
-    return ow_onnx_save(trainer->setup.model, &(ow_tensor_reader){read_weight, trainer}, path, err);
+    return ow_onnx_save(exported(trainer), &(ow_tensor_reader){read_exported, trainer}, path, err);
 }
 
 ow_status ow_trainer_export_memory(ow_trainer *trainer, void **bytes, size_t *size, ow_error *err) {
-    return ow_onnx_save_memory(trainer->setup.model, &(ow_tensor_reader){read_weight, trainer},
+    return ow_onnx_save_memory(exported(trainer), &(ow_tensor_reader){read_exported, trainer},
                                bytes, size, err);
 }
 

@@ -58,6 +58,7 @@ static ow_status check_ranges(const ow_trainer_options *o, ow_error *err) {
         {"the loss scale's interval", (double)o->loss_scale_interval, 0, 0x1p53},
         {"the LoRA rank", (double)o->lora_rank, 0, 65536},
         {"LoRA's alpha", o->lora_alpha, 0, FLT_MAX},
+        {"the window", (double)o->window, 0, 0x1p31},
         {"ow_optimizer", o->optimizer, OW_ADAMW, OW_LAMB},
         {"ow_schedule", o->schedule, OW_SCHEDULE_CONSTANT, OW_SCHEDULE_POLY},
         {"ow_loss", o->loss, OW_LOSS_OF_MODEL, OW_LOSS_BCE},

@@ -181,6 +181,9 @@ ow_status ow_setup_init(ow_setup *setup, const ow_model *model, const ow_trainer
     kept->groups = NULL;
     kept->group_count = 0;
     kept->device = NULL;
+    kept->exported_outputs = NULL;
+    if (kept->loss == OW_LOSS_OF_MODEL)
+        kept->loss = model->head_loss;
     if (options->wrapper &&
         !(kept->wrapper = ow_arena_format(&setup->arena, "%s", options->wrapper)))
         return ow_out_of_memory(err);

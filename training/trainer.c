@@ -4,6 +4,7 @@
 #include "core/base/text.h"
 #include "core/cpu/cpu.h"
 #include "core/cuda/cuda.h"
+#include "training/revisions.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -39,6 +40,8 @@ static ow_status set_up(ow_trainer *trainer, const ow_model *model,
                         const ow_trainer_options *options, ow_error *err) {
     ow_setup *setup = &trainer->setup;
     OW_CHECK(ow_setup_init(setup, model, options, err));
+    if (options->exported_outputs && *options->exported_outputs)
+        OW_CHECK(ow_model_with_outputs(model, options->exported_outputs, &trainer->exported, err));
     OW_CHECK(open_device(options, &trainer->backend, err));
     ow_log(&setup->logger, OW_LOG_INFO, "running on %s", trainer->backend->description.chars);
     ow_log_model_warnings(setup);
@@ -83,6 +86,7 @@ void ow_trainer_destroy(ow_trainer *trainer) {
         trainer->backend->destroy(trainer->backend);
     ow_arena_release(&trainer->call_memory);
     ow_arena_release(&trainer->batch_memory);
+    ow_model_destroy(trainer->exported);
     ow_setup_release(&trainer->setup);
     free(trainer);
 }

@@ -21,6 +21,7 @@ typedef struct ow_progress {
 
 struct ow_trainer {
     ow_setup setup;
+    ow_model *exported; // With the outputs that the options name, or NULL if they name none.
     ow_backend *backend;
     ow_state state;
     ow_runtime runtime;

@@ -15,6 +15,8 @@ enum {
     // An archive may unpack to this many bytes, or to this many times its size if that is more.
     FREE_UNPACKED_BYTES = 1 << 30,
     MAX_EXPANSION = 500,
+    // From this size on, a member that is not compressed is mapped, and its checksum goes unread.
+    MAPPED_MEMBER_BYTES = 1 << 24,
 };
 
 static const char mark[] = "\x93NUMPY", extension[] = ".npy";
@@ -30,6 +32,7 @@ typedef struct source {
     const unsigned char *bytes;
     zip_file_t *member;
     int64_t left;
+    bool stays_unaligned; // In an archive, elements begin wherever the headers end.
 } source;
 
 typedef struct header {
@@ -178,7 +181,9 @@ static ow_status read_array(const ow_loading *loading, const char *name, source 
 
     ow_view array = ow_dense_view(from->bytes, h.dtype, h.rank, h.shape);
     if (!from->member && !h.is_big_endian && !h.is_column_major)
-        return ow_tensors_add_mapped(loading->set, name, &array, err);
+        return from->stays_unaligned && h.dtype != OW_BOOL
+                   ? ow_tensors_add_in_place(loading->set, name, &array, err)
+                   : ow_tensors_add_mapped(loading->set, name, &array, err);
     OW_CHECK(ow_tensors_add(loading->set, name, &array, &array.data, err));
     OW_CHECK(h.is_column_major ? take_column_major(from, &array, err)
                                : take(from, array.data, from->left, err));
@@ -250,11 +255,35 @@ ow_status ow_read_npy_folder(const ow_loading *loading, const char *path) {
 
 // ---- Archives
 
+// libzip does not say where a member lies, so this follows their own headers from the start of the
+// file. It gives NULL once they do not simply follow each other, as numpy.savez writes them.
+static const unsigned char *locate(source *rest, const zip_stat_t *member) {
+    enum { SIZES_AT = 26, NAME_AT = 30 };
+    const unsigned char *start = rest->bytes;
+    int64_t left = rest->left;
+    uint16_t sizes[2]; // Of the name, and of the extra fields that follow it.
+    rest->left = 0;
+    if (left < NAME_AT || memcmp(start, "PK\3\4", 4) != 0)
+        return NULL;
+    memcpy(sizes, start + SIZES_AT, sizeof sizes);
+    int64_t skipped = NAME_AT + sizes[0] + sizes[1];
+    if (skipped > left || member->comp_size > (uint64_t)(left - skipped) ||
+        sizes[0] != strlen(member->name) || memcmp(start + NAME_AT, member->name, sizes[0]) != 0)
+        return NULL;
+    rest->bytes = start + skipped + member->comp_size;
+    rest->left = left - skipped - (int64_t)member->comp_size;
+    return start + skipped;
+}
+
 static ow_status read_member(const ow_loading *loading, zip_t *archive, const zip_stat_t *member,
-                             uint64_t *allowance) {
+                             const unsigned char *mapped, uint64_t *allowance) {
     array_name name = name_of(member->name);
     if (!ow_loading_wants(loading, name.chars))
         return OW_OK;
+    if (mapped && member->comp_method == ZIP_CM_STORE && member->size == member->comp_size &&
+        member->size >= MAPPED_MEMBER_BYTES)
+        return read_array(loading, name.chars,
+                          &(source){mapped, NULL, (int64_t)member->size, true});
     if (member->size > *allowance)
         return ow_fail(loading->err, OW_UNSUPPORTED,
                        "the archive unpacks to more than %s and to more than %d times its size; "
@@ -270,28 +299,30 @@ static ow_status read_member(const ow_loading *loading, zip_t *archive, const zi
     return status;
 }
 
-static ow_status read_members(const ow_loading *loading, zip_t *archive, int64_t size) {
-    uint64_t allowance = (uint64_t)ow_max_i64(FREE_UNPACKED_BYTES, size * MAX_EXPANSION);
+static ow_status read_members(const ow_loading *loading, zip_t *archive, const ow_file *file) {
+    source rest = {file->bytes, .left = file->size};
+    uint64_t allowance = (uint64_t)ow_max_i64(FREE_UNPACKED_BYTES, file->size * MAX_EXPANSION);
     bool has_array = false;
     for (zip_int64_t i = 0; i < zip_get_num_entries(archive, 0); i++) {
         zip_stat_t member;
         if (zip_stat_index(archive, (zip_uint64_t)i, 0, &member) != 0)
             return archive_error(zip_get_error(archive), loading->err);
+        const unsigned char *mapped = locate(&rest, &member);
         if (!is_array(member.name))
             continue;
         has_array = true;
-        ow_status status = read_member(loading, archive, &member, &allowance);
+        ow_status status = read_member(loading, archive, &member, mapped, &allowance);
         OW_CHECK(ow_context(loading->err, status, "'%s'", member.name));
     }
     return has_array ? OW_OK
                      : ow_fail(loading->err, OW_INVALID_DATA, "the archive holds no .npy file");
 }
 
-ow_status ow_read_npz(const ow_loading *loading, const char *path, int64_t size) {
+ow_status ow_read_npz(const ow_loading *loading, const ow_file *mapped, const char *path) {
     int code = 0;
     zip_t *archive = zip_open(path, ZIP_RDONLY, &code);
     if (archive) {
-        ow_status status = read_members(loading, archive, size);
+        ow_status status = read_members(loading, archive, mapped);
         zip_discard(archive);
         return status;
     }

@@ -31,9 +31,12 @@ OW_MUST_USE ow_status ow_tensors_map(ow_tensors *set, const char *path, ow_file 
 // Adds a dense tensor that lies in such a mapping: in place if it can be used as it is.
 OW_MUST_USE ow_status ow_tensors_add_mapped(ow_tensors *set, const char *name,
                                             const ow_view *tensor, ow_error *err);
+OW_MUST_USE ow_status ow_tensors_add_in_place(ow_tensors *set, const char *name,
+                                              const ow_view *layout, ow_error *err);
 
 OW_MUST_USE ow_status ow_read_safetensors(const ow_loading *loading, const ow_file *mapped);
 OW_MUST_USE ow_status ow_read_npy(const ow_loading *loading, const ow_file *mapped,
                                   const char *path);
 OW_MUST_USE ow_status ow_read_npy_folder(const ow_loading *loading, const char *path);
-OW_MUST_USE ow_status ow_read_npz(const ow_loading *loading, const char *path, int64_t size);
+OW_MUST_USE ow_status ow_read_npz(const ow_loading *loading, const ow_file *mapped,
+                                  const char *path);

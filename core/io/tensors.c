@@ -36,12 +36,12 @@ const ow_tensor *ow_tensors_find(const ow_tensors *set, const char *name) {
     return place ? &set->items.items[*place] : NULL;
 }
 
-static ow_status append(ow_tensors *set, const char *name, const ow_view *layout, const void *data,
-                        ow_error *err) {
+ow_status ow_tensors_add_in_place(ow_tensors *set, const char *name, const ow_view *layout,
+                                  ow_error *err) {
     if (ow_tensors_find(set, name))
         return ow_fail(err, OW_INVALID_DATA, "two tensors are named '%s'", name);
     ow_tensor tensor = {ow_arena_format(&set->arena, "%s", name), layout->dtype, layout->rank,
-                        .data = data};
+                        .data = layout->data};
     memcpy(tensor.shape, layout->shape, (size_t)layout->rank * sizeof(int64_t));
     const size_t *place = ow_arena_copy(&set->arena, &set->items.count, sizeof *place);
     bool is_added = tensor.name && place && OW_PUSH(&set->arena, &set->items, tensor) &&
@@ -59,7 +59,9 @@ ow_status ow_tensors_add(ow_tensors *set, const char *name, const ow_view *layou
         return ow_fail(err, OW_OUT_OF_MEMORY, "out of memory for the %s of '%s'",
                        ow_bytes_text((double)bytes).chars, name);
     }
-    return append(set, name, layout, *data, err);
+    ow_view filled = *layout;
+    filled.data = *data;
+    return ow_tensors_add_in_place(set, name, &filled, err);
 }
 
 void ow_normalize_bools(const ow_view *dense) {
@@ -79,7 +81,7 @@ static bool is_usable_in_place(const ow_view *tensor) {
 ow_status ow_tensors_add_mapped(ow_tensors *set, const char *name, const ow_view *tensor,
                                 ow_error *err) {
     if (is_usable_in_place(tensor))
-        return append(set, name, tensor, tensor->data, err);
+        return ow_tensors_add_in_place(set, name, tensor, err);
     ow_view copy = *tensor;
     OW_CHECK(ow_tensors_add(set, name, tensor, &copy.data, err));
     memcpy(copy.data, tensor->data, ow_view_bytes(tensor));
@@ -131,7 +133,7 @@ static ow_status read_any_format(const ow_loading *loading, const char *path) {
     switch (guess.format) {
     case OW_SAFETENSORS_FORMAT: return ow_read_safetensors(loading, &file);
     case OW_NPY_FORMAT: return ow_read_npy(loading, &file, path);
-    case OW_ZIP_FORMAT: return ow_read_npz(loading, path, file.size);
+    case OW_ZIP_FORMAT: return ow_read_npz(loading, &file, path);
     default:
         return ow_fail(loading->err, OW_INVALID_DATA,
                        "it is %s; Onward reads tensors from safetensors, .npz and .npy files",

@@ -2,7 +2,7 @@
 #include "core/base/text.h"
 #include "core/onnx/survey.h"
 
-static const char signature_key[] = "pkg.torch.export.ExportedProgram.graph_signature";
+const char ow_signature_key[] = "pkg.torch.export.ExportedProgram.graph_signature";
 static const char folded_from_key[] = "pkg.onnxscript.optimizer.folded_from";
 
 bool ow_is_made_up(const char *name) {
@@ -79,7 +79,7 @@ static bool read_folding(const ow_model *model, ow_export *export,
 ow_status ow_export_read(const ow_model *model, ow_export *out, ow_error *err) {
     const ow_onnx_graph *graph = model->proto->graph;
     const char *signature =
-        ow_onnx_entry(graph->metadata_props, graph->n_metadata_props, signature_key);
+        ow_onnx_entry(graph->metadata_props, graph->n_metadata_props, ow_signature_key);
     out->has_signature = signature != NULL;
     out->origins = OW_NEW(&out->arena, ow_origin, model->weights.count);
     if (!out->origins || (signature && !read_signature(out, signature)))

@@ -13,6 +13,13 @@ const char *ow_onnx_entry(Ow__Onnx__Entry *const *entries, size_t count, const c
     return NULL;
 }
 
+int64_t ow_onnx_standard_opset(Ow__Onnx__OperatorSet *const *sets, size_t count, int64_t fallback) {
+    for (size_t i = 0; i < count; i++)
+        if (!*sets[i]->domain)
+            return sets[i]->version;
+    return fallback;
+}
+
 int ow_onnx_weight_index(const ow_model *model, const char *name) {
     const ow_weight *weight = ow_table_find(&model->weight_names, name);
     return weight ? (int)(weight - model->weights.items) : -1;
@@ -164,6 +171,13 @@ done:
 
 // ---- Loading
 
+static ow_status study(ow_model *model, ow_error *err) {
+    OW_CHECK(list_weights(model, err));
+    OW_CHECK(list_inputs_and_outputs(model, err));
+    OW_CHECK(ow_onnx_survey_nodes(model, err));
+    return study_weights(model, err);
+}
+
 static ow_status read_model(ow_model *model, ow_error *err) {
     OW_CHECK(decode(model, err));
     ProtobufCMessage *root = &model->proto->base;
@@ -172,10 +186,7 @@ static ow_status read_model(ow_model *model, ow_error *err) {
     OW_CHECK(
         ow_onnx_visit(root, &ow__onnx__sparse_tensor_proto__descriptor, refuse_sparse, NULL, err));
     OW_CHECK(ow_onnx_locate_tensors(model, err));
-    OW_CHECK(list_weights(model, err));
-    OW_CHECK(list_inputs_and_outputs(model, err));
-    OW_CHECK(ow_onnx_survey_nodes(model, err));
-    return study_weights(model, err);
+    return study(model, err);
 }
 
 // From `path`, or from `in_memory` if that is NULL.
@@ -216,10 +227,25 @@ ow_status ow_model_load_memory(const void *bytes, size_t size, ow_model **out, o
     return ow_context(err, status, "loading the model in memory");
 }
 
+ow_status ow_onnx_adopt(const ow_model *base, ow_onnx_model *proto, ow_arena *arena, ow_model **out,
+                        ow_error *err) {
+    ow_model *model = malloc(sizeof *model);
+    if (!model)
+        return ow_out_of_memory(err);
+    *model = (ow_model){*arena, base->label, proto, .storage = base->storage, .base = base};
+    *arena = (ow_arena){0};
+    ow_status status = study(model, err);
+    if (status == OW_OK)
+        *out = model;
+    else
+        ow_model_destroy(model);
+    return status;
+}
+
 void ow_model_destroy(ow_model *model) {
     if (!model)
         return;
-    if (model->storage)
+    if (model->storage && !model->base)
         ow_onnx_storage_close(model->storage);
     ow_arena_release(&model->arena);
     free(model);

@@ -11,6 +11,7 @@ typedef Ow__Onnx__FunctionProto ow_onnx_function;
 typedef Ow__Onnx__NodeProto ow_onnx_node;
 typedef Ow__Onnx__AttributeProto ow_onnx_attribute;
 typedef Ow__Onnx__TensorProto ow_onnx_tensor;
+typedef Ow__Onnx__ValueInfoProto ow_onnx_value;
 
 // An initializer of the main graph.
 typedef struct ow_weight {
@@ -44,11 +45,20 @@ struct ow_model {
     ow_table weight_names, functions;
     OW_LIST(const char *) unsupported_operators, warnings;
     struct ow_onnx_storage *storage;
+    const ow_model *base; // What it is a revision of, and borrows its label and storage from.
+    ow_loss head_loss;    // What a trainer attaches unless it is told otherwise.
 };
 
 // Loading refuses a model past these, counting each call of a local function as its whole body,
 // and a function that calls itself.
 enum { OW_MAX_NESTING = 32, OW_MAX_NODES = 1 << 21 };
+
+// Makes a model of an edited copy of `base`'s messages. Takes over their arena, and empties it.
+OW_MUST_USE ow_status ow_onnx_adopt(const ow_model *base, ow_onnx_model *proto, ow_arena *arena,
+                                    ow_model **out, ow_error *err);
+
+// The version of the default domain among `count` opsets, or else `fallback`.
+int64_t ow_onnx_standard_opset(Ow__Onnx__OperatorSet *const *sets, size_t count, int64_t fallback);
 
 // The place of an initializer among the model's weights, or -1.
 int ow_onnx_weight_index(const ow_model *model, const char *name);

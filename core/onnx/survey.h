@@ -6,6 +6,8 @@
 // Indexes the local functions, lists the unsupported operators, and applies the limits on size.
 OW_MUST_USE ow_status ow_onnx_survey_nodes(ow_model *model, ow_error *err);
 
+extern const char ow_signature_key[]; // Of the graph's note that holds the signature.
+
 // A parameter or buffer of the PyTorch module, as the dynamo exporter's signature lists it.
 typedef struct ow_torch_tensor {
     const char *placeholder, *name; // Such as p_fc_weight and fc.weight.

@@ -84,7 +84,8 @@ typedef struct ow_tensor {
 typedef struct ow_tensors ow_tensors;
 
 // Opens a safetensors file, an .npz file or a folder of .npy files. With `names`, a list that ends
-// with NULL, other tensors are left out; a name that the file lacks is no error.
+// with NULL, other tensors are left out; a name that the file lacks is no error. Files are mapped
+// where they can be, and a mapped tensor from an .npz file need not be aligned.
 OW_API OW_MUST_USE ow_status ow_tensors_load(const char *path, const char *const *names,
                                              ow_tensors **out, ow_error *err);
 OW_API size_t ow_tensors_count(const ow_tensors *set);
@@ -132,6 +133,30 @@ typedef struct ow_value_info {
 OW_API const ow_value_info *ow_model_value(const ow_model *model, ow_model_part part, size_t index);
 OW_API const char *ow_model_unsupported_operator(const ow_model *model, size_t index);
 OW_API const char *ow_model_warning(const ow_model *model, size_t index); // What the export lost.
+
+// How the tokens of an example become one vector. The last two go by the mask.
+typedef enum ow_pooling { OW_POOL_FIRST = 0, OW_POOL_LAST = 1, OW_POOL_MEAN = 2 } ow_pooling;
+
+typedef struct ow_head_options {
+    size_t struct_size;
+    int64_t classes;
+    // The ONNX name of floats as [examples, tokens, width], or as [examples, width], which need no
+    // pooling. NULL takes the first output.
+    const char *features;
+    ow_pooling pooling;
+    const char *mask; // Is 0 at padding. NULL takes the input "attention_mask", if there is one.
+    uint64_t seed;
+} ow_head_options;
+#define OW_HEAD_OPTIONS_INIT                                                                       \
+    { .struct_size = sizeof(ow_head_options), .classes = 2 }
+
+// Makes a model whose first output, "logits", comes from a new linear layer with the parameters
+// "head.weight" and "head.bias". Old outputs named "logits" or "loss" go, with all that only they
+// need. Its OW_LOSS_OF_MODEL is cross-entropy, or MSE for one class. Borrows `model`, which must
+// outlive the new one.
+OW_API OW_MUST_USE ow_status ow_model_add_head(const ow_model *model,
+                                               const ow_head_options *options, ow_model **out,
+                                               ow_error *err);
 
 // ---- Options
 
@@ -229,6 +254,14 @@ typedef struct ow_trainer_options {
     // is the real one. PyTorch's names then leave it out. With NULL they keep it, but an adapter's
     // leave out a first part that all weights share.
     const char *wrapper;
+
+    // The ONNX names of the values that an exported model returns. It keeps only the nodes, weights
+    // and inputs that they need. None means the model's own outputs.
+    const char *const *exported_outputs;
+    // Above 0, data is one flat tensor of tokens, and each run of this many is an example. It
+    // serves as the tokens and as "labels"; "attention_mask", "position_ids" and "token_type_ids"
+    // are made.
+    int64_t window;
 } ow_trainer_options;
 
 #define OW_TRAINER_OPTIONS_INIT                                                                    \

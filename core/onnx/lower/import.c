@@ -29,13 +29,6 @@ static const ow_binding *look_up(ow_graph *g, const ow_scope *scope, const char 
     return NULL;
 }
 
-static int64_t standard_opset(Ow__Onnx__OperatorSet *const *sets, size_t count, int64_t fallback) {
-    for (size_t i = 0; i < count; i++)
-        if (!*sets[i]->domain)
-            return sets[i]->version;
-    return fallback;
-}
-
 static void take_output(ow_site *n, int index, const ow_scope *inner, const char *name) {
     const ow_binding *binding = look_up(n->g, inner, name);
     if (binding && index < n->output_count)
@@ -44,7 +37,7 @@ static void take_output(ow_site *n, int index, const ow_scope *inner, const char
 
 static void lower_call(ow_site *n, const ow_onnx_function *function) {
     int64_t opset =
-        standard_opset(function->opset_import, function->n_opset_import, n->scope->opset);
+        ow_onnx_standard_opset(function->opset_import, function->n_opset_import, n->scope->opset);
     ow_scope inner = {n->scope->importer, NULL, n, function, opset, n->scope->depth + 1};
     for (int i = 0; i < (int)function->n_input; i++)
         bind(n->g, &inner, function->input[i],
@@ -125,8 +118,8 @@ ow_imported ow_import(ow_graph *g, const ow_import_request *request) {
     const ow_model *model = request->model;
     const ow_onnx_model *proto = model->proto;
     ow_importer importer = {request};
-    ow_scope scope = {&importer,
-                      .opset = standard_opset(proto->opset_import, proto->n_opset_import, 0)};
+    ow_scope scope = {
+        &importer, .opset = ow_onnx_standard_opset(proto->opset_import, proto->n_opset_import, 0)};
     for (size_t i = 0; i < model->inputs.count; i++)
         bind(g, &scope, model->inputs.items[i].name, (ow_binding){request->inputs[i]});
     for (size_t i = 0; i < model->weights.count; i++) {

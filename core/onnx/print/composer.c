@@ -55,6 +55,40 @@ ow_name ow_name_and_seal(ow_composer *c, ow_name value, const char *wish) {
     return value;
 }
 
+// ---- Types
+
+static Ow__Onnx__Dimension *declare_axis(ow_composer *c, ow_dim size) {
+    Ow__Onnx__Dimension *axis = OW_MESSAGE(c, dimension);
+    const ow_atom *symbol = ow_dim_as_symbol(size);
+    if (axis && symbol && symbol->name)
+        axis->dim_param = copy_of(c, symbol->name, strlen(symbol->name) + 1);
+    if (axis && ow_dim_is_constant(size)) {
+        axis->has_dim_value = true;
+        axis->dim_value = size.constant;
+    }
+    return axis;
+}
+
+ow_onnx_value *ow_declare_value(ow_composer *c, ow_name name, const ow_type *type) {
+    Ow__Onnx__Dimension **axes = OW_SCRATCH(c->g, Ow__Onnx__Dimension *, OW_MAX_RANK);
+    Ow__Onnx__Shape *shape = OW_MESSAGE(c, shape);
+    Ow__Onnx__TensorType *tensor = OW_MESSAGE(c, tensor_type);
+    Ow__Onnx__TypeProto *wrapper = OW_MESSAGE(c, type_proto);
+    ow_onnx_value *value = OW_MESSAGE(c, value_info_proto);
+    if (!value)
+        return NULL;
+    for (int axis = 0; axis < type->rank; axis++)
+        axes[shape->n_dim++] = declare_axis(c, type->dims[axis]);
+    shape->dim = axes;
+    tensor->has_elem_type = true;
+    tensor->elem_type = type->dtype;
+    tensor->shape = shape;
+    wrapper->tensor_type = tensor;
+    value->name = (char *)name;
+    value->type = wrapper;
+    return value;
+}
+
 // ---- Nodes
 
 ow_name ow_add_node(ow_composer *c, const char *op_type, const ow_name *inputs, size_t count) {
@@ -110,19 +144,23 @@ void ow_put_string(ow_composer *c, const char *attribute, const char *text) {
 
 // ---- Constants. They are nodes, so that the only initializers are the model's own.
 
-// Borrows the elements.
-static ow_name add_constant(ow_composer *c, const ow_view *dense) {
+ow_onnx_tensor *ow_print_tensor(ow_composer *c, const ow_view *dense) {
     ow_file elements = ow_file_in_memory(dense->data, ow_view_bytes(dense));
     ow_extent extent = {copy_of(c, &elements, sizeof elements), 0, elements.size};
     ow_onnx_tensor *tensor = OW_MESSAGE(c, tensor_proto);
     if (!tensor)
-        return "";
+        return NULL;
     tensor->has_data_type = true;
     tensor->data_type = dense->dtype;
     tensor->n_dims = (size_t)dense->rank;
     tensor->dims = copy_of(c, dense->shape, sizeof dense->shape);
     if (!ow_onnx_set_extent(tensor, extent, &c->g->arena))
         ow_allocated(c->g, NULL);
+    return tensor;
+}
+
+static ow_name add_constant(ow_composer *c, const ow_view *dense) {
+    ow_onnx_tensor *tensor = ow_print_tensor(c, dense);
     ow_name result = ow_add_node(c, "Constant", NULL, 0);
     set_attribute(c, "value", TENSOR_ATTRIBUTE, (ow_onnx_attribute){.t = tensor});
     return result;

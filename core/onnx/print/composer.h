@@ -40,6 +40,10 @@ void ow_put_string(ow_composer *c, const char *attribute, const char *text);
 // Remembers a value under a copy of `key`, and returns it.
 ow_name ow_remember(ow_composer *c, ow_table *table, const void *key, size_t size, ow_name value);
 
+// These two give NULL after a failure.
+ow_onnx_value *ow_declare_value(ow_composer *c, ow_name name, const ow_type *type);
+ow_onnx_tensor *ow_print_tensor(ow_composer *c, const ow_view *dense); // Borrows the elements.
+
 // Equal constants are written once.
 ow_name ow_print_constant(ow_composer *c, const ow_view *dense);
 ow_name ow_print_number(ow_composer *c, ow_dtype dtype, double number);

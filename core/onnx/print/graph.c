@@ -3,40 +3,6 @@
 #include "core/onnx/save.h"
 #include "core/onnx/write.h"
 
-typedef Ow__Onnx__ValueInfoProto value_info;
-
-static Ow__Onnx__Dimension *declare_axis(ow_composer *c, ow_dim size) {
-    Ow__Onnx__Dimension *axis = OW_MESSAGE(c, dimension);
-    const ow_atom *symbol = ow_dim_as_symbol(size);
-    if (axis && symbol && symbol->name)
-        axis->dim_param = (char *)symbol->name;
-    if (axis && ow_dim_is_constant(size)) {
-        axis->has_dim_value = true;
-        axis->dim_value = size.constant;
-    }
-    return axis;
-}
-
-static value_info *declare(ow_composer *c, ow_name name, const ow_type *type) {
-    Ow__Onnx__Dimension **axes = OW_SCRATCH(c->g, Ow__Onnx__Dimension *, OW_MAX_RANK);
-    Ow__Onnx__Shape *shape = OW_MESSAGE(c, shape);
-    Ow__Onnx__TensorType *tensor = OW_MESSAGE(c, tensor_type);
-    Ow__Onnx__TypeProto *wrapper = OW_MESSAGE(c, type_proto);
-    value_info *value = OW_MESSAGE(c, value_info_proto);
-    if (!value)
-        return NULL;
-    for (int axis = 0; axis < type->rank; axis++)
-        axes[shape->n_dim++] = declare_axis(c, type->dims[axis]);
-    shape->dim = axes;
-    tensor->has_elem_type = true;
-    tensor->elem_type = type->dtype;
-    tensor->shape = shape;
-    wrapper->tensor_type = tensor;
-    value->name = (char *)name;
-    value->type = wrapper;
-    return value;
-}
-
 typedef struct printing {
     ow_printer printer;
     const ow_model *model;
@@ -56,9 +22,9 @@ static void declare_inputs_and_outputs(printing *p) {
             ow_reject(c->g, OW_INVALID_MODEL, "two of its inputs and outputs are named '%s'", name);
         if (is_input) {
             p->input_names[i] = name;
-            p->graph->input[p->graph->n_input++] = declare(c, name, &value->type);
+            p->graph->input[p->graph->n_input++] = ow_declare_value(c, name, &value->type);
         } else {
-            p->graph->output[p->graph->n_output++] = declare(c, name, &value->type);
+            p->graph->output[p->graph->n_output++] = ow_declare_value(c, name, &value->type);
         }
     }
 }
@@ -141,8 +107,8 @@ static void print_graph(printing *p) {
     c->input_names = p->input_names = OW_SCRATCH(g, ow_name, c->input_count);
     p->weight_names = OW_SCRATCH(g, ow_name, weight_count);
     p->graph->name = "gradients";
-    p->graph->input = OW_SCRATCH(g, value_info *, c->input_count);
-    p->graph->output = OW_SCRATCH(g, value_info *, g->outputs.count);
+    p->graph->input = OW_SCRATCH(g, ow_onnx_value *, c->input_count);
+    p->graph->output = OW_SCRATCH(g, ow_onnx_value *, g->outputs.count);
     p->graph->initializer = OW_SCRATCH(g, ow_onnx_tensor *, weight_count);
     if (ow_failed(g))
         return;

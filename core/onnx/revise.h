@@ -1,0 +1,28 @@
+// Makes a new model from a loaded one, which stays as it is and must outlive the new one.
+#pragma once
+
+#include "core/onnx/print/composer.h"
+
+// As with building the IR, the first failure is kept in the compilation.
+typedef struct ow_revision {
+    const ow_model *base;
+    ow_onnx_model *proto; // A copy of the base's, to be edited. NULL after a failure.
+    ow_graph memory;      // Holds no node. Its arena becomes the new model's.
+    ow_composer composer;
+} ow_revision;
+
+// The revision must not move, and must be ended.
+void ow_revision_begin(ow_revision *r, const ow_model *base, ow_compilation *compilation);
+OW_MUST_USE ow_status ow_revision_end(ow_revision *r, ow_model **out, ow_error *err);
+
+// Makes the graph return these values, and drops the nodes, initializers and inputs that they do
+// not need. Afterwards the composer knows every name that is left.
+void ow_revise_outputs(ow_revision *r, ow_onnx_value *const *outputs, size_t count);
+
+// The declaration of one of the graph's outputs, or NULL.
+ow_onnx_value *ow_declared_output(const ow_revision *r, const char *name);
+
+// Puts a new linear layer on `features`, whose name is the model's, and makes its result the first
+// output. `mask` is the name of a value, or NULL.
+void ow_revise_head(ow_revision *r, const ow_head_options *head, ow_name features,
+                    const ow_type *type, ow_name mask);
