@@ -73,6 +73,7 @@ def losses_in_onward(program: Path, words: list[object], data: Tensors, file: Pa
 
 
 def loss_in_onnxruntime(model: Path, data: Tensors) -> float:
+    onnxruntime.set_default_logger_severity(3)  # Errors only.
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     inputs = {x.name: data[x.name].numpy() for x in session.get_inputs()}
     logits, labels = torch.tensor(session.run(["logits"], inputs)[0]), data["labels"]
