@@ -11,6 +11,8 @@ elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
 endif()
 set(avx2_flags -mavx2 -mfma -mf16c)
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+# GCC would hoist all the loads of the matrix kernel, and spill its sums to make room.
+set(neon_flags $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
 
 foreach(set ${sets})
   add_library(onward_${set} OBJECT ${kernels})
