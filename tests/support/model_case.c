@@ -3,6 +3,7 @@
 #include "tests/support/check.h"
 #include "tests/support/devices.h"
 #include "tests/support/text.h"
+#include "training/trainer.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -164,6 +165,19 @@ static ow_trainer_options options_for(trial *t, const test_device *device, const
     return options;
 }
 
+// Of the graph that the trainer ran last.
+static bool has_operation(const ow_trainer *trainer, const char *name) {
+    const ow_graph *g = &trainer->compiled[0].executable->graph;
+    bool found = false;
+    for (size_t i = 0; i < g->nodes.count; i++) {
+        const ow_program *program = g->nodes.items[i]->attrs.program;
+        found |= strcmp(ow_op_describe(g->nodes.items[i]->op)->name, name) == 0;
+        for (int j = 0; program && j < program->instruction_count; j++)
+            found |= strcmp(ow_op_describe(program->instructions[j].op)->name, name) == 0;
+    }
+    return found;
+}
+
 // One trainer meets all the shapes, so that what it compiled for the first is put to the test.
 static void check_single(trial *t, const test_device *device, const char *disabled, int first) {
     ow_trainer_options options = options_for(t, device, disabled);
@@ -173,6 +187,8 @@ static void check_single(trial *t, const test_device *device, const char *disabl
         const results *r = &t->expected[shape];
         compare_all(t, shape, r->outputs, run(&t->single, trainer, OW_RUN_AS_EXPORTED, shape));
         compare_all(t, shape, r->gradients, run(&t->single, trainer, OW_RUN_GRADIENTS, shape));
+        if (t->row->becomes && !disabled && !has_operation(trainer, t->row->becomes))
+            FAIL(t, shape, "the passes found no %s", t->row->becomes);
     }
     ow_trainer_destroy(trainer);
 }
