@@ -131,6 +131,28 @@ const ow_cli_flag ow_cli_flags[] = {
     {"lr-end", "X", TRAIN, INTO(trainer.final_learning_rate),
      "The learning rate at the end.", .only_with = {"schedule", "poly"}},
 
+    {"checkpoint", "DIR", TRAIN, INTO(fit.checkpoint_folder),
+     "Keep a checkpoint in this folder: saved at the end, and on SIGINT or SIGTERM.",
+     .section = "Checkpoints"},
+    {"checkpoint-every", "STEPS", TRAIN, INTO(fit.checkpoint_every),
+     "Save one this often too.", .least = 1, .only_with = {"checkpoint"}},
+    {"resume", NULL, TRAIN, INTO(fit.resume),
+     "Go on from the folder's checkpoint, if it has one. --steps or --epochs is the length of "
+     "the whole run.", .only_with = {"checkpoint"}},
+
+    {"eval-data", "FILE", TRAIN, INTO(eval_data),
+     "Validate on this data after each epoch, and at the end.", .section = "Watching"},
+    {"eval-every", "STEPS", TRAIN, INTO(fit.validate_every),
+     "Validate this often instead.", .least = 1, .only_with = {"eval-data"}},
+    {"best", "FILE", TRAIN, INTO(best),
+     "Save the model here, as --out does, whenever the validation loss is the lowest so far.",
+     .only_with = {"eval-data"}},
+    {"patience", "N", TRAIN, INTO(fit.patience),
+     "Stop early after this many validations in a row with no new lowest loss.", .least = 1,
+     .only_with = {"eval-data"}},
+    {"tensorboard", "DIR", TRAIN, INTO(tensorboard),
+     "Write the run's numbers in this folder, for TensorBoard."},
+
     {"device", "NAME", COMPUTING, INTO(trainer.device),
      "cpu, cuda or cuda:N. Default: cuda where a GPU works, else cpu.", .section = "Running"},
     {"precision", "NAME", COMPUTING, INTO(trainer.precision),

@@ -19,6 +19,7 @@ typedef struct ow_cli_settings {
     bool help, json, grads;
     bool profile;
     const char *profile_steps, *trace;
+    const char *eval_data, *best, *tensorboard;
     ow_trainer_options trainer;
     ow_fit_options fit;
     ow_head_options head; // With no classes unless one is wanted.
@@ -53,7 +54,7 @@ typedef struct ow_cli_flag {
     const char *(*examples)(size_t index);   // Lists values that the library knows.
     struct {
         const char *flag, *choice;
-    } only_with;          // Where the flag would otherwise have no effect.
+    } only_with; // Where the flag would otherwise have no effect. With no choice, any will do.
     const char *not_with; // A flag that says the same in another way.
     const char *section;  // A heading for this row and those after it.
 } ow_cli_flag;

@@ -30,8 +30,9 @@ static void describe(const ow_cli_flag *flag, char *text) {
         ow_cli_append(text, HELP_BYTES, "%s %s%c", i == 0 ? " Names:" : "", flag->examples(i),
                       flag->examples(i + 1) ? ',' : '.');
     if (flag->only_with.flag)
-        ow_cli_append(text, HELP_BYTES, " For --%s %s.", flag->only_with.flag,
-                      flag->only_with.choice);
+        ow_cli_append(text, HELP_BYTES, " For --%s%s%s.", flag->only_with.flag,
+                      flag->only_with.choice ? " " : "",
+                      flag->only_with.choice ? flag->only_with.choice : "");
     if (flag->kind == OW_CLI_LIST)
         ow_cli_append(text, HELP_BYTES, " May be repeated.");
     append_default(flag, text);

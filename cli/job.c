@@ -38,6 +38,12 @@ static ow_status load_model(ow_cli_job *job, ow_error *err) {
     return ow_model_add_head(job->headless, &s->head, &job->model, err);
 }
 
+ow_status ow_cli_load_data(const ow_cli_job *job, const char *path, ow_tensors **out,
+                           ow_error *err) {
+    bool is_flat = job->settings.trainer.window > 0;
+    return ow_tensors_load(path, is_flat ? NULL : ow_trainer_input_names(job->trainer), out, err);
+}
+
 ow_status ow_cli_open(ow_cli_job *job, ow_error *err) {
     ow_cli_settings *s = &job->settings;
     s->trainer.log = ow_cli_log;
@@ -48,8 +54,7 @@ ow_status ow_cli_open(ow_cli_job *job, ow_error *err) {
     if (!s->data)
         return OW_OK;
     OW_CLI_CHECK(ow_cli_create_trainer(job, err));
-    const char *const *names = s->trainer.window ? NULL : ow_trainer_input_names(job->trainer);
-    return ow_tensors_load(s->data, names, &job->data, err);
+    return ow_cli_load_data(job, s->data, &job->data, err);
 }
 
 void ow_cli_release(ow_cli_job *job) {

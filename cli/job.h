@@ -19,6 +19,8 @@ ow_status ow_cli_open(ow_cli_job *job, ow_error *err);
 ow_status ow_cli_create_trainer(ow_cli_job *job, ow_error *err);
 // Refuses an --out-adapter that could not be saved.
 ow_status ow_cli_check_adapter(const ow_cli_settings *settings, ow_error *err);
+ow_status ow_cli_load_data(const ow_cli_job *job, const char *path, ow_tensors **out,
+                           ow_error *err);
 void ow_cli_release(ow_cli_job *job);
 
 // Puts the name of the model's or the data's file before a failure that is the fault of either.

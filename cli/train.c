@@ -1,77 +1,118 @@
-// `onward train`: ow_trainer_fit, with a log, a progress bar and a saved model.
+// `onward train`: ow_trainer_fit, with ways to watch it, and a saved model.
+#include "cli/curve.h"
 #include "cli/job.h"
+#include "cli/log.h"
 #include "cli/profile.h"
 #include "cli/progress.h"
 #include "cli/signals.h"
+#include "cli/tensorboard.h"
 
-#include <errno.h>
+#include <math.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 typedef ow_status save_fn(ow_trainer *trainer, const char *path, ow_error *err);
 
 typedef struct watcher {
+    ow_cli_job *job;
+    save_fn *save_out, *save_best; // NULL where the flag is not given.
+    ow_tensors *validation;
     ow_cli_progress progress;
-    FILE *log;
-    ow_error log_error; // A log that fails does not cost the run: this is reported at its end.
+    ow_cli_curve curve;
+    ow_cli_log_file log;
+    ow_cli_board board;
+    ow_error best_error;
 } watcher;
 
-static ow_status choose_format(const char *path, save_fn **save, ow_error *err) {
+// ---- While it runs
+
+static bool on_step(void *context, const ow_step_info *info, int64_t total_steps) {
+    watcher *w = context;
+    ow_cli_log_step(&w->log, info);
+    ow_cli_board_step(&w->board, info);
+    ow_cli_add_to_curve(&w->curve, info);
+    ow_cli_show_step(&w->progress, info, total_steps);
+    return ow_cli_signal_status() == 0;
+}
+
+static bool on_validation(void *context, const ow_eval_info *info, int64_t step, bool is_best) {
+    watcher *w = context;
+    char scores[128] = "";
+    if (!isnan(info->accuracy))
+        ow_cli_append(scores, sizeof scores, "  accuracy %.2f%%", 100 * info->accuracy);
+    if (!isnan(info->f1))
+        ow_cli_append(scores, sizeof scores, "  F1 %.4f", info->f1);
+    if (!isnan(info->perplexity))
+        ow_cli_append(scores, sizeof scores, "  perplexity %.6g", info->perplexity);
+    ow_cli_say("step %" PRId64 "  validation loss %.6g%s%s", step, info->loss, scores,
+               is_best ? "  (best so far)" : "");
+    ow_cli_log_validation(&w->log, info, step);
+    ow_cli_board_validation(&w->board, info, step);
+    if (is_best && w->save_best &&
+        w->save_best(w->job->trainer, w->job->settings.best, &w->best_error) != OW_OK)
+        return false;
+    return ow_cli_signal_status() == 0;
+}
+
+// ---- Before and after
+
+static ow_status choose_format(const ow_cli_settings *s, const char *flag, const char *path,
+                               save_fn **save, ow_error *err) {
+    if (!path)
+        return OW_OK;
     const char *dot = strrchr(path, '.'), *suffix = dot ? dot : "";
     *save = strcasecmp(suffix, ".onnx") == 0          ? ow_trainer_export
             : strcasecmp(suffix, ".safetensors") == 0 ? ow_trainer_save_weights
                                                       : NULL;
-    return *save ? OW_OK : ow_cli_misuse(err, "--out '%s' must end in .onnx or .safetensors", path);
+    if (!*save)
+        return ow_cli_misuse(err, "%s '%s' must end in .onnx or .safetensors", flag, path);
+    if (*save != ow_trainer_export) // Only a model may take the model's place.
+        OW_CLI_CHECK(ow_cli_keep_apart(flag, path, s->model, err));
+    OW_CLI_CHECK(ow_cli_keep_apart(flag, path, s->data, err));
+    return ow_cli_keep_apart(flag, path, s->eval_data, err);
 }
 
-// Opens it for appending, so that a run which is refused leaves an earlier log as it was.
-static ow_status open_log(const ow_cli_settings *s, FILE **log, ow_error *err) {
-    if (strcmp(s->log, "-") == 0) {
-        *log = stdout;
-        return OW_OK;
-    }
-    *log = fopen(s->log, "a");
-    if (!*log)
-        return ow_cli_fail(err, OW_IO_ERROR, "cannot write the log '%s': %s", s->log,
-                           strerror(errno));
-    OW_CLI_CHECK(ow_cli_keep_apart("--log", s->log, s->model, err));
-    OW_CLI_CHECK(ow_cli_keep_apart("--log", s->log, s->data, err));
-    return ow_cli_keep_apart("--log", s->log, s->out, err);
+static ow_status prepare(watcher *w, ow_error *err) {
+    const ow_cli_settings *s = &w->job->settings;
+    OW_CLI_CHECK(choose_format(s, "--out", s->out, &w->save_out, err));
+    OW_CLI_CHECK(choose_format(s, "--best", s->best, &w->save_best, err));
+    if (s->best && s->out && strcmp(s->best, s->out) == 0)
+        return ow_cli_misuse(err, "--out '%s' would overwrite --best; choose two files", s->out);
+    if (s->best)
+        OW_CLI_CHECK(ow_check_writable(s->best, err));
+    OW_CLI_CHECK(ow_cli_check_adapter(s, err));
+    OW_CLI_CHECK(ow_cli_open(w->job, err));
+    if (s->eval_data)
+        OW_CLI_CHECK(ow_cli_load_data(w->job, s->eval_data, &w->validation, err));
+    if (s->log)
+        OW_CLI_CHECK(ow_cli_open_log(s, &w->log, err));
+    if (s->tensorboard)
+        OW_CLI_CHECK(ow_cli_open_board(s->tensorboard, &w->board, err));
+    FILE *log = w->log.stream;
+    w->progress.has_bar = ow_cli_terminal_now().can_redraw && !(log && isatty(fileno(log)));
+    return ow_cli_begin_profile(w->job, err);
 }
 
-static ow_status empty_log(FILE *log, ow_error *err) {
-    struct stat file;
-    bool can_hold_lines = log != stdout && fstat(fileno(log), &file) == 0 && S_ISREG(file.st_mode);
-    if (can_hold_lines && ftruncate(fileno(log), 0) != 0)
-        return ow_cli_fail(err, OW_IO_ERROR, "emptying the log: %s", strerror(errno));
-    return OW_OK;
-}
-
-static ow_status log_step(FILE *log, const ow_step_info *info, ow_error *err) {
-    if (info->step == 1)
-        OW_CLI_CHECK(empty_log(log, err));
-    // clang-format off
-    json_t *line = json_pack("{s:I, s:o, s:o, s:o, s:o, s:b, s:o}",
-                             "step", (json_int_t)info->step,
-                             "loss", ow_cli_json_real(info->loss),
-                             "lr", ow_cli_json_real(info->learning_rate),
-                             "grad_norm", ow_cli_json_real(info->grad_norm),
-                             "loss_scale", ow_cli_json_real(info->loss_scale),
-                             "skipped", info->skipped,
-                             "seconds", ow_cli_json_real(info->seconds));
-    // clang-format on
-    return ow_cli_write_json(line, log, "the log", err);
-}
-
-static bool on_step(void *context, const ow_step_info *info, int64_t total_steps) {
-    watcher *w = context;
-    bool is_logging = w->log && w->log_error.status == OW_OK;
-    if (is_logging && log_step(w->log, info, &w->log_error) != OW_OK)
-        ow_cli_say("warning: %s; training goes on without it", w->log_error.message);
-    ow_cli_show_step(&w->progress, info, total_steps);
-    return ow_cli_signal_status() == 0;
+static ow_status fit(watcher *w, ow_error *err) {
+    static const ow_tensor nothing;
+    ow_cli_job *job = w->job;
+    ow_fit_options options = job->settings.fit;
+    options.on_step = on_step;
+    options.on_validation = on_validation;
+    options.context = w;
+    options.validation_count = ow_tensors_count(w->validation);
+    if (w->validation) // A file with none of the inputs is to be refused, not left out.
+        options.validation_data =
+            options.validation_count ? ow_tensors_items(w->validation) : &nothing;
+    ow_cli_defer_signals();
+    ow_status status = ow_trainer_fit(job->trainer, ow_tensors_items(job->data),
+                                      ow_tensors_count(job->data), &options, err);
+    if (status == OW_INVALID_DATA && strstr(err->message, "validation data") == err->message)
+        return ow_cli_fail(err, status, "'%s': %s", job->settings.eval_data, err->message);
+    if (status == OW_OK && w->best_error.status != OW_OK)
+        return ow_cli_fail(err, w->best_error.status, "%s", w->best_error.message);
+    return ow_cli_blame(job, status, err);
 }
 
 static ow_status save_at(const ow_cli_job *job, save_fn *save, const char *path, ow_error *err) {
@@ -82,46 +123,36 @@ static ow_status save_at(const ow_cli_job *job, save_fn *save, const char *path,
     return OW_OK;
 }
 
-static ow_status train_and_save(ow_cli_job *job, watcher *w, ow_error *err) {
+static ow_status train_and_save(watcher *w, ow_error *err) {
+    ow_cli_job *job = w->job;
     const ow_cli_settings *s = &job->settings;
-    save_fn *save = NULL;
-    if (s->out)
-        OW_CLI_CHECK(choose_format(s->out, &save, err));
-    if (save != ow_trainer_export) // Only a model may take the model's place.
-        OW_CLI_CHECK(ow_cli_keep_apart("--out", s->out, s->model, err));
-    OW_CLI_CHECK(ow_cli_check_adapter(s, err));
-    OW_CLI_CHECK(ow_cli_open(job, err));
-    if (s->log)
-        OW_CLI_CHECK(open_log(s, &w->log, err));
-    OW_CLI_CHECK(ow_cli_begin_profile(job, err));
-    w->progress.has_bar = ow_cli_terminal_now().can_redraw && !(w->log && isatty(fileno(w->log)));
-
-    ow_fit_options options = s->fit;
-    options.on_step = on_step;
-    options.context = w;
-    ow_cli_defer_signals();
-    ow_status status = ow_trainer_fit(job->trainer, ow_tensors_items(job->data),
-                                      ow_tensors_count(job->data), &options, err);
-    OW_CLI_CHECK(ow_cli_blame(job, status, err));
+    OW_CLI_CHECK(prepare(w, err));
+    OW_CLI_CHECK(fit(w, err));
+    ow_cli_draw_curve(&w->curve);
     ow_cli_show_summary(&w->progress);
 
-    if (w->progress.step < w->progress.total_steps) {
-        ow_cli_say("stopped by a signal after step %" PRId64 " of %" PRId64 "%s", w->progress.step,
-                   w->progress.total_steps, save ? "; --out was not written" : "");
+    if (ow_cli_signal_status() != 0 && w->progress.step < w->progress.total_steps) {
+        ow_cli_say("stopped by a signal after step %" PRId64 " of %" PRId64 "%s%s",
+                   w->progress.step, w->progress.total_steps,
+                   s->out ? "; --out was not written" : "",
+                   s->fit.checkpoint_folder ? "; --resume goes on from there" : "");
     } else {
         OW_CLI_CHECK(save_at(job, ow_trainer_save_adapter, s->adapter, err));
-        OW_CLI_CHECK(save_at(job, save, s->out, err));
+        OW_CLI_CHECK(save_at(job, w->save_out, s->out, err));
     }
     OW_CLI_CHECK(ow_cli_end_profile(job, err));
-    if (w->log_error.status != OW_OK)
+    if (w->log.error.status != OW_OK)
         return ow_cli_fail(err, OW_IO_ERROR, "the log '%s' is incomplete", s->log);
+    if (w->board.error.status != OW_OK)
+        return ow_cli_fail(err, OW_IO_ERROR, "the events in '%s' are incomplete", s->tensorboard);
     return OW_OK;
 }
 
 ow_status ow_cli_train(ow_cli_job *job, ow_error *err) {
-    watcher w = {0};
-    ow_status status = train_and_save(job, &w, err);
-    if (w.log && w.log != stdout)
-        fclose(w.log);
+    watcher w = {job};
+    ow_status status = train_and_save(&w, err);
+    ow_cli_close_log(&w.log);
+    ow_cli_close_board(&w.board);
+    ow_tensors_destroy(w.validation);
     return status;
 }

@@ -27,15 +27,17 @@ ow_status ow_cli_eval(ow_cli_job *job, ow_error *err) {
                             job->settings.fit.batch_size, &info, err);
     OW_CLI_CHECK(ow_cli_blame(job, status, err));
     if (job->settings.json) {
-        json_t *json =
-            json_pack("{s:o, s:o, s:o, s:I}", "loss", ow_cli_json_real(info.loss), "accuracy",
-                      ow_cli_json_real(info.accuracy), "perplexity",
-                      ow_cli_json_real(info.perplexity), "examples", (json_int_t)info.examples);
+        json_t *json = json_pack(
+            "{s:o, s:o, s:o, s:o, s:I}", "loss", ow_cli_json_real(info.loss), "accuracy",
+            ow_cli_json_real(info.accuracy), "f1", ow_cli_json_real(info.f1), "perplexity",
+            ow_cli_json_real(info.perplexity), "examples", (json_int_t)info.examples);
         return ow_cli_write_json(json, stdout, "standard output", err);
     }
     printf("examples    %" PRId64 "\nloss        %.6g\n", info.examples, info.loss);
     if (!isnan(info.accuracy))
         printf("accuracy    %.2f%%\n", 100 * info.accuracy);
+    if (!isnan(info.f1))
+        printf("F1          %.4f\n", info.f1);
     if (!isnan(info.perplexity))
         printf("perplexity  %.6g\n", info.perplexity);
     return OW_OK;

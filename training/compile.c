@@ -35,6 +35,12 @@ static void count_correct(ow_graph *g, ow_dim examples, ow_compiled *compiled, r
         numbers[OW_REPORT_LABELS] =
             ow_add(g, numbers[OW_REPORT_LABELS], ow_total(g, ow_cast(g, counts, OW_F32)));
         compiled->predicts_tokens = ++found == 1 && !ow_dim_same(ow_size(labels, 0), examples);
+        compiled->has_two_classes =
+            found == 1 && ow_dim_same(ow_size(node->inputs[0], 1), ow_dim_of(2));
+        if (compiled->has_two_classes) {
+            ow_value is_hit = ow_mul(g, is_right, ow_cast(g, labels, OW_F32));
+            numbers[OW_REPORT_TRUE_POSITIVES] = ow_total(g, ow_only_where(g, counts, is_hit));
+        }
     }
 }
 

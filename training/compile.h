@@ -14,13 +14,21 @@ typedef enum ow_job {
 } ow_job;
 
 // A report is a graph's first output for the caller: f64 numbers, so that one transfer brings all.
-enum { OW_REPORT_LOSS, OW_REPORT_NORM, OW_REPORT_CORRECT, OW_REPORT_LABELS, OW_REPORT_LENGTH };
+enum {
+    OW_REPORT_LOSS,
+    OW_REPORT_NORM,
+    OW_REPORT_CORRECT,
+    OW_REPORT_LABELS,
+    OW_REPORT_TRUE_POSITIVES, // The correct labels that are 1.
+    OW_REPORT_LENGTH,
+};
 
 typedef struct ow_compiled {
     ow_job job;
     ow_executable *executable;
     ow_share share;       // Without its value, which is gone.
     bool predicts_tokens; // Whether its loss is one cross-entropy with many labels an example.
+    bool has_two_classes; // Whether it is one cross-entropy, over two classes.
 } ow_compiled;
 
 // `reached` has a flag for each slot. Jobs with a backward pass set it for those that get a

@@ -28,6 +28,9 @@ ow_status ow_trainer_evaluate(ow_trainer *trainer, const ow_tensor *tensors, siz
                           ? split.report[OW_REPORT_CORRECT] / split.report[OW_REPORT_LABELS]
                           : NAN;
     result.perplexity = compiled->predicts_tokens ? exp(result.loss) : NAN;
+    double hits = split.report[OW_REPORT_TRUE_POSITIVES],
+           errors = split.report[OW_REPORT_LABELS] - split.report[OW_REPORT_CORRECT];
+    result.f1 = compiled->has_two_classes ? 2 * hits / fmax(2 * hits + errors, 1) : NAN;
     ow_write_struct(&result, info);
     return OW_OK;
 }

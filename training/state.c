@@ -23,7 +23,8 @@ ow_status ow_state_init(ow_state *state, const ow_setup *setup, ow_backend *back
                         ow_error *err) {
     *state = (ow_state){setup, backend,
                         calloc(OW_STATE_KINDS * setup->slots.count + 1, sizeof(ow_view))};
-    if (!state->views)
+    state->marks = calloc(setup->slots.count + 1, sizeof *state->marks);
+    if (!state->views || !state->marks)
         return ow_out_of_memory(err);
     for (int kind = 0; kind < OW_STATE_KINDS; kind++)
         for (size_t i = 0; i < setup->slots.count; i++)
@@ -44,7 +45,8 @@ void ow_state_release(ow_state *state) {
     for (int kind = 0; kind < OW_STATE_KINDS; kind++)
         release_kind(state, kind);
     free(state->views);
-    state->views = NULL;
+    free(state->marks);
+    *state = (ow_state){0};
 }
 
 // ---- Transfers
@@ -112,6 +114,8 @@ ow_status ow_state_read(ow_state *state, int kind, size_t slot, const ow_view *t
 
 ow_status ow_state_write(ow_state *state, int kind, size_t slot, const ow_view *from,
                          ow_error *err) {
+    if (kind == OW_WEIGHTS)
+        state->marks[slot] = (ow_weight_marks){.was_written = true};
     if (state->setup->slots.items[slot].role == OW_CONSTANT) {
         ow_view_copy(from, &state->setup->slots.items[slot].layout);
         return OW_OK;
@@ -174,6 +178,8 @@ ow_status ow_state_require(ow_state *state, int kind, ow_error *err) {
         if (kind == OW_WEIGHTS && ow_is_present(view))
             status = ow_context(err, load_weight(state, slot, err), "reading '%s' from '%s'",
                                 state->setup->slots.items[slot].name, state->setup->model->label);
+        if (kind == OW_WEIGHTS && ow_is_present(view))
+            state->marks[slot].was_written = false;
     }
     if (status != OW_OK)
         release_kind(state, kind);

@@ -13,13 +13,21 @@ typedef enum ow_state_kind {
     OW_STATE_KINDS,
 } ow_state_kind;
 
+// What tells a checkpoint whether a weight still is what it was. ow_state_write keeps it true.
+typedef struct ow_weight_marks {
+    bool was_written; // Since it was read from the model.
+    bool has_checksum;
+    uint64_t checksum;
+} ow_weight_marks;
+
 typedef struct ow_state {
     const ow_setup *setup;
     ow_backend *backend;
     ow_view *views; // By ow_state_index. Absent where a slot has no tensor of a kind.
     void *memory[OW_STATE_KINDS];
     size_t bytes[OW_STATE_KINDS];
-    uint64_t random_key; // For the weights that are not the model's.
+    uint64_t random_key;    // For the weights that are not the model's.
+    ow_weight_marks *marks; // By slot.
 } ow_state;
 
 static inline int ow_state_index(const ow_setup *setup, int kind, size_t slot) {

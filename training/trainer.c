@@ -81,6 +81,7 @@ void ow_trainer_destroy(ow_trainer *trainer) {
     ow_runtime_release(&trainer->runtime);
     for (int i = 0; i < OW_KEPT_EXECUTABLES; i++)
         ow_executable_destroy(trainer->compiled[i].executable);
+    ow_checkpoints_release(&trainer->checkpoints);
     ow_state_release(&trainer->state);
     if (trainer->backend)
         trainer->backend->destroy(trainer->backend);

@@ -3,6 +3,7 @@
 
 #include "core/runtime/runtime.h"
 #include "optimizers/scaler.h"
+#include "training/checkpoint/checkpoint.h"
 #include "training/compile.h"
 #include "training/data.h"
 #include "training/profile.h"
@@ -10,13 +11,25 @@
 
 enum { OW_KEPT_EXECUTABLES = 16 };
 
-// How far training has come. With the state, it decides every later step.
+#define OW_MAX_COUNT (INT64_C(1) << 53) // Every reader of JSON keeps a count up to this exact.
+
+// The run of ow_trainer_fit that is under way, or was last.
+typedef struct ow_run_record {
+    int64_t first_step, first_update, first_epoch;             // The progress at its start.
+    int64_t examples, data_checksum, batch_size, keeps_order;  // To tell of a change on resuming.
+    int64_t validated_step, best_step, validations_since_best; // Step 0 stands for none.
+    double best_loss;
+} ow_run_record;
+
+// How far training has come. With the state, it decides every later step. Each field has a row in
+// training/checkpoint/manifest.c.
 typedef struct ow_progress {
     int64_t steps;    // Skipped ones included. With the seed, it decides the dropout masks.
     int64_t updates;  // The steps that moved the weights. It drives the schedule.
     int64_t failures; // Steps in a row whose gradients were not finite, with no cure left.
     ow_scaler scaler;
     int64_t epoch, examples_taken; // ow_trainer_fit's place in its data.
+    ow_run_record run;
 } ow_progress;
 
 struct ow_trainer {
@@ -34,6 +47,8 @@ struct ow_trainer {
     ow_batch batch;
     ow_ranges ranges;
     ow_profile profile;
+    ow_checkpoints checkpoints;
+    bool is_fitting;
 };
 
 // Begins a public call that takes tensors.

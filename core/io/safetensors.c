@@ -194,31 +194,36 @@ ow_status ow_write_from_reader(FILE *stream, const ow_tensor_reader *reader, siz
     return status;
 }
 
+ow_status ow_safetensors_write(FILE *stream, const ow_tensor *tensors, size_t count,
+                               const ow_tensor_reader *reader, ow_error *err) {
+    for (size_t i = 0; i < count; i++)
+        OW_CHECK(check_tensor(&tensors[i], reader != NULL, err));
+    size_t *order = calloc(count + 1, sizeof *order);
+    if (!order)
+        return ow_out_of_memory(err);
+    order_widest_first(tensors, count, order);
+    ow_status status = write_header(stream, tensors, order, count, err);
+    for (size_t i = 0; i < count && status == OW_OK; i++) {
+        const ow_tensor *t = &tensors[order[i]];
+        status = t->data || !reader
+                     ? ow_write(stream, t->data, tensor_bytes(t), err)
+                     : ow_write_from_reader(stream, reader, order[i], tensor_bytes(t), err);
+    }
+    free(order);
+    return status;
+}
+
 ow_status ow_safetensors_save(const char *path, const ow_tensor *tensors, size_t count,
                               const ow_tensor_reader *reader, ow_error *err) {
     if (!path || (count > 0 && !tensors))
         return ow_fail(err, OW_INVALID_ARGUMENT, "saving tensors needs a path and the tensors");
     ow_status status = OW_OK;
     ow_draft draft = {0};
-    size_t *order = calloc(count + 1, sizeof *order);
-    if (!order)
-        OW_TRY(ow_out_of_memory(err));
-    for (size_t i = 0; i < count; i++)
-        OW_TRY(check_tensor(&tensors[i], reader != NULL, err));
-    order_widest_first(tensors, count, order);
-
     OW_TRY(ow_draft_begin(path, &draft, err));
-    OW_TRY(write_header(draft.stream, tensors, order, count, err));
-    for (size_t i = 0; i < count; i++) {
-        const ow_tensor *t = &tensors[order[i]];
-        OW_TRY(t->data || !reader
-                   ? ow_write(draft.stream, t->data, tensor_bytes(t), err)
-                   : ow_write_from_reader(draft.stream, reader, order[i], tensor_bytes(t), err));
-    }
+    OW_TRY(ow_safetensors_write(draft.stream, tensors, count, reader, err));
     status = ow_draft_commit(&draft, err);
 done:
     ow_draft_release(&draft);
-    free(order);
     return ow_context(err, status, "writing '%s'", path);
 }
 

@@ -22,6 +22,9 @@ typedef struct ow_tensor_reader {
 OW_MUST_USE ow_status ow_write_from_reader(FILE *stream, const ow_tensor_reader *reader,
                                            size_t index, size_t bytes, ow_error *err);
 
+// Writes a safetensors file to a stream, and asks `reader` for each tensor whose data is NULL.
+OW_MUST_USE ow_status ow_safetensors_write(FILE *stream, const ow_tensor *tensors, size_t count,
+                                           const ow_tensor_reader *reader, ow_error *err);
 // As ow_tensors_save, but asks `reader` for each tensor whose data is NULL.
 OW_MUST_USE ow_status ow_safetensors_save(const char *path, const ow_tensor *tensors, size_t count,
                                           const ow_tensor_reader *reader, ow_error *err);

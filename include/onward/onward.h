@@ -35,7 +35,8 @@ typedef enum ow_status {
     OW_IO_ERROR = 5,
     OW_OUT_OF_MEMORY = 6,
     OW_DEVICE_ERROR = 7,
-    OW_DIVERGED = 8, // Ten steps in a row had gradients that were not finite.
+    OW_DIVERGED = 8,           // Ten steps in a row had gradients that were not finite.
+    OW_INVALID_CHECKPOINT = 9, // A damaged one, one of another run, or one that is in the way.
 } ow_status;
 
 typedef struct ow_error {
@@ -319,8 +320,29 @@ typedef struct ow_step_info {
 OW_API OW_MUST_USE ow_status ow_trainer_step(ow_trainer *trainer, const ow_tensor *batch,
                                              size_t count, ow_step_info *info, ow_error *err);
 
+typedef struct ow_eval_info {
+    size_t struct_size;
+    int64_t examples;
+    double loss;       // The mean over all labels, whatever the batch size.
+    double labels;     // What that mean divides by, to weigh the results of several calls.
+    double accuracy;   // NaN unless the loss holds a cross-entropy.
+    double perplexity; // NaN unless that cross-entropy has a label for each token.
+    double f1;         // Of class 1. NaN unless that cross-entropy has two classes.
+} ow_eval_info;
+#define OW_EVAL_INFO_INIT                                                                          \
+    { .struct_size = sizeof(ow_eval_info) }
+
+// The loss in inference mode, `batch_size` examples at a time; 0 takes them all at once.
+OW_API OW_MUST_USE ow_status ow_trainer_evaluate(ow_trainer *trainer, const ow_tensor *data,
+                                                 size_t count, int64_t batch_size,
+                                                 ow_eval_info *info, ow_error *err);
+
 // Called after each step. Returning false ends the run, with OW_OK.
 typedef bool ow_step_fn(void *context, const ow_step_info *info, int64_t total_steps);
+
+// Called after each validation, likewise. `is_best` says that the loss is the run's lowest so far:
+// to keep the best model, export it then.
+typedef bool ow_validation_fn(void *context, const ow_eval_info *info, int64_t step, bool is_best);
 
 typedef struct ow_fit_options {
     size_t struct_size;
@@ -328,7 +350,22 @@ typedef struct ow_fit_options {
     int64_t steps, epochs; // The length of the run: set one of them. Neither means one epoch.
     bool keep_order;       // Otherwise each epoch takes the examples in a new order.
     ow_step_fn *on_step;
-    void *context;
+    void *context; // For both callbacks, which may use the trainer, but not for another fit.
+
+    // The run saves here every so many steps, unless that is 0, and when it ends or is stopped.
+    const char *checkpoint_folder;
+    // Goes on from the folder's checkpoint if it has one, or without a folder from where the
+    // trainer stands; `steps` or `epochs` then counts from the run's first start. Otherwise the
+    // call is a run of its own, and a folder that holds a checkpoint is refused.
+    bool resume;
+    int64_t checkpoint_every;
+
+    // Evaluated every so many steps, or for 0 after each epoch, and after the last step.
+    const ow_tensor *validation_data;
+    size_t validation_count;
+    int64_t validate_every;
+    int64_t patience; // The run ends after this many validations in a row with no new best. Or 0.
+    ow_validation_fn *on_validation;
 } ow_fit_options;
 #define OW_FIT_OPTIONS_INIT                                                                        \
     { .struct_size = sizeof(ow_fit_options), .batch_size = 8 }
@@ -338,22 +375,6 @@ typedef struct ow_fit_options {
 OW_API OW_MUST_USE ow_status ow_trainer_fit(ow_trainer *trainer, const ow_tensor *data,
                                             size_t count, const ow_fit_options *options,
                                             ow_error *err);
-
-typedef struct ow_eval_info {
-    size_t struct_size;
-    int64_t examples;
-    double loss;       // The mean over all labels, whatever the batch size.
-    double labels;     // What that mean divides by, to weigh the results of several calls.
-    double accuracy;   // NaN unless the loss holds a cross-entropy.
-    double perplexity; // NaN unless that cross-entropy has a label for each token.
-} ow_eval_info;
-#define OW_EVAL_INFO_INIT                                                                          \
-    { .struct_size = sizeof(ow_eval_info) }
-
-// The loss in inference mode, `batch_size` examples at a time; 0 takes them all at once.
-OW_API OW_MUST_USE ow_status ow_trainer_evaluate(ow_trainer *trainer, const ow_tensor *data,
-                                                 size_t count, int64_t batch_size,
-                                                 ow_eval_info *info, ow_error *err);
 
 typedef enum ow_run_mode {
     OW_RUN_INFERENCE = 0,   // The model's outputs, with dropout off.
@@ -466,6 +487,34 @@ typedef struct ow_profile_row {
 
 // Row 0 has the phase "step", and counts whole steps and their time. NULL past the last row.
 OW_API const ow_profile_row *ow_trainer_profile_row(const ow_trainer *trainer, size_t index);
+
+// ---- Checkpoints
+//
+// A checkpoint holds all that later steps depend on, but for the frozen weights and the options.
+// Training goes on from it with the same bits as if it had never stopped.
+
+// Replaces the checkpoint in `folder`, which is created if need be. Whatever happens meanwhile, the
+// folder holds the old one or the new one. No other trainer can save there until this one is
+// destroyed or saves elsewhere.
+OW_API OW_MUST_USE ow_status ow_trainer_save_checkpoint(ow_trainer *trainer, const char *folder,
+                                                        ow_error *err);
+// One that is damaged, or of another model or optimizer, is refused and changes nothing.
+OW_API OW_MUST_USE ow_status ow_trainer_load_checkpoint(ow_trainer *trainer, const char *folder,
+                                                        ow_error *err);
+// The same in memory. The caller passes `*bytes` to free().
+OW_API OW_MUST_USE ow_status ow_trainer_save_checkpoint_memory(ow_trainer *trainer, void **bytes,
+                                                               size_t *size, ow_error *err);
+OW_API OW_MUST_USE ow_status ow_trainer_load_checkpoint_memory(ow_trainer *trainer,
+                                                               const void *bytes, size_t size,
+                                                               ow_error *err);
+
+// Notes are the caller's own UTF-8 texts, such as its place in its data. Each checkpoint holds
+// them, and loading one replaces them all. Both strings are copied; a NULL `value` removes the key.
+OW_API OW_MUST_USE ow_status ow_trainer_set_note(ow_trainer *trainer, const char *key,
+                                                 const char *value, ow_error *err);
+// These give NULL where there is none. The trainer owns the text, until the notes change.
+OW_API const char *ow_trainer_note(const ow_trainer *trainer, const char *key);
+OW_API const char *ow_trainer_note_key(const ow_trainer *trainer, size_t index);
 
 #ifdef __cplusplus
 }

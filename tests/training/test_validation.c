@@ -1,0 +1,111 @@
+// Validation within a run: when it happens, the best score, and stopping early.
+#include "tests/training/small_run.h"
+
+static struct {
+    int count;
+    int64_t steps[MOST_STEPS];
+    double losses[MOST_STEPS];
+    bool is_best[MOST_STEPS];
+} seen;
+
+static bool note_validation(void *context, const ow_eval_info *info, int64_t step, bool is_best) {
+    (void)context;
+    seen.steps[seen.count] = step;
+    seen.losses[seen.count] = info->loss;
+    seen.is_best[seen.count++] = is_best;
+    return true;
+}
+
+// With the labels turned round, each step of training makes the validation worse.
+static void open_validating(small_run *run, bool turns_labels) {
+    ow_trainer_options options = test_options();
+    options.learning_rate = 0.05;
+    run_open_resuming(run, WEIGHTS CLASSIFIER, options);
+    ow_tensor *validation = test_model_batch(&run->model, EXAMPLES, 1);
+    for (int i = 0; i < EXAMPLES; i++) {
+        ((int64_t *)run->data[1].data)[i] = ((const float *)run->data[0].data)[4 * i] > 0;
+        ((int64_t *)validation[1].data)[i] = ((const int64_t *)run->data[1].data)[i] ^ turns_labels;
+    }
+    run->fit.validation_data = validation;
+    run->fit.validation_count = 2;
+    run->fit.on_validation = note_validation;
+}
+
+static const struct { int64_t every, steps[3]; } intervals[] = {{0, {3, 6, 9}}, {4, {4, 8, 9}}};
+
+// The run is stopped just where a validation is due, which resuming then makes up for.
+START_TEST(each_validation_happens_once)
+{
+    ow_error err;
+    small_run run;
+    seen.count = 0;
+    for (int piece = 0; piece < 3; piece++) {
+        open_validating(&run, false);
+        run.fit.validate_every = intervals[_i].every;
+        run.stop_after = intervals[_i].steps[0];
+        ASSERT_OK(run_fit(&run, &err));
+        ck_assert_int_eq(seen.count, piece ? 3 : 0);
+        run_close(&run);
+    }
+    ck_assert_mem_eq(seen.steps, intervals[_i].steps, sizeof intervals[_i].steps);
+    ck_assert(seen.is_best[2] && seen.losses[2] < seen.losses[0]);
+}
+END_TEST
+
+START_TEST(patience_and_the_best_score_outlast_a_stop)
+{
+    ow_error err;
+    small_run run;
+    seen.count = 0;
+    for (int piece = 0; piece < 3; piece++) {
+        open_validating(&run, true);
+        run.fit.epochs = 20;
+        run.fit.patience = 2;
+        run.stop_after = 7;
+        ASSERT_OK(run_fit(&run, &err));
+        ck_assert_int_eq(run.steps, ((int[]){7, 2, 0})[piece]);
+        if (piece > 0)
+            ASSERT_SAID(run, "has not fallen since step 3");
+        run_close(&run);
+    }
+    ck_assert(seen.count == 3 && seen.is_best[0] && !seen.is_best[1] && !seen.is_best[2]);
+}
+END_TEST
+
+START_TEST(bad_validation_data_is_refused_before_a_step)
+{
+    ow_error err;
+    small_run run;
+    open_validating(&run, false);
+    ((int64_t *)run.fit.validation_data[1].data)[EXAMPLES - 1] = 7777;
+    ASSERT_FAILS(run_fit(&run, &err), OW_INVALID_DATA, "7777");
+    ck_assert(strstr(err.message, "validation data") && run.steps == 0);
+    run_close(&run);
+}
+END_TEST
+
+START_TEST(f1_counts_class_one_over_all_batches)
+{
+    static const float x[][2] = {{0, 1}, {0, 1}, {0, 1}, {1, 0}, {1, 0}, {1, 0}, {0, 1}};
+    static const int64_t labels[] = {1, 1, 0, 1, 1, 0, -100};
+    const ow_tensor data[] = {{"x", OW_F32, 2, {7, 2}, x}, {"labels", OW_I64, 1, {7}, labels}};
+    ow_error err;
+    small_run run;
+    ow_trainer_options options = test_options();
+    options.loss = OW_LOSS_CROSS_ENTROPY;
+    run_open(&run, "input x: T[B,2]; weight w: T[1] 1 to 2; y = Mul(x, w)", options);
+    ow_eval_info info = OW_EVAL_INFO_INIT;
+    ASSERT_OK(ow_trainer_evaluate(run.trainer, data, 2, 3, &info, &err));
+    double precision = 2.0 / 3, recall = 2.0 / 4;
+    ck_assert_double_eq_tol(info.f1, 2 * precision * recall / (precision + recall), 1e-12);
+    run_close(&run);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    use_scratch_folders(tests);
+    tcase_add_loop_test(tests, each_validation_happens_once, 0, OW_COUNT(intervals));
+    tcase_add_test(tests, patience_and_the_best_score_outlast_a_stop);
+    tcase_add_test(tests, bad_validation_data_is_refused_before_a_step);
+    tcase_add_test(tests, f1_counts_class_one_over_all_batches);
+}

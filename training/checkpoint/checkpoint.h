@@ -1,0 +1,20 @@
+// Checkpoints, as the trainer and its runs see them. docs/checkpoints.md gives the format.
+#pragma once
+
+#include "training/checkpoint/folder.h"
+
+typedef struct ow_checkpoints {
+    struct json_t *notes; // NULL until there is one.
+    // What the trainer holds locked: the folder of the ow_trainer_fit that is running, and the one
+    // that the caller last saved in.
+    ow_folder of_run, of_caller;
+} ow_checkpoints;
+
+void ow_checkpoints_release(ow_checkpoints *checkpoints);
+
+// Claims `of_run`. If there is a checkpoint, it is loaded, or refused unless the run `resumes`.
+OW_MUST_USE ow_status ow_open_run_folder(ow_trainer *trainer, const char *path, bool resumes,
+                                         bool *has_loaded, ow_error *err);
+// Saves in a folder that the trainer has claimed.
+OW_MUST_USE ow_status ow_save_in_folder(ow_trainer *trainer, const ow_folder *folder,
+                                        ow_error *err);

@@ -1,0 +1,159 @@
+#include "training/checkpoint/folder.h"
+
+#include "core/base/text.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define PART_PREFIX "onward-save-"
+
+// A file, because NFS locks only what is open for writing. It stays: removing it would be a race.
+static const char lock_name[] = ".onward-lock";
+
+const char *const ow_part_names[OW_PARTS] = {"weights", "first-moments", "second-moments",
+                                             "manifest"};
+
+ow_text ow_part_file_name(int64_t save, int part) {
+    ow_text name = {0};
+    ow_text_append(&name, PART_PREFIX "%06" PRId64 ".%s.%s", save, ow_part_names[part],
+                   part == OW_MANIFEST_PART ? "partial" : "safetensors");
+    return name;
+}
+
+// Some file systems cannot sync a folder, and say so with EINVAL.
+static ow_status sync_folder(int descriptor, ow_error *err) {
+    return fsync(descriptor) == 0 || errno == EINVAL ? OW_OK : ow_system_error(err);
+}
+
+// ---- Claiming
+
+// Opens the folder, and makes it and its parents where they are missing. Borrows `path` to cut.
+static ow_status open_or_create(char *path, int *out, ow_error *err) {
+    enum { FLAGS = O_RDONLY | O_DIRECTORY | O_CLOEXEC };
+    *out = open(path, FLAGS);
+    if (*out >= 0 || errno != ENOENT || !*path)
+        return *out >= 0 ? OW_OK : ow_system_error(err);
+    char *slash = strrchr(path, '/');
+    bool is_cut = slash && slash != path;
+    int parent = -1;
+    if (is_cut)
+        *slash = '\0';
+    ow_status status = open_or_create(is_cut ? path : (char[]){slash ? '/' : '.', 0}, &parent, err);
+    if (is_cut)
+        *slash = '/';
+    OW_CHECK(status);
+    OW_TRY(mkdir(path, ACCESSPERMS) == 0 || errno == EEXIST ? OW_OK : ow_system_error(err));
+    OW_TRY(sync_folder(parent, err));
+    *out = open(path, FLAGS);
+    status = *out >= 0 ? OW_OK : ow_system_error(err);
+done:
+    close(parent);
+    return status;
+}
+
+static ow_status lock(ow_folder *folder, const ow_folder *sibling, ow_error *err) {
+    if (faccessat(folder->descriptor, ".", W_OK, AT_EACCESS) != 0)
+        return ow_system_error(err);
+    folder->lock =
+        ow_folder_is_at(sibling, folder->path)
+            ? fcntl(sibling->lock, F_DUPFD_CLOEXEC, 0)
+            : openat(folder->descriptor, lock_name, O_RDWR | O_CREAT | O_CLOEXEC, DEFFILEMODE);
+    if (folder->lock >= 0 && flock(folder->lock, LOCK_EX | LOCK_NB) == 0)
+        return OW_OK;
+    if (errno != EWOULDBLOCK)
+        return ow_system_error(err);
+    return ow_fail(err, OW_IO_ERROR, "another run is using it; end that, or choose another folder");
+}
+
+ow_status ow_folder_claim(const char *path, const ow_folder *sibling, ow_folder *out,
+                          ow_error *err) {
+    *out = (ow_folder){strdup(path), -1, -1};
+    ow_status status =
+        out->path ? open_or_create(out->path, &out->descriptor, err) : ow_out_of_memory(err);
+    if (status == OW_OK)
+        status = lock(out, sibling, err);
+    if (status != OW_OK)
+        ow_folder_release(out);
+    return status;
+}
+
+bool ow_folder_is_at(const ow_folder *folder, const char *path) {
+    struct stat own;
+    return folder->path && fstat(folder->descriptor, &own) == 0 &&
+           ow_file_is_at(&(ow_file){.device = own.st_dev, .inode = own.st_ino}, path);
+}
+
+void ow_folder_release(ow_folder *folder) {
+    if (folder->path && folder->descriptor >= 0)
+        close(folder->descriptor);
+    if (folder->path && folder->lock >= 0)
+        close(folder->lock);
+    free(folder->path);
+    *folder = (ow_folder){0};
+}
+
+// ---- Reading
+
+ow_status ow_folder_has_checkpoint(const char *path, bool *has, ow_error *err) {
+    DIR *listing = opendir(path);
+    if (!listing)
+        return ow_system_error(err);
+    struct stat facts;
+    *has = fstatat(dirfd(listing), OW_MANIFEST_NAME, &facts, AT_SYMLINK_NOFOLLOW) == 0;
+    ow_status status = *has || errno == ENOENT ? OW_OK : ow_system_error(err);
+    // Only the first save can be cut short before there is any manifest.
+    for (const struct dirent *entry; !*has && status == OW_OK && (entry = readdir(listing));)
+        if (ow_starts_with(entry->d_name, PART_PREFIX) &&
+            strtoll(entry->d_name + strlen(PART_PREFIX), NULL, 10) > 1)
+            status = ow_fail(err, OW_INVALID_CHECKPOINT, "it holds '%s', but '%s' is missing",
+                             entry->d_name, OW_MANIFEST_NAME);
+    closedir(listing);
+    return status;
+}
+
+ow_status ow_folder_open_file(const char *path, const char *name, ow_file *out, ow_error *err) {
+    char *whole = NULL;
+    if (asprintf(&whole, "%s/%s", path, name) < 0)
+        return ow_out_of_memory(err);
+    ow_status status = ow_file_open(whole, out, err);
+    free(whole);
+    return status;
+}
+
+// ---- Writing
+
+ow_status ow_folder_begin_part(const ow_folder *folder, int64_t save, int part, FILE **out,
+                               ow_error *err) {
+    int descriptor = openat(folder->descriptor, ow_part_file_name(save, part).chars,
+                            O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE);
+    *out = descriptor < 0 ? NULL : fdopen(descriptor, "w");
+    ow_status status = *out ? OW_OK : ow_system_error(err);
+    if (!*out && descriptor >= 0)
+        close(descriptor);
+    return status;
+}
+
+ow_status ow_folder_end_part(FILE *stream, ow_status status, ow_error *err) {
+    if (status == OW_OK && (fflush(stream) != 0 || fsync(fileno(stream)) != 0))
+        status = ow_system_error(err);
+    return fclose(stream) == 0 || status != OW_OK ? status : ow_system_error(err);
+}
+
+ow_status ow_folder_commit(const ow_folder *folder, int64_t save, bool *is_in_place,
+                           ow_error *err) {
+    int at = folder->descriptor;
+    OW_CHECK(sync_folder(at, err)); // So that no power cut can leave a manifest without its files.
+    *is_in_place =
+        renameat(at, ow_part_file_name(save, OW_MANIFEST_PART).chars, at, OW_MANIFEST_NAME) == 0;
+    return *is_in_place ? sync_folder(at, err) : ow_system_error(err);
+}
+
+void ow_folder_discard(const ow_folder *folder, int64_t save) {
+    for (int part = 0; part < OW_PARTS; part++)
+        (void)unlinkat(folder->descriptor, ow_part_file_name(save, part).chars, 0);
+}

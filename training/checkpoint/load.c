@@ -1,0 +1,218 @@
+// Reads a checkpoint. All of it is checked before any of it reaches the trainer.
+#include "core/io/readers.h"
+#include "training/checkpoint/manifest.h"
+#include "training/weights.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <xxhash.h>
+
+typedef struct loading {
+    ow_trainer *trainer;
+    const char *folder; // Or NULL, with
+    ow_file packed;     // the files that are yet to be taken from a checkpoint in memory.
+    json_t *manifest;
+    ow_tensors *parts[OW_TENSOR_PARTS];
+} loading;
+
+// ---- Files
+
+static ow_status check_contents(const ow_file *file, const char *checksum, ow_error *err) {
+    enum { PIECE = 1 << 20 };
+    ow_status status = OW_OK;
+    XXH3_state_t *hash = XXH3_createState();
+    void *piece = malloc(PIECE);
+    if (!hash || !piece)
+        OW_TRY(ow_out_of_memory(err));
+    XXH3_64bits_reset(hash);
+    for (int64_t at = 0; at < file->size; at += PIECE) {
+        size_t size = (size_t)ow_min_i64(PIECE, file->size - at);
+        OW_TRY(ow_file_read(file, at, size, piece, err));
+        XXH3_64bits_update(hash, piece, size);
+    }
+    if (strcmp(ow_checksum_text(XXH3_64bits_digest(hash)).chars, checksum) != 0)
+        status = ow_fail(err, OW_INVALID_DATA, "it is damaged: it does not match its checksum");
+done:
+    free(piece);
+    XXH3_freeState(hash);
+    return status;
+}
+
+static ow_file take_packed(ow_file *packed, int64_t bytes) {
+    ow_file file = ow_file_in_memory(packed->bytes, (size_t)ow_min_i64(bytes, packed->size));
+    int64_t taken = ow_min_i64(ow_round_up(file.size, OW_PACKED_ALIGNMENT), packed->size);
+    packed->bytes += taken;
+    packed->size -= taken;
+    return file;
+}
+
+static ow_status read_file(loading *l, const char *name, int64_t bytes, const char *checksum,
+                           ow_tensors *set, ow_error *err) {
+    if (!OW_PUSH(&set->arena, &set->mappings, (ow_file){0}))
+        return ow_out_of_memory(err);
+    ow_file *file = &set->mappings.items[set->mappings.count - 1];
+    if (l->folder)
+        OW_CHECK(ow_folder_open_file(l->folder, name, file, err));
+    else
+        *file = take_packed(&l->packed, bytes);
+    if (file->size != bytes)
+        return ow_fail(err, OW_INVALID_DATA,
+                       "it is damaged: it has %" PRId64 " bytes, and should have %" PRId64,
+                       file->size, bytes);
+    OW_CHECK(check_contents(file, checksum, err));
+    if (l->folder)
+        OW_CHECK(ow_file_map(file, err));
+    return ow_read_safetensors(&(ow_loading){set, NULL, err}, file);
+}
+
+static ow_status read_listed_file(loading *l, const json_t *entry, ow_error *err) {
+    const char *name = json_string_value(json_object_get(entry, "name")),
+               *holds = json_string_value(json_object_get(entry, "holds")),
+               *checksum = json_string_value(json_object_get(entry, "checksum"));
+    int64_t bytes = json_integer_value(json_object_get(entry, "bytes"));
+    int kind = 0;
+    while (holds && kind < OW_TENSOR_PARTS && strcmp(holds, ow_part_names[kind]) != 0)
+        kind++;
+    if (!name || strchr(name, '/') || !holds || kind == OW_TENSOR_PARTS || !checksum || bytes < 1)
+        return ow_fail(err, OW_INVALID_CHECKPOINT, "its list of files is damaged");
+    if (!l->parts[kind])
+        OW_CHECK(ow_tensors_create(&l->parts[kind], err));
+    ow_status status = read_file(l, name, bytes, checksum, l->parts[kind], err);
+    if (status == OW_INVALID_DATA || status == OW_UNSUPPORTED)
+        status = OW_INVALID_CHECKPOINT;
+    if (err && status != OW_OK)
+        err->status = status;
+    return ow_context(err, status, "'%s'", name);
+}
+
+// ---- Tensors
+
+static ow_status check_tensor(const loading *l, int kind, size_t index, ow_error *err) {
+    const ow_setup *setup = &l->trainer->setup;
+    const ow_slot *slot = &setup->slots.items[index];
+    const ow_tensor *saved = ow_tensors_find(l->parts[kind], slot->name);
+    bool is_held = ow_is_present(ow_state_view(&l->trainer->state, kind, index));
+    if (!saved) {
+        bool is_frozen = json_object_get(json_object_get(l->manifest, "frozen"), slot->name);
+        if (kind == OW_WEIGHTS ? is_frozen || slot->role == OW_TIED : !is_held)
+            return OW_OK;
+        return ow_fail(err, OW_INVALID_CHECKPOINT, "'%s' is not among its %s", slot->name,
+                       ow_part_names[kind]);
+    }
+    if (kind == OW_WEIGHTS ? slot->role == OW_TIED || ow_is_frozen_parameter(setup, index)
+                           : !is_held)
+        return ow_fail(err, OW_INVALID_CHECKPOINT, "'%s' was trained in it, and is frozen here",
+                       slot->name);
+    const ow_view *own = &slot->layout;
+    if (saved->dtype == own->dtype && saved->rank == own->rank &&
+        memcmp(saved->shape, own->shape, (size_t)own->rank * sizeof *own->shape) == 0)
+        return OW_OK;
+    return ow_fail(err, OW_INVALID_CHECKPOINT,
+                   "it was made from another model: '%s' is %s in it, and %s here", slot->name,
+                   ow_shape_text(saved->dtype, saved->rank, saved->shape).chars,
+                   ow_shape_text(own->dtype, own->rank, own->shape).chars);
+}
+
+static ow_status check_no_strangers(const loading *l, ow_error *err) {
+    ow_trainer *trainer = l->trainer;
+    const ow_tensors *weights = l->parts[OW_WEIGHTS];
+    ow_table own = {0};
+    ow_arena_reset(&trainer->call_memory);
+    for (size_t i = 0; i < trainer->setup.slots.count; i++)
+        if (!ow_table_set(&own, &trainer->call_memory, trainer->setup.slots.items[i].name, l))
+            return ow_out_of_memory(err);
+    for (size_t i = 0; i < ow_tensors_count(weights); i++)
+        if (!ow_table_find(&own, weights->items.items[i].name))
+            return ow_fail(err, OW_INVALID_CHECKPOINT, "it holds '%s', which this run lacks",
+                           weights->items.items[i].name);
+    return OW_OK;
+}
+
+static ow_status write_tensors(const loading *l, int kind, ow_error *err) {
+    const ow_setup *setup = &l->trainer->setup;
+    const ow_tensors *set = l->parts[kind];
+    for (size_t i = 0; i < setup->slots.count; i++) {
+        const ow_tensor *saved = ow_tensors_find(set, setup->slots.items[i].name);
+        if (!saved)
+            continue;
+        ow_view view = ow_tensor_view(saved);
+        OW_CHECK(ow_state_write(&l->trainer->state, kind, i, &view, err));
+        for (size_t j = 0; l->folder && j < set->mappings.count; j++) // Keeps no second copy.
+            madvise((void *)set->mappings.items[j].bytes, (size_t)set->mappings.items[j].size,
+                    MADV_DONTNEED);
+    }
+    return OW_OK;
+}
+
+// ---- The whole
+
+static ow_status load(loading *l, ow_error *err) {
+    ow_trainer *trainer = l->trainer;
+    const json_t *files = json_object_get(l->manifest, "files");
+    OW_CHECK(ow_manifest_check(trainer, l->manifest, err));
+    for (size_t i = 0; i < json_array_size(files); i++)
+        OW_CHECK(read_listed_file(l, json_array_get(files, i), err));
+    OW_CHECK(check_no_strangers(l, err));
+    for (int kind = 0; kind < OW_TENSOR_PARTS; kind++) {
+        for (size_t i = 0; i < trainer->setup.slots.count; i++)
+            OW_CHECK(check_tensor(l, kind, i, err));
+        OW_CHECK(ow_state_require(&trainer->state, kind, err));
+    }
+    for (size_t i = 0; i < trainer->setup.slots.count; i++)
+        if (ow_tensors_find(l->parts[OW_WEIGHTS], trainer->setup.slots.items[i].name))
+            OW_CHECK(ow_prepare_to_write(trainer, i, err));
+    for (int kind = 0; kind < OW_TENSOR_PARTS; kind++)
+        OW_CHECK(write_tensors(l, kind, err));
+    ow_manifest_apply(trainer, l->manifest);
+    return OW_OK;
+}
+
+// Goes on from reading the manifest, which ended with `status`.
+static ow_status load_and_release(loading *l, ow_status status, ow_error *err) {
+    if (status == OW_OK)
+        status = load(l, err);
+    for (int kind = 0; kind < OW_TENSOR_PARTS; kind++)
+        ow_tensors_destroy(l->parts[kind]);
+    json_decref(l->manifest);
+    return l->folder ? ow_context(err, status, "loading the checkpoint in '%s'", l->folder)
+                     : ow_context(err, status, "loading the checkpoint in memory");
+}
+
+ow_status ow_trainer_load_checkpoint(ow_trainer *trainer, const char *folder, ow_error *err) {
+    if (!folder)
+        return ow_fail(err, OW_INVALID_ARGUMENT, "the checkpoint's folder is NULL");
+    loading l = {trainer, folder};
+    return load_and_release(&l, ow_manifest_read(folder, &l.manifest, err), err);
+}
+
+static ow_status read_packed_manifest(loading *l, ow_error *err) {
+    int64_t length = -1, before = l->packed.size - (int64_t)sizeof length;
+    if (l->packed.bytes && before >= 0)
+        memcpy(&length, l->packed.bytes + before, sizeof length);
+    if (length < 0 || length > before)
+        return ow_fail(err, OW_INVALID_CHECKPOINT, "it is cut off or damaged");
+    l->packed.size = before - length;
+    return ow_manifest_parse((const char *)l->packed.bytes + l->packed.size, (size_t)length,
+                             &l->manifest, err);
+}
+
+ow_status ow_trainer_load_checkpoint_memory(ow_trainer *trainer, const void *bytes, size_t size,
+                                            ow_error *err) {
+    loading l = {trainer, NULL, ow_file_in_memory(bytes, size)};
+    return load_and_release(&l, read_packed_manifest(&l, err), err);
+}
+
+ow_status ow_open_run_folder(ow_trainer *trainer, const char *path, bool resumes, bool *has_loaded,
+                             ow_error *err) {
+    ow_checkpoints *held = &trainer->checkpoints;
+    bool has = false;
+    ow_status status = ow_folder_claim(path, &held->of_caller, &held->of_run, err);
+    if (status == OW_OK)
+        status = ow_folder_has_checkpoint(path, &has, err);
+    if (status == OW_OK && has && !resumes)
+        status = ow_fail(err, OW_INVALID_CHECKPOINT,
+                         "it already holds one; resume from that, or choose another folder");
+    OW_CHECK(ow_context(err, status, "cannot keep checkpoints in '%s'", path));
+    *has_loaded = has;
+    return has ? ow_trainer_load_checkpoint(trainer, path, err) : OW_OK;
+}

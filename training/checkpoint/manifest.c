@@ -1,0 +1,277 @@
+#include "training/checkpoint/manifest.h"
+
+#include <errno.h>
+#include <float.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+static const char *const optimizer_names[] = {
+    [OW_ADAMW] = "adamw", [OW_ADAM] = "adam", [OW_SGD] = "sgd", [OW_LAMB] = "lamb"};
+
+static const char *text_at(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+// ---- Progress
+
+// clang-format off
+#define FIELD(name, member)                                                                        \
+    {name, offsetof(ow_progress, member),                                                          \
+     _Generic(((ow_progress *)NULL)->member, double: true, int64_t: false)}
+// clang-format on
+
+// One that a checkpoint lacks is 0, so a row can be added without a new version.
+static const struct field {
+    const char *name;
+    size_t offset;
+    bool is_real;
+} fields[] = {
+    FIELD("steps", steps),
+    FIELD("updates", updates),
+    FIELD("failures", failures),
+    FIELD("loss_scale", scaler.scale),
+    FIELD("good_steps", scaler.good_steps),
+    FIELD("epoch", epoch),
+    FIELD("examples_taken", examples_taken),
+    FIELD("first_step", run.first_step),
+    FIELD("first_update", run.first_update),
+    FIELD("first_epoch", run.first_epoch),
+    FIELD("examples", run.examples),
+    FIELD("data_checksum", run.data_checksum),
+    FIELD("batch_size", run.batch_size),
+    FIELD("keep_order", run.keeps_order),
+    FIELD("validated_step", run.validated_step),
+    FIELD("best_step", run.best_step),
+    FIELD("best_loss", run.best_loss),
+    FIELD("validations_since_best", run.validations_since_best),
+};
+
+static json_t *describe_progress(const ow_trainer *trainer) {
+    json_t *json = json_pack("{s:I}", "schedule_end", (json_int_t)trainer->schedule_end);
+    bool failed = false;
+    for (size_t i = 0; i < OW_COUNT(fields); i++) {
+        ow_number number;
+        memcpy(&number, (const char *)&trainer->progress + fields[i].offset, sizeof number);
+        json_t *value = fields[i].is_real ? json_real(number.real) : json_integer(number.integer);
+        failed |= json_object_set_new(json, fields[i].name, value) != 0;
+    }
+    if (failed)
+        json_decref(json);
+    return failed ? NULL : json;
+}
+
+// False if it is one that no trainer could have had.
+static bool read_progress(const json_t *manifest, ow_progress *out) {
+    const json_t *json = json_object_get(manifest, "progress");
+    bool is_sound = true;
+    *out = (ow_progress){0};
+    for (size_t i = 0; i < OW_COUNT(fields); i++) {
+        const json_t *value = json_object_get(json, fields[i].name);
+        ow_number number = {.integer = json_integer_value(value)};
+        is_sound &= number.integer >= 0 && number.integer <= OW_MAX_COUNT;
+        if (fields[i].is_real)
+            number.real = json_number_value(value);
+        memcpy((char *)out + fields[i].offset, &number, sizeof number);
+    }
+    return is_sound && out->scaler.scale >= FLT_MIN && out->scaler.scale <= FLT_MAX &&
+           out->run.first_step <= out->steps && out->run.first_epoch <= out->epoch &&
+           json_integer_value(json_object_get(json, "schedule_end")) >= 0;
+}
+
+// ---- Options
+
+// Those that may change from one run to the next, though the steps then change too.
+typedef struct option_texts {
+    size_t count;
+    struct {
+        const char *name;
+        char value[32];
+    } items[24];
+} option_texts;
+
+static void add_text(option_texts *list, const char *name, const char *value) {
+    list->items[list->count].name = name;
+    snprintf(list->items[list->count++].value, sizeof list->items->value, "%.31s", value);
+}
+
+static void add_number(option_texts *list, const char *name, double value) {
+    char text[32] = "";
+    snprintf(text, sizeof text, "%.15g", value);
+    char *comma = strchr(text, ','); // The caller's locale must not make it differ.
+    if (comma)
+        *comma = '.';
+    add_text(list, name, text);
+}
+
+static option_texts list_options(const ow_trainer_options *o) {
+    static const char *const schedules[] = {"constant", "linear", "cosine", "poly"};
+    static const char *const precisions[] = {"fp32", "tf32", "bf16", "fp16"};
+    option_texts list = {0};
+    ow_text seed = {0};
+    ow_text_append(&seed, "%" PRIu64, o->seed);
+    add_text(&list, "seed", seed.chars);
+    add_text(&list, "precision", precisions[o->precision]);
+    add_text(&list, "schedule", schedules[o->schedule]);
+#define ADD(option) add_number(&list, #option, (double)o->option)
+    ADD(learning_rate), ADD(warmup_steps), ADD(total_steps), ADD(power), ADD(final_learning_rate);
+    ADD(weight_decay), ADD(beta1), ADD(beta2), ADD(epsilon), ADD(momentum), ADD(nesterov);
+    ADD(clip_norm), ADD(loss), ADD(lora_alpha), ADD(window);
+#undef ADD
+    return list;
+}
+
+// ---- The model
+
+bool ow_is_frozen_parameter(const ow_setup *setup, size_t slot) {
+    return setup->slots.items[slot].role == OW_FROZEN && slot < setup->model->weights.count &&
+           setup->model->weights.items[slot].is_parameter;
+}
+
+bool ow_is_saved(const ow_trainer *trainer, int kind, size_t slot) {
+    const ow_setup *setup = &trainer->setup;
+    if (kind != OW_WEIGHTS)
+        return ow_is_present(ow_state_view(&trainer->state, kind, slot));
+    if (ow_is_held(&setup->slots.items[slot]) && setup->slots.items[slot].role != OW_FROZEN)
+        return true;
+    return !ow_is_frozen_parameter(setup, slot) && trainer->state.marks[slot].was_written;
+}
+
+static uint64_t hash_text(uint64_t hash, const char *text) {
+    return XXH3_64bits_withSeed(text, strlen(text), hash);
+}
+
+// Of the operators and their wiring. Notes such as stack traces differ between equal exports.
+static ow_text graph_checksum(const ow_model *model) {
+    const ow_onnx_graph *graph = model->proto->graph;
+    uint64_t hash = 0;
+    for (size_t i = 0; i < graph->n_node; i++) {
+        const ow_onnx_node *node = graph->node[i];
+        hash = hash_text(hash, node->op_type);
+        for (size_t j = 0; j < node->n_input; j++)
+            hash = hash_text(hash, node->input[j]);
+    }
+    return ow_checksum_text(hash);
+}
+
+// Reads a weight that is not saved only once, unless the caller sets it.
+static ow_status weight_checksum(ow_trainer *trainer, size_t slot, ow_text *out, ow_error *err) {
+    ow_weight_marks *marks = &trainer->state.marks[slot];
+    if (!marks->has_checksum) {
+        ow_view copy = trainer->setup.slots.items[slot].layout;
+        size_t bytes = ow_view_bytes(&copy);
+        copy.data = malloc(bytes + 1);
+        ow_status status = copy.data ? ow_state_read(&trainer->state, OW_WEIGHTS, slot, &copy, err)
+                                     : ow_out_of_memory(err);
+        marks->has_checksum = status == OW_OK;
+        marks->checksum = marks->has_checksum ? XXH3_64bits(copy.data, bytes) : 0;
+        free(copy.data);
+        OW_CHECK(status);
+    }
+    *out = ow_checksum_text(marks->checksum);
+    return OW_OK;
+}
+
+static ow_status describe_frozen(ow_trainer *trainer, json_t *frozen, ow_error *err) {
+    for (size_t i = 0; i < trainer->setup.slots.count; i++) {
+        const ow_slot *slot = &trainer->setup.slots.items[i];
+        if (slot->role == OW_TIED || ow_is_saved(trainer, OW_WEIGHTS, i))
+            continue;
+        ow_text checksum;
+        OW_CHECK(weight_checksum(trainer, i, &checksum, err));
+        errno = 0;
+        if (json_object_set_new(frozen, slot->name, json_string(checksum.chars)) != 0)
+            return errno == ENOMEM
+                       ? ow_out_of_memory(err)
+                       : ow_fail(err, OW_INVALID_MODEL, "the name '%s' is not UTF-8", slot->name);
+    }
+    return OW_OK;
+}
+
+static ow_status check_frozen(ow_trainer *trainer, const json_t *frozen, ow_error *err) {
+    for (size_t i = 0; i < trainer->setup.slots.count; i++) {
+        const ow_slot *slot = &trainer->setup.slots.items[i];
+        const char *saved = text_at(frozen, slot->name);
+        if (!*saved || slot->role == OW_TIED)
+            continue;
+        if (slot->role == OW_TRAINED)
+            return ow_fail(err, OW_INVALID_CHECKPOINT, "'%s' was frozen in it, and trains here",
+                           slot->name);
+        ow_text checksum;
+        OW_CHECK(weight_checksum(trainer, i, &checksum, err));
+        if (strcmp(saved, checksum.chars) != 0)
+            return ow_fail(err, OW_INVALID_CHECKPOINT,
+                           "it was made on other frozen weights: '%s' differs", slot->name);
+    }
+    return OW_OK;
+}
+
+// ---- The whole
+
+static ow_text optimizer_text(const ow_trainer_options *options) {
+    ow_text text = {0};
+    ow_text_append(&text, "%s%s", optimizer_names[options->optimizer],
+                   options->momentum != 0 ? " with momentum" : "");
+    return text;
+}
+
+ow_status ow_manifest_describe(ow_trainer *trainer, int64_t save, json_t **out, ow_error *err) {
+    const ow_setup *setup = &trainer->setup;
+    json_t *notes = trainer->checkpoints.notes;
+    // clang-format off
+    *out = json_pack("{s:i, s:s, s:I, s:[], s:s, s:s, s:{}, s:o, s:o, s:{}}",
+                     "version", OW_CHECKPOINT_VERSION,
+                     "written_by", "Onward " OW_VERSION,
+                     "save", (json_int_t)save,
+                     "files",
+                     "graph", graph_checksum(setup->model).chars,
+                     "optimizer", optimizer_text(&setup->options).chars,
+                     "options",
+                     "progress", describe_progress(trainer),
+                     "notes", notes ? json_incref(notes) : json_object(),
+                     "frozen");
+    // clang-format on
+    option_texts options = list_options(&setup->options);
+    for (size_t i = 0; i < options.count; i++)
+        if (json_object_set_new(json_object_get(*out, "options"), options.items[i].name,
+                                json_string(options.items[i].value)) != 0)
+            return ow_out_of_memory(err);
+    return describe_frozen(trainer, json_object_get(*out, "frozen"), err);
+}
+
+ow_status ow_manifest_check(ow_trainer *trainer, const json_t *manifest, ow_error *err) {
+    const ow_setup *setup = &trainer->setup;
+    ow_progress progress;
+    if (!read_progress(manifest, &progress) || !json_is_object(json_object_get(manifest, "notes")))
+        return ow_fail(err, OW_INVALID_CHECKPOINT, "its manifest is damaged");
+    if (strcmp(text_at(manifest, "graph"), graph_checksum(setup->model).chars) != 0)
+        return ow_fail(err, OW_INVALID_CHECKPOINT,
+                       "it was made from another model: the nodes of '%s' differ",
+                       setup->model->label);
+    ow_text optimizer = optimizer_text(&setup->options);
+    if (strcmp(text_at(manifest, "optimizer"), optimizer.chars) != 0)
+        return ow_fail(err, OW_INVALID_CHECKPOINT, "its optimizer is %s, and this run's is %s",
+                       text_at(manifest, "optimizer"), optimizer.chars);
+    return check_frozen(trainer, json_object_get(manifest, "frozen"), err);
+}
+
+void ow_manifest_apply(ow_trainer *trainer, const json_t *manifest) {
+    const ow_trainer_options *own = &trainer->setup.options;
+    const json_t *saved = json_object_get(manifest, "options");
+    option_texts options = list_options(own);
+    for (size_t i = 0; i < options.count; i++) {
+        const char *before = text_at(saved, options.items[i].name);
+        if (*before && strcmp(before, options.items[i].value) != 0)
+            ow_log(&trainer->setup.logger, OW_LOG_WARNING,
+                   "%s was %s in the checkpoint, and is now %s", options.items[i].name, before,
+                   options.items[i].value);
+    }
+    read_progress(manifest, &trainer->progress);
+    if (own->precision != OW_PRECISION_FP16 || strcmp(text_at(saved, "precision"), "fp16") != 0)
+        trainer->progress.scaler.scale = ow_scaler_start(own).scale; // Only fp16 has one to keep.
+    if (own->total_steps == 0)
+        trainer->schedule_end = json_integer_value(
+            json_object_get(json_object_get(manifest, "progress"), "schedule_end"));
+    json_decref(trainer->checkpoints.notes);
+    trainer->checkpoints.notes = json_incref(json_object_get(manifest, "notes"));
+}

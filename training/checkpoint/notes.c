@@ -1,0 +1,41 @@
+// The caller's own keys and values, which travel with each checkpoint.
+#include "training/trainer.h"
+
+#include <errno.h>
+#include <jansson.h>
+
+ow_status ow_trainer_set_note(ow_trainer *trainer, const char *key, const char *value,
+                              ow_error *err) {
+    json_t **notes = &trainer->checkpoints.notes;
+    if (!key)
+        return ow_fail(err, OW_INVALID_ARGUMENT, "the note's key is NULL");
+    if (!value) {
+        json_object_del(*notes, key);
+        return OW_OK;
+    }
+    errno = 0;
+    if (!*notes)
+        *notes = json_object();
+    if (json_object_set_new(*notes, key, json_string(value)) == 0)
+        return OW_OK;
+    return errno == ENOMEM ? ow_out_of_memory(err)
+                           : ow_fail(err, OW_INVALID_ARGUMENT, "the note '%s' is not UTF-8", key);
+}
+
+const char *ow_trainer_note(const ow_trainer *trainer, const char *key) {
+    return json_string_value(json_object_get(trainer->checkpoints.notes, key));
+}
+
+const char *ow_trainer_note_key(const ow_trainer *trainer, size_t index) {
+    json_t *notes = trainer->checkpoints.notes;
+    void *place = json_object_iter(notes);
+    for (; place && index > 0; index--)
+        place = json_object_iter_next(notes, place);
+    return json_object_iter_key(place);
+}
+
+void ow_checkpoints_release(ow_checkpoints *checkpoints) {
+    json_decref(checkpoints->notes);
+    ow_folder_release(&checkpoints->of_run);
+    ow_folder_release(&checkpoints->of_caller);
+}
