@@ -14,7 +14,8 @@ typedef struct run {
     ow_fit_options options;
     ow_arena arena; // Not the trainer's, as a callback may call the trainer too.
     ow_data data, validation;
-    int64_t *order;    // Of the present epoch; NULL for the data's own.
+    int64_t *order; // NULL for the data's own.
+    int64_t ordered_epoch;
     int64_t last_step; // In the trainer's count.
     int64_t saved_step;
     bool is_stopped; // By a callback.
@@ -23,7 +24,8 @@ typedef struct run {
 // ---- The place in the data
 
 // Fisher and Yates's shuffle. The seed and the epoch decide it, so no order need be stored.
-static void order_epoch(const run *r) {
+static void order_epoch(run *r) {
+    r->ordered_epoch = r->progress->epoch;
     uint64_t key = ow_random_key(r->trainer, OW_SHUFFLE_STREAM, r->progress->epoch);
     for (int64_t i = 0; r->order && i < r->data.examples; i++) {
         int64_t other = (int64_t)(ow_hash_of(key, (uint64_t)i) % (uint64_t)(i + 1));
@@ -36,14 +38,14 @@ static ow_rows batch_from(const run *r, int64_t first) {
     return (ow_rows){r->order, first, ow_min_i64(r->options.batch_size, r->data.examples - first)};
 }
 
-// True if that ends the epoch.
-static bool move_on(const run *r, int64_t examples) {
+static void move_on(run *r, int64_t examples) {
     r->progress->examples_taken += examples;
-    if (r->progress->examples_taken < r->data.examples)
-        return false;
-    r->progress->examples_taken = 0;
-    r->progress->epoch++;
-    return true;
+    if (r->progress->examples_taken >= r->data.examples) {
+        r->progress->examples_taken = 0;
+        r->progress->epoch++;
+    }
+    if (r->ordered_epoch != r->progress->epoch)
+        order_epoch(r);
 }
 
 // Of all of a small tensor, and of evenly spaced pieces of one that may be larger than memory.
@@ -187,8 +189,8 @@ static ow_status find_place(run *r, ow_error *err) {
         begin_run(r);
     r->saved_step = r->progress->steps;
     record_data(r);
+    r->ordered_epoch = -1;
     move_on(r, 0); // The data may have shrunk.
-    order_epoch(r);
     OW_CHECK(find_last_step(r, err));
     place_schedule(r, is_resumed && r->progress->steps > 0);
     if (r->progress->steps >= r->last_step)
@@ -235,12 +237,12 @@ static ow_status validate(run *r, ow_error *err) {
 
 static ow_status take_step(run *r, ow_error *err) {
     ow_step_info info;
+    move_on(r, 0); // A callback may have loaded a checkpoint.
     ow_rows rows = batch_from(r, r->progress->examples_taken);
     ow_status status = ow_take_step(r->trainer, &r->data, rows, &info, err);
     if (status != OW_OK && status != OW_DIVERGED)
         return status;
-    if (move_on(r, rows.count))
-        order_epoch(r);
+    move_on(r, rows.count);
     if (r->options.on_step)
         r->is_stopped = !r->options.on_step(r->options.context, &info, r->last_step);
     return status;

@@ -85,6 +85,33 @@ START_TEST(a_run_resumes_from_memory)
 }
 END_TEST
 
+static bool roll_back_once(void *context, const ow_step_info *info, int64_t total_steps) {
+    ow_error err;
+    small_run *run = context;
+    note_step(run, info, total_steps);
+    if (run->steps == 2)
+        ASSERT_OK(ow_trainer_save_checkpoint(run->trainer, "saved", &err));
+    if (run->steps == 5)
+        ASSERT_OK(ow_trainer_load_checkpoint(run->trainer, "saved", &err));
+    return true;
+}
+
+START_TEST(a_callback_can_roll_back_into_an_earlier_epoch)
+{
+    ow_error err;
+    small_run whole, rolled;
+    run_open(&whole, WEIGHTS CLASSIFIER, recipe(0));
+    run_open(&rolled, WEIGHTS CLASSIFIER, recipe(0));
+    rolled.fit.on_step = roll_back_once;
+    ASSERT_OK(run_fit(&whole, &err));
+    ASSERT_OK(run_fit(&rolled, &err));
+    ck_assert_int_eq(rolled.steps, STEPS + 3);
+    assert_state_is(rolled.trainer, snapshot_of(whole.trainer));
+    run_close(&whole);
+    run_close(&rolled);
+}
+END_TEST
+
 START_TEST(a_loop_of_ones_own_saves_and_loads_with_its_notes)
 {
     ow_error err;
@@ -246,6 +273,7 @@ void add_tests(TCase *tests) {
     use_scratch_folders(tests);
     tcase_add_loop_test(tests, a_run_broken_at_every_step_has_the_same_bits, 0, RECIPES);
     tcase_add_test(tests, a_run_resumes_from_memory);
+    tcase_add_test(tests, a_callback_can_roll_back_into_an_earlier_epoch);
     tcase_add_test(tests, a_loop_of_ones_own_saves_and_loads_with_its_notes);
     tcase_add_test(tests, a_change_is_announced_and_keeps_the_place);
     tcase_add_test(tests, data_that_ends_before_the_place_begins_the_next_epoch);
