@@ -122,6 +122,9 @@ static ow_status choose_roles(ow_setup *setup, const ow_trainer_options *options
     for (size_t i = 0; i < model->weights.count; i++)
         OW_CHECK(add_slot(setup, &model->weights.items[i], trains_all, err));
     OW_CHECK(change_slots(setup, options->train, train, err));
+    if (model->head_loss) // It has a new head, which is of no use as it starts.
+        OW_CHECK(
+            change_slots(setup, (const char *[]){OW_HEAD_WEIGHT, OW_HEAD_BIAS, NULL}, train, err));
     if (options->lora_rank > 0)
         OW_CHECK(ow_add_adapters(setup, options->lora_targets, err));
     OW_CHECK(change_slots(setup, options->freeze, freeze, err));

@@ -128,9 +128,9 @@ static ow_name add_parameter(ow_revision *r, const char *name, ow_view layout, i
 static void add_linear(ow_revision *r, const ow_head_options *head, ow_name x, int64_t width) {
     const int64_t shape[] = {head->classes, width};
     uint64_t key = ow_hash_of(head->seed, UINT64_MAX); // Apart from a trainer's streams.
-    ow_name weight = add_parameter(r, "head.weight", ow_dense_view(NULL, OW_F32, 2, shape), width,
+    ow_name weight = add_parameter(r, OW_HEAD_WEIGHT, ow_dense_view(NULL, OW_F32, 2, shape), width,
                                    ow_hash_of(key, 0));
-    ow_name bias = add_parameter(r, "head.bias", ow_dense_view(NULL, OW_F32, 1, shape), width,
+    ow_name bias = add_parameter(r, OW_HEAD_BIAS, ow_dense_view(NULL, OW_F32, 1, shape), width,
                                  ow_hash_of(key, 1));
     OW_NODE(&r->composer, "Gemm", x, weight, bias);
     ow_put_int(&r->composer, "transB", true);

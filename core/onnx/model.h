@@ -49,6 +49,9 @@ struct ow_model {
     ow_loss head_loss;    // What a trainer attaches unless it is told otherwise.
 };
 
+#define OW_HEAD_WEIGHT "head.weight"
+#define OW_HEAD_BIAS "head.bias"
+
 // Loading refuses a model past these, counting each call of a local function as its whole body,
 // and a function that calls itself.
 enum { OW_MAX_NESTING = 32, OW_MAX_NODES = 1 << 21 };

@@ -152,9 +152,9 @@ typedef struct ow_head_options {
     { .struct_size = sizeof(ow_head_options), .classes = 2 }
 
 // Makes a model whose first output, "logits", comes from a new linear layer with the parameters
-// "head.weight" and "head.bias". Old outputs named "logits" or "loss" go, with all that only they
-// need. Its OW_LOSS_OF_MODEL is cross-entropy, or MSE for one class. Borrows `model`, which must
-// outlive the new one.
+// "head.weight" and "head.bias", which train unless frozen. Old outputs named "logits" or "loss"
+// go, with all that only they need. Its OW_LOSS_OF_MODEL is cross-entropy, or MSE for one class.
+// Borrows `model`, which must outlive the new one.
 OW_API OW_MUST_USE ow_status ow_model_add_head(const ow_model *model,
                                                const ow_head_options *options, ow_model **out,
                                                ow_error *err);

@@ -2,6 +2,7 @@
 #include "tests/support/folder.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <zip.h>
 
@@ -149,6 +150,33 @@ START_TEST(an_archive_that_would_unpack_too_far_is_refused)
 }
 END_TEST
 
+// A tensor that is mapped shows a later change to its file, and one that was read cannot.
+START_TEST(a_large_array_is_mapped)
+{
+    enum { BYTE_COUNT = 1 << 24 };
+    char *elements = calloc(BYTE_COUNT, 1);
+    memcpy(elements, BYTES("first"));
+    put_npy("d/x.npy", &spellings[0]);
+    put_npy("d/big.npy", &(array){1, HEADER("'<u2'", "False", "8388608, "), elements, BYTE_COUNT});
+    free(elements);
+    pack((const char *[]){"d/x.npy", "d/big.npy", NULL}, ZIP_CM_STORE);
+    const char *path = _i ? "a.npz" : "d/big.npy";
+    ASSERT_OK(ow_tensors_load(path, NULL, &set, &err));
+    const char *data = ow_tensors_find(set, "big")->data;
+    ck_assert_str_eq(data, "first");
+
+    char start[1024];
+    FILE *file = fopen(path, "r+");
+    ck_assert_uint_eq(fread(start, sizeof start, 1, file), 1);
+    memcpy(memmem(start, sizeof start, BYTES("first")), BYTES("later"));
+    rewind(file);
+    fwrite(start, sizeof start, 1, file);
+    ck_assert_int_eq(fclose(file), 0);
+    ck_assert_str_eq(data, "later");
+    ow_tensors_destroy(set);
+}
+END_TEST
+
 START_TEST(a_place_without_arrays_is_refused)
 {
     put_file("d/rows.csv", BYTES("a,b\n1,2\n"));
@@ -167,5 +195,6 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_bad_array_is_refused_by_name, 0, OW_COUNT(refused));
     tcase_add_test(tests, a_damaged_archive_is_refused);
     tcase_add_test(tests, an_archive_that_would_unpack_too_far_is_refused);
+    tcase_add_loop_test(tests, a_large_array_is_mapped, 0, 2);
     tcase_add_test(tests, a_place_without_arrays_is_refused);
 }

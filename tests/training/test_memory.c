@@ -74,6 +74,34 @@ done:
     return status;
 }
 
+// Its figure is the size of what it saves.
+static ow_status revise_and_save(const void *bytes, size_t size, ow_tensor *const *batches,
+                                 double *figure, ow_error *err) {
+    (void)batches;
+    ow_status status = OW_OK;
+    ow_head_options head = OW_HEAD_OPTIONS_INIT;
+    head.pooling = OW_POOL_LAST;
+    head.mask = "ids";
+    ow_trainer_options options = test_options();
+    options.exported_outputs = (const char *[]){"logits", "x", NULL};
+    ow_model *model = NULL, *headed = NULL;
+    ow_trainer *trainer = NULL;
+    void *saved = NULL;
+    OW_TRY(ow_model_load_memory(bytes, size, &model, err));
+    OW_TRY(ow_model_add_head(model, &head, &headed, err));
+    OW_TRY(ow_trainer_create(headed, &options, &trainer, err));
+    OW_TRY(ow_trainer_export_memory(trainer, &saved, &size, err));
+    *figure = (double)size;
+done:
+    free(saved);
+    ow_trainer_destroy(trainer);
+    ow_model_destroy(headed);
+    ow_model_destroy(model);
+    return status;
+}
+
+static __typeof__(train_and_save) *const programs[] = {train_and_save, revise_and_save};
+
 // The sanitizers see whatever leaks.
 START_TEST(any_allocation_may_fail)
 {
@@ -85,13 +113,13 @@ START_TEST(any_allocation_may_fail)
     ow_tensor *batches[] = {test_model_batch(&model, 2, 3), test_model_batch(&model, 5, 9)};
     double expected = 0, found = 0;
     requests = 0;
-    ow_status status = train_and_save(bytes, size, batches, &expected, &err);
+    ow_status status = programs[_i](bytes, size, batches, &expected, &err);
     long total = requests, failures = 0;
     ASSERT_OK(status);
     for (long number = 1; number <= total; number++) {
         requests = 0;
         refused = number;
-        status = train_and_save(bytes, size, batches, &found, &err);
+        status = programs[_i](bytes, size, batches, &found, &err);
         refused = 0;
         failures += status != OW_OK;
         ck_assert_msg(status == OW_OK ? found == expected : status == OW_OUT_OF_MEMORY,
@@ -104,5 +132,5 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, a_steady_step_allocates_nothing);
-    tcase_add_test(tests, any_allocation_may_fail);
+    tcase_add_loop_test(tests, any_allocation_may_fail, 0, OW_COUNT(programs));
 }
