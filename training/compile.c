@@ -2,6 +2,7 @@
 
 #include "core/runtime/prelude.h"
 #include "gradients/backward.h"
+#include "training/scores.h"
 #include "training/state.h"
 
 typedef ow_value report[OW_REPORT_LENGTH];
@@ -18,31 +19,6 @@ static ow_value loss_scale(ow_graph *g, const ow_setup *setup) {
 }
 
 // ---- Forward
-
-// Counts the labels of every cross-entropy, and those that its largest logit names.
-static void count_correct(ow_graph *g, ow_dim examples, ow_compiled *compiled, report numbers) {
-    const int *uses = ow_count_uses(g);
-    int found = 0;
-    numbers[OW_REPORT_CORRECT] = numbers[OW_REPORT_LABELS] = ow_scalar(g, OW_F32, 0);
-    for (size_t i = 0, count = g->nodes.count; i < count && !ow_failed(g); i++) {
-        const ow_node *node = g->nodes.items[i];
-        if (node->op != OW_OP_CrossEntropy || !ow_is_live(node, uses))
-            continue;
-        ow_value labels = node->inputs[1], counts = ow_counted_labels(g, labels);
-        ow_value is_right = ow_cast(g, ow_equal(g, &node->outputs[2], labels), OW_F32);
-        ow_value right = ow_total(g, ow_only_where(g, counts, is_right));
-        numbers[OW_REPORT_CORRECT] = ow_add(g, numbers[OW_REPORT_CORRECT], right);
-        numbers[OW_REPORT_LABELS] =
-            ow_add(g, numbers[OW_REPORT_LABELS], ow_total(g, ow_cast(g, counts, OW_F32)));
-        compiled->predicts_tokens = ++found == 1 && !ow_dim_same(ow_size(labels, 0), examples);
-        compiled->has_two_classes =
-            found == 1 && ow_dim_same(ow_size(node->inputs[0], 1), ow_dim_of(2));
-        if (compiled->has_two_classes) {
-            ow_value is_hit = ow_mul(g, is_right, ow_cast(g, labels, OW_F32));
-            numbers[OW_REPORT_TRUE_POSITIVES] = ow_total(g, ow_only_where(g, counts, is_hit));
-        }
-    }
-}
 
 // Takes the report through the passes as outputs, and off the list again.
 static void optimise_forward(ow_graph *g, const ow_setup *setup, report numbers) {
@@ -80,8 +56,11 @@ static void build_forward(ow_graph *g, const ow_setup *setup, const ow_batch *ba
     }
     if (job == OW_JOB_EVALUATE) {
         ow_add_output(g, numbers[OW_REPORT_LOSS], NULL, OW_TO_CALLER); // To show what it reads.
-        count_correct(g, forward.examples, compiled, numbers);
+        ow_value tallies = ow_count_correct(g, forward.examples, compiled, numbers);
         g->outputs.count -= !ow_failed(g);
+        compiled->has_tallies = tallies != NULL;
+        if (tallies)
+            ow_add_output(g, tallies, NULL, OW_TO_CALLER);
     }
     optimise_forward(g, setup, numbers);
 }

@@ -19,7 +19,6 @@ enum {
     OW_REPORT_NORM,
     OW_REPORT_CORRECT,
     OW_REPORT_LABELS,
-    OW_REPORT_TRUE_POSITIVES, // The correct labels that are 1.
     OW_REPORT_LENGTH,
 };
 
@@ -28,7 +27,7 @@ typedef struct ow_compiled {
     ow_executable *executable;
     ow_share share;       // Without its value, which is gone.
     bool predicts_tokens; // Whether its loss is one cross-entropy with many labels an example.
-    bool has_two_classes; // Whether it is one cross-entropy, over two classes.
+    bool has_tallies;     // As its last output. See scores.h.
 } ow_compiled;
 
 // `reached` has a flag for each slot. Jobs with a backward pass set it for those that get a

@@ -2,6 +2,7 @@
 #include "training/trainer.h"
 
 #include "core/io/tensors.h"
+#include "training/scores.h"
 
 #include <math.h>
 
@@ -28,9 +29,7 @@ ow_status ow_trainer_evaluate(ow_trainer *trainer, const ow_tensor *tensors, siz
                           ? split.report[OW_REPORT_CORRECT] / split.report[OW_REPORT_LABELS]
                           : NAN;
     result.perplexity = compiled->predicts_tokens ? exp(result.loss) : NAN;
-    double hits = split.report[OW_REPORT_TRUE_POSITIVES],
-           errors = split.report[OW_REPORT_LABELS] - split.report[OW_REPORT_CORRECT];
-    result.f1 = compiled->has_two_classes ? 2 * hits / fmax(2 * hits + errors, 1) : NAN;
+    result.f1 = ow_f1_score(&split);
     ow_write_struct(&result, info);
     return OW_OK;
 }

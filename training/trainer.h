@@ -80,6 +80,8 @@ typedef struct ow_split_batch {
     ow_work work; // The latest part's.
     bool has_labels;
     double report[OW_REPORT_LENGTH]; // Summed over the parts.
+    double *tallies;                 // Likewise, with a row for each class. May be NULL.
+    int64_t classes;
 } ow_split_batch;
 
 // Checks every part, and counts their labels. The settings are those of the trainer's next step.

@@ -2,6 +2,7 @@
 #include "training/trainer.h"
 
 #include "optimizers/schedule.h"
+#include "training/scores.h"
 
 ow_status ow_take_data(ow_trainer *trainer, ow_job job, const ow_tensor *tensors, size_t count,
                        ow_data *out, ow_error *err) {
@@ -127,6 +128,8 @@ ow_status ow_split_run(ow_trainer *trainer, ow_split_batch *split, ow_error *err
         OW_CHECK(ow_run_fetch(&split->work.run, 0, report, err));
         for (int i = 0; i < OW_REPORT_LENGTH; i++)
             split->report[i] += report[i];
+        if (split->work.compiled.has_tallies)
+            OW_CHECK(ow_add_tallies(trainer, split, err));
     }
     return OW_OK;
 }

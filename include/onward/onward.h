@@ -327,7 +327,9 @@ typedef struct ow_eval_info {
     double labels;     // What that mean divides by, to weigh the results of several calls.
     double accuracy;   // NaN unless the loss holds a cross-entropy.
     double perplexity; // NaN unless that cross-entropy has a label for each token.
-    double f1;         // Of class 1. NaN unless that cross-entropy has two classes.
+    // Of class 1 if there are two classes, and otherwise the mean over those that are labelled or
+    // predicted. NaN unless the loss holds one cross-entropy, with a fixed number of classes.
+    double f1;
 } ow_eval_info;
 #define OW_EVAL_INFO_INIT                                                                          \
     { .struct_size = sizeof(ow_eval_info) }

@@ -157,7 +157,9 @@ START_TEST(a_large_array_is_mapped)
     char *elements = calloc(BYTE_COUNT, 1);
     memcpy(elements, BYTES("first"));
     put_npy("d/x.npy", &spellings[0]);
-    put_npy("d/big.npy", &(array){1, HEADER("'<u2'", "False", "8388608, "), elements, BYTE_COUNT});
+    const char *header = _i < 2 ? HEADER("'<u2'", "False", "8388608,")
+                                : HEADER("'<u2'", "False", "8388608, "); // Shifts them by a byte.
+    put_npy("d/big.npy", &(array){1, header, elements, BYTE_COUNT});
     free(elements);
     pack((const char *[]){"d/x.npy", "d/big.npy", NULL}, ZIP_CM_STORE);
     const char *path = _i ? "a.npz" : "d/big.npy";
@@ -195,6 +197,6 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_bad_array_is_refused_by_name, 0, OW_COUNT(refused));
     tcase_add_test(tests, a_damaged_archive_is_refused);
     tcase_add_test(tests, an_archive_that_would_unpack_too_far_is_refused);
-    tcase_add_loop_test(tests, a_large_array_is_mapped, 0, 2);
+    tcase_add_loop_test(tests, a_large_array_is_mapped, 0, 3);
     tcase_add_test(tests, a_place_without_arrays_is_refused);
 }

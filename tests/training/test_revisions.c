@@ -192,7 +192,7 @@ END_TEST
 START_TEST(a_head_that_cannot_fit_is_refused)
 {
     head.features = "ids";
-    ASSERT_FAILS(add_head(), OW_INVALID_MODEL, "'ids' is i64[B,S], but a head takes floats");
+    ASSERT_FAILS(add_head(), OW_INVALID_MODEL, "'ids' is i64[batch,sequence], but a head takes");
     head.features = "z";
     ASSERT_FAILS(add_head(), OW_INVALID_MODEL, "no tensor 'z'; its outputs are 'y', 'loss'");
     head.features = head.mask = "y";
@@ -235,7 +235,7 @@ END_TEST
 START_TEST(an_inner_value_is_declared_and_gets_the_trained_weights)
 {
     use_model("input ids: i64[B,S] below 9; weight old: T[6,2]; weight table: T[9,6];"
-              "h = If<then_branch={a = Gather(table, ids)}, else_branch={b = Gather(table, ids)}>"
+              "h = If<then_branch={a = Gather(table, ids)} else_branch={b = Gather(table, ids)}>"
               "(true); loss = ReduceSum<keepdims=0>(MatMul(h, old))");
     options.exported_outputs = (const char *[]){"h", NULL};
     trainer = test_trainer(test_model_load(&draft), &options);
@@ -243,7 +243,7 @@ START_TEST(an_inner_value_is_declared_and_gets_the_trained_weights)
     save();
     const ow_value_info *h = ow_model_value(saved, OW_OUTPUTS, 0);
     ck_assert(h->dtype == OW_F32 && h->rank == 3 && h->shape[1] == -1 && h->shape[2] == WIDTH);
-    ck_assert_str_eq(h->axis_names[1], "S");
+    ck_assert_str_eq(h->axis_names[1], "sequence");
     float trained[9][WIDTH], written[9][WIDTH];
     get_weight("table", trained, sizeof trained);
     assert_names(saved, OW_PARAMETERS, "table");

@@ -102,10 +102,33 @@ START_TEST(f1_counts_class_one_over_all_batches)
 }
 END_TEST
 
+// Class 3 is predicted only where there is no label, so it has no part in the mean.
+START_TEST(f1_of_more_classes_is_their_mean_at_any_batch_size)
+{
+    static const int64_t predicted[] = {0, 0, 1, 1, 2, 3, 0}, labels[] = {0, 1, 1, 1, 0, -100, 0};
+    float x[7][4] = {0};
+    for (int i = 0; i < 7; i++)
+        x[i][predicted[i]] = 1;
+    const ow_tensor data[] = {{"x", OW_F32, 2, {7, 4}, x}, {"labels", OW_I64, 1, {7}, labels}};
+    ow_error err;
+    small_run run;
+    ow_trainer_options options = test_options();
+    options.loss = OW_LOSS_CROSS_ENTROPY;
+    run_open(&run, "input x: T[B,4]; weight w: T[1] 1 to 2; y = Mul(x, w)", options);
+    for (int64_t batch_size = 0; batch_size < 4; batch_size++) {
+        ow_eval_info info = OW_EVAL_INFO_INIT;
+        ASSERT_OK(ow_trainer_evaluate(run.trainer, data, 2, batch_size, &info, &err));
+        ck_assert_double_eq_tol(info.f1, (2.0 / 3 + 4.0 / 5 + 0) / 3, 1e-12);
+    }
+    run_close(&run);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     use_scratch_folders(tests);
     tcase_add_loop_test(tests, each_validation_happens_once, 0, OW_COUNT(intervals));
     tcase_add_test(tests, patience_and_the_best_score_outlast_a_stop);
     tcase_add_test(tests, bad_validation_data_is_refused_before_a_step);
     tcase_add_test(tests, f1_counts_class_one_over_all_batches);
+    tcase_add_test(tests, f1_of_more_classes_is_their_mean_at_any_batch_size);
 }
