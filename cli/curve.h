@@ -16,4 +16,4 @@ typedef struct ow_cli_curve {
 } ow_cli_curve;
 
 void ow_cli_add_to_curve(ow_cli_curve *curve, const ow_step_info *info);
-void ow_cli_draw_curve(const ow_cli_curve *curve);
+void ow_cli_draw_curve(const ow_cli_curve *whole);
