@@ -76,12 +76,16 @@ static int list_prefixes(const char **names, size_t count, ow_text prefixes[MAX_
     int found = 1;
     qsort((void *)names, count, sizeof *names, compare_names);
     const char *median = count > 0 ? names[count / 2] : "", *dot = strchr(median, '.');
-    for (; dot && strchr(dot + 1, '.') && found < MAX_PREFIXES; dot = strchr(dot + 1, '.')) {
+    for (; dot && found < MAX_PREFIXES; dot = strchr(dot + 1, '.')) {
         ow_text_append(&prefixes[found], "%.*s", (int)(dot + 1 - median), median);
         size_t inside = 0;
+        bool has_modules = false; // Inside a single layer, any "weight" would match any other.
         for (size_t i = 0; i < count; i++)
-            inside += ow_starts_with(names[i], prefixes[found].chars);
-        if (2 * inside <= count)
+            if (ow_starts_with(names[i], prefixes[found].chars)) {
+                inside++;
+                has_modules |= strchr(names[i] + strlen(prefixes[found].chars), '.') != NULL;
+            }
+        if (2 * inside <= count || !has_modules)
             break;
         found++;
     }
@@ -273,7 +277,7 @@ static void report(const loader *l, const char *source) {
     for (size_t i = 0; i < l->count; i++)
         if (!l->is_used[i])
             ow_mention(&unknown, l->tensors[i].name);
-    if (strcmp(l->ours.chars, l->theirs.chars) != 0)
+    if (strcmp(l->ours.chars, l->theirs.chars) != 0 && l->lora_scale == 0)
         ow_log(&setup->logger, OW_LOG_INFO, "taking '%sNAME' of %s for '%sNAME'", l->theirs.chars,
                source, l->ours.chars);
     if (missing.count > 0)

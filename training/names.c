@@ -40,7 +40,7 @@ static ow_status add_name(ow_setup *setup, ow_named_weight *named, ow_state_entr
                                                                      : ow_out_of_memory(err);
 }
 
-static ow_status check_wrapper(const ow_setup *setup, ow_error *err) {
+ow_status ow_check_wrapper(const ow_setup *setup, ow_error *err) {
     const ow_model *model = setup->model;
     const char *wrapper = setup->options.wrapper, *name = "";
     if (!wrapper || strcmp(wrapper, ".") == 0)
@@ -57,7 +57,6 @@ static ow_status check_wrapper(const ow_setup *setup, ow_error *err) {
 
 ow_status ow_list_names(ow_setup *setup, ow_error *err) {
     const ow_model *model = setup->model;
-    OW_CHECK(check_wrapper(setup, err));
     setup->name_count = model->state_dict.count + setup->slots.count - model->weights.count;
     ow_named_weight *next = setup->names =
         OW_NEW(&setup->arena, ow_named_weight, setup->name_count);

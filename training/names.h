@@ -6,6 +6,7 @@
 // Lists the model's state_dict, and then the slots that the trainer has added.
 OW_MUST_USE ow_status ow_list_names(ow_setup *setup, ow_error *err);
 
+OW_MUST_USE ow_status ow_check_wrapper(const ow_setup *setup, ow_error *err);
 // A name as it is inside `wrapper`, an attribute of the exported module, which may be NULL.
 const char *ow_unwrapped(const char *name, const char *wrapper);
 

@@ -200,6 +200,7 @@ ow_status ow_setup_init(ow_setup *setup, const ow_model *model, const ow_trainer
                          : kept->precision == OW_PRECISION_FP16 ? OW_F16
                                                                 : OW_NO_DTYPE;
     OW_CHECK(refuse_unsupported(model, err));
+    OW_CHECK(ow_check_wrapper(setup, err));
     OW_CHECK(choose_roles(setup, options, err));
     OW_CHECK(ow_list_names(setup, err));
     return list_inputs(setup, err);

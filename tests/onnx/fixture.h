@@ -31,6 +31,17 @@ static inline ow_status load_draft(void) {
     return load("m.onnx");
 }
 
+// For a name that the text cannot spell, such as one with colons.
+static inline void rename_value(ow_onnx_graph *graph, const char *old, char *name) {
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        if (strcmp(graph->initializer[i]->name, old) == 0)
+            graph->initializer[i]->name = name;
+    for (size_t i = 0; i < graph->n_node; i++)
+        for (size_t k = 0; k < graph->node[i]->n_input; k++)
+            if (strcmp(graph->node[i]->input[k], old) == 0)
+                graph->node[i]->input[k] = name;
+}
+
 // Adds a key and its value to one of the draft's lists of them.
 #define ADD_ENTRY(message, field, key, value)                                                      \
     add_entry(&(message)->field, &(message)->n_##field, key, value)

@@ -41,17 +41,11 @@ END_TEST
 
 // ---- The exporters' habits
 
-// The text has no colons in names, so "folded" stands for one that TorchScript made up.
+// "folded" stands for one that TorchScript made up.
 static ow_onnx_graph *from_torchscript(const char *text, char *made_up) {
     ow_onnx_graph *graph = parse(text);
     draft.proto.producer_name = "pytorch";
-    for (size_t i = 0; i < graph->n_initializer; i++)
-        if (strcmp(graph->initializer[i]->name, "folded") == 0)
-            graph->initializer[i]->name = made_up;
-    for (size_t i = 0; i < graph->n_node; i++)
-        for (size_t k = 0; k < graph->node[i]->n_input; k++)
-            if (strcmp(graph->node[i]->input[k], "folded") == 0)
-                graph->node[i]->input[k] = made_up;
+    rename_value(graph, "folded", made_up);
     return graph;
 }
 
@@ -204,11 +198,71 @@ START_TEST(a_dropout_that_cannot_drop_is_noticed)
 }
 END_TEST
 
+// ---- The state_dict
+
+// Each name with its weight's index, and ' if that is transposed or ? if the name is made up.
+static void assert_state_dict(const char *expected) {
+    ASSERT_OK(load_draft());
+    ow_text found = {0};
+    for (size_t i = 0; i < model->state_dict.count; i++) {
+        const ow_state_entry *entry = &model->state_dict.items[i];
+        ow_text_append(&found, "%s:%d%s%s ", entry->name, entry->weight,
+                       entry->is_transposed ? "'" : "", entry->is_made_up ? "?" : "");
+    }
+    ck_assert_str_eq(found.chars, expected);
+}
+
+START_TEST(dynamos_notes_give_the_state_dict)
+{
+    const char *text = "weight folded: T[2,3]; weight n.running_mean: T[3]; weight val_1: T[3];"
+                       "y = Sum(MatMul(x, folded), val_1, n.running_mean)";
+    char *const names[] = {"val_7", "exp"};
+    for (int i = 0; i < 2; i++) {
+        ow_onnx_graph *graph = from_dynamo(text, "['a.weight']");
+        rename_value(graph, "folded", graph->value_info[0]->name = names[i]);
+        assert_state_dict(i ? "n.running_mean:1 exp:0? " : "n.running_mean:1 a.weight:0' ");
+    }
+    ow_onnx_graph *graph = from_dynamo("weight b.weight: T[2,3]; y = Gather(b.weight, x)", NULL);
+    assert_state_dict("b.weight:0 ");
+    ck_assert_uint_eq(model->lost_names.count, 3);
+    ADD_ENTRY(graph->node[0], metadata_props, "pkg.torch.onnx.name_scopes",
+              "['', 'a', 'embedding']");
+    assert_state_dict("b.weight:0 a.weight:0 ");
+    ck_assert_str_eq(model->lost_names.items[0], "a.bias");
+}
+END_TEST
+
+static const struct {
+    char *nodes[4];
+    const char *state_dict;
+} scopes[] = {
+    {{"/m/table/Gather", "/m/net/net.0/MatMul", "/head/Transpose", "/head/MatMul"},
+     "m.table.weight:0 m.net.0.weight:1' head.weight:0 "},
+    {{"/m/table/Gather", "/m/MatMul", "/m/Transpose", "/m/MatMul_1"}, // No Linear does these.
+     "m.table.weight:0 onnx::MatMul_7:1? "},
+    {{"/table/Gather", "/net/MatMul", "/head/Transpose", "/head/MatMul"}, // 'm' was passed over.
+     "m.table.weight:0 onnx::MatMul_7:1? "},
+};
+
+START_TEST(torchscripts_node_names_give_the_state_dict)
+{
+    ow_onnx_graph *graph = from_torchscript(
+        "weight m.table.weight: T[5,3]; weight folded: T[3,3]; e = Gather(m.table.weight, x);"
+        "h = MatMul(e, folded); t = Transpose(m.table.weight); y = MatMul(h, t)",
+        "onnx::MatMul_7");
+    for (size_t i = 0; i < OW_COUNT(scopes[_i].nodes); i++)
+        graph->node[i]->name = scopes[_i].nodes[i];
+    assert_state_dict(scopes[_i].state_dict);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     use_models(tests);
     tcase_add_loop_test(tests, a_parameter_is_what_a_gradient_can_reach, 0, OW_COUNT(roles));
     tcase_add_test(tests, a_signature_names_the_parameters);
     tcase_add_test(tests, a_folded_weight_is_named_after_its_bias);
+    tcase_add_test(tests, dynamos_notes_give_the_state_dict);
+    tcase_add_loop_test(tests, torchscripts_node_names_give_the_state_dict, 0, OW_COUNT(scopes));
     tcase_add_test(tests, a_cut_tie_is_found);
     tcase_add_test(tests, a_transposed_matrix_is_not_always_a_tie);
     tcase_add_test(tests, merged_parameters_are_noticed);
