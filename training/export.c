@@ -70,7 +70,8 @@ static void warn_of_gaps(const ow_setup *setup, const char *path) {
         ow_mention(&lost, model->lost_names.items[i]);
     if (made_up.count > 0)
         ow_log(&setup->logger, OW_LOG_WARNING,
-               "load_state_dict will not know %s in '%s': the exporter folded parameters in a way that "
+               "load_state_dict will not know %s in '%s': the exporter folded parameters in a way "
+               "that "
                "cannot be undone; export with do_constant_folding=False, or with optimize=False",
                ow_name_list_text(&made_up).chars, path);
     if (lost.count > 0)
