@@ -22,6 +22,17 @@ START_TEST(an_adapter_gives_what_the_merged_weights_give)
 }
 END_TEST
 
+START_TEST(adapters_resume_only_as_they_were)
+{
+    run_command(0, TRAIN "--lora 2 --steps 5 --out whole.safetensors");
+    run_command(0, TRAIN "--lora 2 --checkpoint saved");
+    outcome done = run_command(1, TRAIN "--lora 2 --lora-alpha 9 --checkpoint saved --resume");
+    ASSERT_SAYS(done.err, "rank 2 and alpha 2, and this run has rank 2 and alpha 9");
+    run_command(0, TRAIN "--lora 2 --steps 5 --checkpoint saved --resume --out parts.safetensors");
+    run_command(0, "cmp whole.safetensors parts.safetensors");
+}
+END_TEST
+
 START_TEST(a_group_has_its_own_rate)
 {
     run_command(0, TRAIN "--out plain.safetensors --weight-decay 3");
@@ -59,6 +70,7 @@ END_TEST
 void add_tests(TCase *tests) {
     use_command_folders(tests);
     tcase_add_test(tests, an_adapter_gives_what_the_merged_weights_give);
+    tcase_add_test(tests, adapters_resume_only_as_they_were);
     tcase_add_test(tests, a_group_has_its_own_rate);
     tcase_add_loop_test(tests, a_mistake_is_refused_before_the_first_step, 0, OW_COUNT(refusals));
 }

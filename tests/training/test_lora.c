@@ -18,8 +18,8 @@ static const char *const layers[] = {
     "weight model.fc.weight: T[9,6]; h = Slice(Gemm<transB=1>(x, model.fc.weight), [2], [8], [1])",
     "weight model.fc.weight: T[6,6]; h = MatMul(x, Transpose(model.fc.weight))",
     "weight model.fc.weight: T[9,6]; h = MatMul(x, Transpose(Slice(model.fc.weight, [1], [7])))",
-    "function Linear(p, q) { r = MatMul(p, Transpose(q)) }; weight model.fc.weight: T[6,6];"
-    "h = Linear(Linear(x, model.fc.weight), model.fc.weight)",
+    ("function Linear(p, q) { r = MatMul(p, Transpose(q)) }; weight model.fc.weight: T[6,6];"
+     "h = Linear(Linear(x, model.fc.weight), model.fc.weight)"),
 };
 
 static ow_trainer_options adapting(int layer) {
@@ -60,7 +60,7 @@ START_TEST(the_seed_draws_a_within_its_bound)
     floats a = get(new_trainer(options), name, OW_VALUE);
     double mean = 0, square = 0;
     for (size_t i = 0; i < a.count; i++) {
-        ck_assert_double_le(fabs(a.at[i]), 1 / sqrt(6));
+        ck_assert_double_le(fabsf(a.at[i]), 1 / sqrt(6));
         mean += a.at[i] / (double)a.count;
         square += a.at[i] * a.at[i] / (double)a.count;
     }

@@ -1,5 +1,6 @@
 // The linker sends the library's requests for memory through this file, to be counted or refused.
 #include "tests/support/check.h"
+#include "tests/support/folder.h"
 #include "tests/support/model_case.h"
 #include "tests/training/language_model.h"
 
@@ -100,7 +101,35 @@ done:
     return status;
 }
 
-static __typeof__(train_and_save) *const programs[] = {train_and_save, revise_and_save};
+// Its figure is an element of the merged matrix.
+static ow_status adapt_and_load(const void *bytes, size_t size, ow_tensor *const *batches,
+                                double *figure, ow_error *err) {
+    (void)batches;
+    ow_status status = OW_OK;
+    ow_trainer_options options = test_options();
+    ow_model *model = NULL;
+    ow_trainer *plain = NULL, *adapted = NULL;
+    double mix[8 * 8] = {0};
+    OW_TRY(ow_model_load_memory(bytes, size, &model, err));
+    OW_TRY(ow_trainer_create(model, &options, &plain, err));
+    options.lora_rank = 1;
+    OW_TRY(ow_trainer_create(model, &options, &adapted, err));
+    ow_tensor b = {"mix.lora_B.weight", OW_F64, 2, {8, 1}, (double[8]){1}};
+    OW_TRY(ow_trainer_set(adapted, OW_VALUE, &b, err));
+    OW_TRY(ow_trainer_save_weights(adapted, "merged.safetensors", err));
+    OW_TRY(ow_trainer_save_adapter(adapted, "adapter", err));
+    OW_TRY(ow_trainer_load_weights(plain, "adapter", err));
+    OW_TRY(ow_trainer_get(plain, "mix", OW_VALUE, OW_F64, mix, sizeof mix, err));
+    *figure = mix[0];
+done:
+    ow_trainer_destroy(adapted);
+    ow_trainer_destroy(plain);
+    ow_model_destroy(model);
+    return status;
+}
+
+static __typeof__(train_and_save) *const programs[] = {train_and_save, revise_and_save,
+                                                       adapt_and_load};
 
 // The sanitizers see whatever leaks.
 START_TEST(any_allocation_may_fail)
@@ -131,6 +160,7 @@ START_TEST(any_allocation_may_fail)
 END_TEST
 
 void add_tests(TCase *tests) {
+    use_scratch_folders(tests);
     tcase_add_test(tests, a_steady_step_allocates_nothing);
     tcase_add_loop_test(tests, any_allocation_may_fail, 0, OW_COUNT(programs));
 }

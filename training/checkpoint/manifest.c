@@ -215,17 +215,27 @@ static ow_text optimizer_text(const ow_trainer_options *options) {
     return text;
 }
 
+// Empty without adapters. With another alpha, the same matrices would be another model.
+static ow_text lora_text(const ow_trainer_options *options) {
+    ow_text text = {0};
+    if (options->lora_rank > 0)
+        ow_text_append(&text, "rank %" PRId64 " and alpha %.9g", options->lora_rank,
+                       options->lora_alpha);
+    return text;
+}
+
 ow_status ow_manifest_describe(ow_trainer *trainer, int64_t save, json_t **out, ow_error *err) {
     const ow_setup *setup = &trainer->setup;
     json_t *notes = trainer->checkpoints.notes;
     // clang-format off
-    *out = json_pack("{s:i, s:s, s:I, s:[], s:s, s:s, s:{}, s:o, s:o, s:{}}",
+    *out = json_pack("{s:i, s:s, s:I, s:[], s:s, s:s, s:s, s:{}, s:o, s:o, s:{}}",
                      "version", OW_CHECKPOINT_VERSION,
                      "written_by", "Onward " OW_VERSION,
                      "save", (json_int_t)save,
                      "files",
                      "graph", graph_checksum(setup->model).chars,
                      "optimizer", optimizer_text(&setup->options).chars,
+                     "lora", lora_text(&setup->options).chars,
                      "options",
                      "progress", describe_progress(trainer),
                      "notes", notes ? json_incref(notes) : json_object(),
@@ -252,6 +262,11 @@ ow_status ow_manifest_check(ow_trainer *trainer, const json_t *manifest, ow_erro
     if (strcmp(text_at(manifest, "optimizer"), optimizer.chars) != 0)
         return ow_fail(err, OW_INVALID_CHECKPOINT, "its optimizer is %s, and this run's is %s",
                        text_at(manifest, "optimizer"), optimizer.chars);
+    ow_text lora = lora_text(&setup->options);
+    const char *saved_lora = text_at(manifest, "lora");
+    if (strcmp(saved_lora, lora.chars) != 0)
+        return ow_fail(err, OW_INVALID_CHECKPOINT, "for LoRA it has %s, and this run has %s",
+                       *saved_lora ? saved_lora : "none", *lora.chars ? lora.chars : "none");
     return check_frozen(trainer, json_object_get(manifest, "frozen"), err);
 }
 
