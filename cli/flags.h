@@ -20,6 +20,7 @@ typedef struct ow_cli_settings {
     bool profile;
     const char *profile_steps, *trace;
     const char *eval_data, *best, *tensorboard;
+    const char *const *axes, *const *fetches;
     ow_trainer_options trainer;
     ow_fit_options fit;
     ow_head_options head; // With no classes unless one is wanted.

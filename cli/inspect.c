@@ -135,8 +135,17 @@ static json_t *model_json(const ow_model *model) {
 
 ow_status ow_cli_inspect(ow_cli_job *job, ow_error *err) {
     OW_CLI_CHECK(ow_cli_open(job, err));
-    if (job->settings.json)
-        return ow_cli_write_json(model_json(job->model), stdout, "standard output", err);
+    ow_memory_info memory = OW_MEMORY_INFO_INIT;
+    bool plans = job->data || job->settings.axes;
+    if (plans)
+        OW_CLI_CHECK(ow_cli_plan_memory(job, &memory, err));
+    if (job->settings.json) {
+        json_t *json = model_json(job->model);
+        json = plans ? with_member(json, "memory", ow_cli_memory_json(&memory)) : json;
+        return ow_cli_write_json(json, stdout, "standard output", err);
+    }
     print_table(job->model);
+    if (plans)
+        ow_cli_print_memory(&memory);
     return OW_OK;
 }

@@ -29,6 +29,11 @@ ow_status ow_cli_blame(const ow_cli_job *job, ow_status status, ow_error *err);
 // Refuses the `path` given to `flag` if it is another name for `other`. Either may be NULL.
 ow_status ow_cli_keep_apart(const char *flag, const char *path, const char *other, ow_error *err);
 
+// For the job's data, or else for the sizes that --axis gives.
+ow_status ow_cli_plan_memory(ow_cli_job *job, ow_memory_info *info, ow_error *err);
+json_t *ow_cli_memory_json(const ow_memory_info *info);
+void ow_cli_print_memory(const ow_memory_info *info);
+
 json_t *ow_cli_json_real(double value); // null if it is not finite.
 // Writes one line and flushes it. Takes over `json`, which is NULL if memory ran out.
 ow_status ow_cli_write_json(json_t *json, FILE *to, const char *file_name, ow_error *err);

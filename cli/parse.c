@@ -68,6 +68,24 @@ static ow_status read_integer(const ow_cli_flag *flag, const char *text, void *o
     return OW_OK;
 }
 
+// As in dd and Kubernetes: GB is a power of 1000, and GiB, or G alone, one of 1024.
+static ow_status read_size(const ow_cli_flag *flag, const char *text, uint64_t *out,
+                           ow_error *err) {
+    static const char prefixes[] = "KMGT";
+    char *unit = NULL;
+    double bytes = strtod(text, &unit);
+    const char *prefix = *unit ? strchr(prefixes, toupper((unsigned char)*unit)) : NULL;
+    unit += prefix != NULL;
+    bool is_decimal = strcasecmp(unit, "B") == 0;
+    bool is_known = is_decimal || !*unit || (prefix && strcasecmp(unit, "iB") == 0);
+    bytes *= prefix ? pow(is_decimal ? 1000 : 1024, (double)(prefix - prefixes + 1)) : 1;
+    if (!isdigit((unsigned char)text[0]) || !is_known || !(bytes >= flag->least && bytes < 0x1p63))
+        return ow_cli_misuse(err, "--%s takes a size such as 6GB or 512MiB, not '%s'", flag->name,
+                             text);
+    *out = (uint64_t)bytes;
+    return OW_OK;
+}
+
 static ow_status read_choice(const ow_cli_flag *flag, const char *text, unsigned *out,
                              ow_error *err) {
     for (*out = 0; *out < OW_CLI_MAX_CHOICES; ++*out)
@@ -99,7 +117,9 @@ static ow_status read_value(const ow_cli_flag *flag, const char *text, void *out
     case OW_CLI_LIST: return add_to_list(text, out, err);
     case OW_CLI_CHOICE: return read_choice(flag, text, out, err);
     case OW_CLI_REAL: return read_real(flag, text, out, err);
-    default: return read_integer(flag, text, out, err);
+    default:
+        return strcmp(flag->value, "SIZE") == 0 ? read_size(flag, text, out, err)
+                                                : read_integer(flag, text, out, err);
     }
 }
 

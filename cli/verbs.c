@@ -8,6 +8,7 @@ ow_status ow_cli_run(ow_cli_job *job, ow_error *err) {
     const ow_cli_settings *s = &job->settings;
     OW_CLI_CHECK(ow_cli_keep_apart("--out", s->out, s->model, err));
     OW_CLI_CHECK(ow_cli_open(job, err));
+    OW_CLI_CHECK(ow_trainer_set_fetches(job->trainer, s->fetches, err));
     ow_tensors *results = NULL;
     ow_status status =
         ow_trainer_run(job->trainer, s->grads ? OW_RUN_GRADIENTS : OW_RUN_AS_EXPORTED,

@@ -46,6 +46,11 @@ static ow_value splice(ow_graph *g, ow_value sum, ow_value term) {
 ow_value ow_add_gradient(ow_graph *g, ow_value sum, ow_value term) {
     if (!sum)
         return term;
+    // Adding before the transposition lets the sum be made as the product is.
+    if (ow_op_of(sum) == OW_OP_Permute && ow_op_of(term) == OW_OP_Permute &&
+        memcmp(sum->node->attrs.order, term->node->attrs.order, OW_MAX_RANK) == 0)
+        return ow_permute(g, ow_add_gradient(g, ow_operand(sum, 0), ow_operand(term, 0)),
+                          sum->node->attrs.order);
     // A few rows go straight into the sum, and not into a table of zeros first.
     if (ow_op_of(term) == OW_OP_Scatter && term->node->attrs.adds &&
         (ow_is_all(ow_operand(term, 0), 0) || ow_op_of(sum) == OW_OP_Input)) {

@@ -1,7 +1,6 @@
 #include "training/compile.h"
 
 #include "core/runtime/prelude.h"
-#include "gradients/backward.h"
 #include "training/scores.h"
 #include "training/state.h"
 
@@ -33,9 +32,32 @@ static void optimise_forward(ow_graph *g, const ow_setup *setup, report numbers)
     g->outputs.count = ow_failed(g) ? 0 : others;
 }
 
-static void build_forward(ow_graph *g, const ow_setup *setup, const ow_batch *batch,
-                          const ow_logger *logger, ow_compiled *compiled, report numbers) {
-    ow_job job = compiled->job;
+static void output_fetches(ow_graph *g, const ow_compile_request *request,
+                           const ow_forward *forward, ow_compiled *compiled) {
+    bool *has_rows = OW_LASTING(g, bool, request->fetch_count);
+    compiled->fetch_has_rows = has_rows;
+    compiled->first_fetch = g->outputs.count + ow_has_report(request->recipe.job);
+    for (size_t i = 0; i < request->fetch_count && !ow_failed(g); i++) {
+        ow_value value = ow_imported_value(&forward->model, request->fetches[i].name);
+        if (!value)
+            value = ow_reject(g, OW_UNSUPPORTED, "'%s' is a sequence, which cannot be fetched",
+                              request->fetches[i].name);
+        ow_dim each;
+        has_rows[i] =
+            ow_rank(value) > 0 && ow_dim_divides(ow_size(value, 0), forward->examples, &each);
+        for (int axis = 1; axis < ow_rank(value); axis++)
+            has_rows[i] &=
+                !ow_dim_mentions(ow_size(value, axis), ow_dim_as_symbol(forward->examples));
+        ow_add_output(g, value, NULL, OW_TO_CALLER);
+    }
+}
+
+static void build_forward(ow_graph *g, const ow_compile_request *request, ow_compiled *compiled,
+                          report numbers) {
+    const ow_setup *setup = request->setup;
+    const ow_batch *batch = request->batch;
+    const ow_logger *logger = request->logger;
+    ow_job job = request->recipe.job;
     ow_executable *executable = compiled->executable;
     ow_forward forward =
         ow_build_forward(g, setup, batch, job != OW_JOB_INFER && job != OW_JOB_EVALUATE, logger);
@@ -44,11 +66,11 @@ static void build_forward(ow_graph *g, const ow_setup *setup, const ow_batch *ba
     for (size_t i = 0; i < batch->count && !ow_failed(g); i++)
         executable->input_types[i] = forward.inputs[i]->type;
 
-    if (job == OW_JOB_INFER || job == OW_JOB_FORWARD) {
-        for (size_t i = 0; i < setup->model->outputs.count && !ow_failed(g); i++)
-            ow_add_output(g, forward.model.outputs[i], setup->model->outputs.items[i].name,
-                          OW_TO_CALLER);
-    } else {
+    for (size_t i = 0; !ow_has_loss(job) && i < setup->model->outputs.count && !ow_failed(g); i++)
+        ow_add_output(g, forward.model.outputs[i], setup->model->outputs.items[i].name,
+                      OW_TO_CALLER);
+    output_fetches(g, request, &forward, compiled);
+    if (ow_has_loss(job)) {
         compiled->share =
             ow_share_loss(g, ow_build_loss(g, setup, &forward, logger), forward.examples);
         numbers[OW_REPORT_LOSS] = compiled->share.loss;
@@ -67,10 +89,13 @@ static void build_forward(ow_graph *g, const ow_setup *setup, const ow_batch *ba
 
 // ---- Backward
 
-ow_value *ow_build_gradients(ow_graph *g, const ow_setup *setup, ow_value loss, ow_value seed,
-                             bool accumulates) {
+ow_value *ow_build_gradients(ow_graph *g, const ow_setup *setup, const ow_gradient *seeds,
+                             size_t seed_count, bool accumulates) {
     size_t count = setup->slots.count;
-    if (!ow_failed(g) && !loss->needs_gradient)
+    bool trains = false;
+    for (size_t i = 0; i < seed_count; i++)
+        trains |= seeds[i].of->needs_gradient;
+    if (!trains)
         ow_reject(g, OW_INVALID_MODEL, "the loss depends on no parameter that trains");
     ow_value *weights = ow_trained_inputs(g, setup), *gradients = OW_SCRATCH(g, ow_value, count);
     ow_gradient *wanted = OW_SCRATCH(g, ow_gradient, count);
@@ -81,8 +106,7 @@ ow_value *ow_build_gradients(ow_graph *g, const ow_setup *setup, ow_value loss, 
             weights[i] && accumulates ? state_input(g, setup, OW_GRADIENT_SUMS, i) : NULL;
         wanted[i] = (ow_gradient){weights[i], gradients[i]};
     }
-    ow_differentiate(g, &(ow_gradient){loss, ow_cast(g, seed, ow_dtype_of(loss))}, 1, wanted,
-                     count);
+    ow_differentiate(g, seeds, seed_count, wanted, count);
     for (size_t i = 0; i < count; i++)
         gradients[i] = wanted[i].is == gradients[i] ? NULL : wanted[i].is;
     return ow_failed(g) ? NULL : gradients;
@@ -101,7 +125,8 @@ void ow_output_gradients(ow_graph *g, const ow_setup *setup, const ow_value *gra
 
 // ---- Update
 
-static ow_value build_update(ow_graph *g, const ow_setup *setup, const ow_value *gradients) {
+static ow_value build_update(ow_graph *g, const ow_setup *setup, const ow_value *gradients,
+                             ow_value scale) {
     int moments = ow_moment_count(&setup->options);
     ow_parameter_update *updates = OW_SCRATCH(g, ow_parameter_update, setup->slots.count),
                         *next = updates;
@@ -120,8 +145,7 @@ static ow_value build_update(ow_graph *g, const ow_setup *setup, const ow_value 
             next->moments[m] = state_input(g, setup, OW_MOMENTS + m, i);
         next++;
     }
-    ow_update_inputs inputs = {ow_setting(g, OW_SETTING_LEARNING_RATE, OW_F32)};
-    inputs.loss_scale = loss_scale(g, setup);
+    ow_update_inputs inputs = {ow_setting(g, OW_SETTING_LEARNING_RATE, OW_F32), scale};
     for (int m = 0; m < OW_MAX_MOMENTS; m++)
         inputs.corrections[m] = ow_setting(g, OW_SETTING_CORRECTIONS + m, OW_F32);
     ow_value norm = ow_build_update(g, &setup->options, &inputs, updates, (size_t)(next - updates));
@@ -143,7 +167,7 @@ static ow_value build_apply(ow_graph *g, const ow_setup *setup, const bool *reac
     g->phase = OW_UPDATE;
     for (size_t i = 0; sums && i < setup->slots.count; i++)
         sums[i] = reached[i] ? state_input(g, setup, OW_GRADIENT_SUMS, i) : NULL;
-    ow_value norm = build_update(g, setup, sums);
+    ow_value norm = build_update(g, setup, sums, ow_setting(g, OW_SETTING_LOSS_SCALE, OW_F32));
     for (size_t i = 0; sums && i < setup->slots.count; i++)
         if (sums[i])
             ow_add_output(g, ow_full(g, sums[i]->type, 0), NULL,
@@ -151,24 +175,45 @@ static ow_value build_apply(ow_graph *g, const ow_setup *setup, const bool *reac
     return norm;
 }
 
-static void build_backward(ow_graph *g, const ow_setup *setup, ow_job job, bool *reached,
-                           report numbers) {
-    ow_value scale = loss_scale(g, setup);
-    ow_value *gradients =
-        ow_build_gradients(g, setup, numbers[OW_REPORT_LOSS], scale, job == OW_JOB_ACCUMULATE);
-    for (size_t i = 0; gradients && i < setup->slots.count; i++) {
-        reached[i] |= gradients[i] != NULL;
-        if (gradients[i] && job == OW_JOB_ACCUMULATE)
+// The caller's gradient for each of the model's outputs, which are the graph's first.
+static ow_value *gradients_from_caller(ow_graph *g, const ow_setup *setup, ow_value scale) {
+    size_t count = setup->model->outputs.count;
+    ow_gradient *seeds = OW_SCRATCH(g, ow_gradient, count);
+    g->phase = OW_BACKWARD;
+    for (size_t i = 0; i < count && !ow_failed(g); i++) {
+        ow_value output = g->outputs.items[i].value;
+        ow_value given = ow_input(g, OW_FROM_CALLER, (int)i, output->type, false);
+        seeds[i] = (ow_gradient){output, ow_mul(g, given, ow_cast(g, scale, ow_dtype_of(given)))};
+    }
+    return ow_failed(g) ? NULL : ow_build_gradients(g, setup, seeds, count, true);
+}
+
+static void build_backward(ow_graph *g, const ow_compile_request *request, report numbers) {
+    const ow_setup *setup = request->setup;
+    ow_job job = request->recipe.job;
+    ow_value loss = numbers[OW_REPORT_LOSS], *gradients = NULL;
+    ow_value scale =
+        job == OW_JOB_HALVES ? ow_setting(g, OW_SETTING_LOSS_SCALE, OW_F32) : loss_scale(g, setup);
+    if (loss)
+        gradients =
+            ow_build_gradients(g, setup, &(ow_gradient){loss, ow_cast(g, scale, ow_dtype_of(loss))},
+                               1, ow_accumulates(job));
+    else
+        gradients = gradients_from_caller(g, setup, scale);
+    if (!gradients)
+        return;
+    for (size_t i = 0; i < setup->slots.count; i++) {
+        request->reached[i] |= gradients[i] != NULL;
+        if (gradients[i] && ow_accumulates(job))
             ow_add_output(g, gradients[i], NULL, ow_state_index(setup, OW_GRADIENT_SUMS, i));
         if (gradients[i] && job == OW_JOB_GRADIENTS)
             gradients[i] = ow_div(g, gradients[i], ow_cast(g, scale, ow_dtype_of(gradients[i])));
     }
-    if (job == OW_JOB_GRADIENTS) {
+    if (job == OW_JOB_GRADIENTS)
         ow_output_gradients(g, setup, gradients);
-        numbers[OW_REPORT_NORM] = ow_norm_of(g, gradients, gradients ? setup->slots.count : 0);
-    }
-    if (job == OW_JOB_STEP)
-        numbers[OW_REPORT_NORM] = build_update(g, setup, gradients);
+    if (!ow_accumulates(job))
+        numbers[OW_REPORT_NORM] = job == OW_JOB_STEP ? build_update(g, setup, gradients, scale)
+                                                     : ow_norm_of(g, gradients, setup->slots.count);
 }
 
 // ---- The whole
@@ -187,24 +232,35 @@ static void output_report(ow_graph *g, report numbers) {
     g->outputs.items[0] = first;
 }
 
-ow_status ow_compile(const ow_setup *setup, ow_job job, const ow_batch *batch, bool *reached,
-                     const ow_logger *logger, ow_compiled *out, ow_error *err) {
+ow_status ow_compile(const ow_compile_request *request, ow_compiled *out, ow_error *err) {
+    const ow_setup *setup = request->setup;
+    ow_job job = request->recipe.job;
     ow_executable *executable = ow_executable_create();
-    *out = (ow_compiled){job, executable};
+    *out = (ow_compiled){request->recipe, executable};
     if (!executable)
         return ow_out_of_memory(err);
     ow_graph *g = &executable->graph;
+    ow_pass_options passes = setup->passes;
+    passes.recomputes = request->recipe.recomputes;
+    passes.keeps_operations_apart = job == OW_JOB_DIAGNOSE;
+    bool has_gradients = job != OW_JOB_INFER && job != OW_JOB_FORWARD && job != OW_JOB_EVALUATE &&
+                         job != OW_JOB_APPLY;
+
     report numbers = {NULL};
-    if (job == OW_JOB_APPLY)
-        numbers[OW_REPORT_NORM] = build_apply(g, setup, reached);
-    else
-        build_forward(g, setup, batch, logger, out, numbers);
-    if (job == OW_JOB_GRADIENTS || job == OW_JOB_STEP || job == OW_JOB_ACCUMULATE)
-        build_backward(g, setup, job, reached, numbers);
-    if (job != OW_JOB_INFER && job != OW_JOB_FORWARD)
+    if (job == OW_JOB_APPLY) {
+        out->updated = ow_intern(g, request->reached, setup->slots.count);
+        numbers[OW_REPORT_NORM] = build_apply(g, setup, request->reached);
+    } else {
+        build_forward(g, request, out, numbers);
+    }
+    if (has_gradients)
+        build_backward(g, request, numbers);
+    if (ow_has_report(job))
         output_report(g, numbers);
+    if (has_gradients)
+        ow_run_passes(g, OW_AFTER_GRADIENTS, &passes);
     executable->prelude = ow_split_prelude(g);
-    ow_run_passes(g, OW_BEFORE_PLANNING, &setup->passes);
+    ow_run_passes(g, OW_BEFORE_PLANNING, &passes);
 
     ow_status status = ow_graph_status(g, err);
     if (status != OW_OK) {

@@ -15,8 +15,9 @@ ow_status ow_trainer_evaluate(ow_trainer *trainer, const ow_tensor *tensors, siz
     if (batch_size > 0 || data.examples == 0)
         OW_CHECK(ow_require_examples(&data, err));
     ow_split_batch split;
-    OW_CHECK(ow_split_begin(trainer, OW_JOB_EVALUATE, &data, ow_all_rows(&data),
+    OW_CHECK(ow_split_begin(trainer, (ow_recipe){OW_JOB_EVALUATE}, &data, ow_all_rows(&data),
                             batch_size ? ow_ceil_div(data.examples, batch_size) : 1, &split, err));
+    ow_warn_of_interaction(trainer, &split);
     OW_CHECK(ow_split_run(trainer, &split, err));
 
     const ow_compiled *compiled = &split.work.compiled;
@@ -66,14 +67,24 @@ static ow_status run(ow_trainer *trainer, ow_job job, const ow_tensor *batch, si
     ow_data data;
     ow_split_batch split;
     OW_CHECK(ow_take_data(trainer, job, batch, count, &data, err));
-    OW_CHECK(ow_split_begin(trainer, job, &data, ow_all_rows(&data), 1, &split, err));
+    OW_CHECK(ow_split_begin(trainer, (ow_recipe){job, trainer->setup.options.recompute}, &data,
+                            ow_all_rows(&data), 1, &split, err));
     OW_CHECK(run_until_finite(trainer, &split, err));
     if (job == OW_JOB_GRADIENTS) {
         void *loss = NULL;
         OW_CHECK(ow_tensors_add(set, "loss", &(ow_view){.dtype = OW_F32}, &loss, err));
         *(float *)loss = (float)split.report[OW_REPORT_LOSS];
     }
-    return ow_collect_results(&split.work, set, err);
+    OW_CHECK(ow_collect_results(&split.work, set, err));
+    for (size_t i = 0; i < trainer->fetches.count; i++) {
+        const ow_tensor *fetched = &trainer->fetches.tensors[i];
+        ow_view view = ow_tensor_view(fetched), copy = view;
+        if (ow_tensors_find(set, fetched->name))
+            continue;
+        OW_CHECK(ow_tensors_add(set, fetched->name, &view, &copy.data, err));
+        ow_view_copy(&view, &copy);
+    }
+    return OW_OK;
 }
 
 ow_status ow_trainer_run(ow_trainer *trainer, ow_run_mode mode, const ow_tensor *batch,

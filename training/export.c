@@ -111,8 +111,9 @@ static ow_status save_gradient_graph(const ow_setup *setup, ow_graph *g, const c
             inputs[i] = g->outputs.items[1 + i].value;
         g->outputs.count = 1;
         ow_value loss = g->outputs.items[0].value;
-        ow_output_gradients(g, setup,
-                            ow_build_gradients(g, setup, loss, ow_like(g, loss, 1), false));
+        ow_output_gradients(
+            g, setup,
+            ow_build_gradients(g, setup, &(ow_gradient){loss, ow_like(g, loss, 1)}, 1, false));
     }
     OW_CHECK(ow_context(err, ow_graph_status(g, err), "differentiating '%s'", setup->model->label));
     return ow_onnx_save_graph(setup->model, g, inputs, forward.input_count, path, err);

@@ -92,7 +92,8 @@ static ow_status check_validation_data(run *r, ow_error *err) {
     ow_split_batch split;
     OW_CHECK(take_data_set(r, r->options.validation_data, r->options.validation_count,
                            &r->validation, err));
-    return ow_split_begin(r->trainer, OW_JOB_EVALUATE, &r->validation, ow_all_rows(&r->validation),
+    return ow_split_begin(r->trainer, (ow_recipe){OW_JOB_EVALUATE}, &r->validation,
+                          ow_all_rows(&r->validation),
                           ow_ceil_div(r->validation.examples, r->options.batch_size), &split, err);
 }
 

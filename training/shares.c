@@ -14,6 +14,7 @@ typedef struct sharer {
     const ow_atom *symbol; // NULL if the model fixes the batch size, which hides its axis.
     finding *findings;     // By the value's id.
     ow_value *shares, *wholes;
+    bool has_sums, has_fractions;
     ow_share result;
 } sharer;
 
@@ -155,12 +156,40 @@ static ow_value share(sharer *s, ow_value v, int depth) {
     ow_value *known = &s->shares[v->id];
     if (!*known && s->findings[v->id].varies && depth < MAX_DEPTH)
         *known = is_additive(s, v) ? v : linear_share(s, v, depth + 1);
+    s->has_sums |= *known == v;
     if (*known)
         return *known;
+    s->has_fractions = true;
     if (s->symbol && s->findings[v->id].varies && !s->result.interaction)
         s->result.interaction = v->node->origin;
     ow_value fraction = ow_setting(s->g, OW_SETTING_FRACTION, OW_F32);
     return *known = ow_mul(s->g, v, ow_cast(s->g, fraction, ow_dtype_of(v)));
+}
+
+static ow_value without_trivia(ow_value v) {
+    double factor = 0;
+    for (;;) {
+        ow_op op = ow_op_of(v);
+        if (op == OW_OP_Mul && ow_is_splat(ow_operand(v, 0), &factor))
+            v = ow_operand(v, 1);
+        else if (op == OW_OP_Reshape || op == OW_OP_Cast ||
+                 ((op == OW_OP_Mul || op == OW_OP_Div) && ow_is_splat(ow_operand(v, 1), &factor)))
+            v = ow_operand(v, 0);
+        else
+            return v;
+    }
+}
+
+static ow_denominator denominator_of(const sharer *s) {
+    if (s->result.total_count == 0)
+        return !s->has_fractions ? OW_NO_DENOMINATOR
+               : s->has_sums     ? OW_SEVERAL_DENOMINATORS
+                                 : OW_EXAMPLE_COUNT;
+    ow_value mean = without_trivia(s->result.loss);
+    bool is_one_mean = s->result.total_count == 1 && !s->has_fractions &&
+                       ow_op_of(mean) == OW_OP_Div &&
+                       ow_op_of(without_trivia(ow_operand(mean, 1))) == OW_OP_Input;
+    return is_one_mean ? OW_ONE_TOTAL : OW_SEVERAL_DENOMINATORS;
 }
 
 ow_share ow_share_loss(ow_graph *g, ow_value loss, ow_dim examples) {
@@ -171,12 +200,14 @@ ow_share ow_share_loss(ow_graph *g, ow_value loss, ow_dim examples) {
                 OW_SCRATCH(g, finding, count),
                 OW_SCRATCH(g, ow_value, count),
                 OW_SCRATCH(g, ow_value, count),
-                {loss}};
+                .result = {loss}};
     if (ow_failed(g))
         return s.result;
     for (int i = 0; i <= loss->node->id; i++)
         survey(&s, g->nodes.items[i]);
     s.result.interaction = s.findings[loss->id].interaction;
     s.result.loss = share(&s, loss, 0);
+    s.result.has_example_axis = s.symbol != NULL;
+    s.result.denominator = denominator_of(&s);
     return s.result;
 }

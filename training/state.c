@@ -35,7 +35,7 @@ ow_status ow_state_init(ow_state *state, const ow_setup *setup, ow_backend *back
     return OW_OK;
 }
 
-static void release_kind(ow_state *state, int kind) {
+void ow_state_drop(ow_state *state, int kind) {
     if (state->memory[kind])
         state->backend->release(state->backend, state->memory[kind], state->bytes[kind]);
     state->memory[kind] = NULL;
@@ -43,7 +43,7 @@ static void release_kind(ow_state *state, int kind) {
 
 void ow_state_release(ow_state *state) {
     for (int kind = 0; kind < OW_STATE_KINDS; kind++)
-        release_kind(state, kind);
+        ow_state_drop(state, kind);
     free(state->views);
     free(state->marks);
     *state = (ow_state){0};
@@ -182,6 +182,6 @@ ow_status ow_state_require(ow_state *state, int kind, ow_error *err) {
             state->marks[slot].was_written = false;
     }
     if (status != OW_OK)
-        release_kind(state, kind);
+        ow_state_drop(state, kind);
     return status;
 }

@@ -46,6 +46,8 @@ void ow_state_release(ow_state *state);
 // Makes sure that a kind exists: the weights are read from the model, and the others start at 0.
 OW_MUST_USE ow_status ow_state_require(ow_state *state, int kind, ow_error *err);
 
+void ow_state_drop(ow_state *state, int kind);
+
 // Between a tensor of the state, or a constant, and a host view of its shape, with any strides and
 // type. A constant can be written once its slot has data.
 OW_MUST_USE ow_status ow_state_read(ow_state *state, int kind, size_t slot, const ow_view *to,

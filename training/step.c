@@ -1,36 +1,27 @@
-// One optimizer step, on a batch that is whole or in micro-batches.
+// One optimizer step: on a whole batch, or from gradients that were added up.
 #include "training/trainer.h"
 
 #include "core/base/clock.h"
 
+#include <float.h>
 #include <math.h>
 
 enum { MAX_FAILURES = 10 };
 
-static ow_status begin_step(ow_trainer *trainer, const ow_data *data, ow_rows rows,
-                            ow_split_batch *split, ow_error *err) {
-    const ow_trainer_options *options = &trainer->setup.options;
-    if (options->schedule != OW_SCHEDULE_CONSTANT && trainer->schedule_end == 0)
-        return ow_fail(err, OW_INVALID_ARGUMENT,
-                       "this schedule needs total_steps, to know where it ends");
-    bool has_parts = options->micro_batches > 1;
-    if (has_parts)
-        OW_CHECK(ow_require_examples(data, err));
-    return ow_split_begin(trainer, has_parts ? OW_JOB_ACCUMULATE : OW_JOB_STEP, data, rows,
-                          options->micro_batches, split, err);
+static ow_status require_schedule(const ow_trainer *trainer, ow_error *err) {
+    if (trainer->setup.options.schedule == OW_SCHEDULE_CONSTANT || trainer->schedule_end > 0 ||
+        trainer->progress.has_own_rate)
+        return OW_OK;
+    return ow_fail(err, OW_INVALID_ARGUMENT,
+                   "this schedule needs total_steps, to know where it ends");
 }
 
-ow_status ow_check_step(ow_trainer *trainer, const ow_data *data, ow_rows rows, ow_error *err) {
-    ow_split_batch split;
-    return begin_step(trainer, data, rows, &split, err);
-}
-
-static ow_status apply_sums(ow_trainer *trainer, double *norm, ow_error *err) {
-    ow_split_batch split;
-    OW_CHECK(ow_split_begin(trainer, OW_JOB_APPLY, NULL, (ow_rows){0}, 1, &split, err));
-    OW_CHECK(ow_split_run(trainer, &split, err));
-    *norm = split.report[OW_REPORT_NORM];
-    return OW_OK;
+static ow_step_info describe(const ow_split_batch *split, const ow_trainer *trainer) {
+    ow_step_info info = OW_STEP_INFO_INIT;
+    info.learning_rate = split->settings[OW_SETTING_LEARNING_RATE].real;
+    info.loss_scale = trainer->progress.scaler.scale;
+    info.loss = info.grad_norm = NAN;
+    return info;
 }
 
 static ow_status record(ow_trainer *trainer, bool has_labels, ow_step_info *info, ow_error *err) {
@@ -49,8 +40,67 @@ static ow_status record(ow_trainer *trainer, bool has_labels, ow_step_info *info
         return OW_OK;
     return ow_fail(err, OW_DIVERGED,
                    "the gradients were not finite in %d steps in a row, up to step %" PRId64
-                   "; lower the learning rate, or look for NaN in the data",
+                   "; lower the learning rate, or find the first NaN with --debug-nan",
                    MAX_FAILURES, info->step);
+}
+
+// ---- From sums
+
+static ow_status apply_sums(ow_trainer *trainer, ow_step_info *info, bool *has_labels,
+                            ow_error *err) {
+    const ow_pending *pending = &trainer->pending;
+    ow_split_batch split;
+    OW_CHECK(
+        ow_split_begin(trainer, (ow_recipe){OW_JOB_APPLY}, NULL, (ow_rows){0}, 1, &split, err));
+    *info = describe(&split, trainer);
+    info->examples = pending->examples;
+    *has_labels = pending->has_labels || pending->parts == 0;
+    if (*has_labels) {
+        double scale = split.settings[OW_SETTING_LOSS_SCALE].real = ow_gradient_scale(trainer);
+        OW_CHECK(ow_split_run(trainer, &split, err));
+        info->loss = pending->parts > 0 ? pending->loss * info->loss_scale / scale : NAN;
+        info->grad_norm = split.report[OW_REPORT_NORM];
+    } else if (pending->announced_examples > 0) { // Its parts have run, and have divided by 0.
+        ow_drop_gradient_sums(trainer);
+    }
+    info->seconds = pending->parts > 0 ? ow_seconds() - pending->start : 0;
+    trainer->pending = (ow_pending){0};
+    return OW_OK;
+}
+
+ow_status ow_trainer_apply(ow_trainer *trainer, ow_step_info *info, ow_error *err) {
+    const ow_pending *pending = &trainer->pending;
+    OW_CHECK(require_schedule(trainer, err));
+    if (pending->parts == 0 && !trainer->state.memory[OW_GRADIENT_SUMS])
+        return ow_fail(err, OW_INVALID_ARGUMENT,
+                       "there is no gradient to apply: accumulate one first");
+    if (pending->announced_examples > 0 && pending->announced_examples != pending->examples)
+        return ow_fail(err, OW_INVALID_ARGUMENT,
+                       "%" PRId64 " examples were announced, but %" PRId64 " accumulated",
+                       pending->announced_examples, pending->examples);
+    ow_step_info result;
+    bool has_labels = false;
+    OW_CHECK(apply_sums(trainer, &result, &has_labels, err));
+    ow_status status = record(trainer, has_labels, &result, err);
+    ow_write_struct(&result, info);
+    return status;
+}
+
+// ---- From a batch
+
+static ow_status begin_step(ow_trainer *trainer, const ow_data *data, ow_rows rows,
+                            ow_split_batch *split, ow_error *err) {
+    OW_CHECK(require_schedule(trainer, err));
+    if (trainer->pending.parts > 0 || trainer->pending.announced_examples > 0)
+        return ow_fail(err, OW_INVALID_ARGUMENT,
+                       "gradients are being accumulated: call ow_trainer_apply or "
+                       "ow_trainer_zero_gradients first");
+    return ow_split_for_training(trainer, OW_JOB_STEP, data, rows, split, err);
+}
+
+ow_status ow_check_step(ow_trainer *trainer, const ow_data *data, ow_rows rows, ow_error *err) {
+    ow_split_batch split;
+    return begin_step(trainer, data, rows, &split, err);
 }
 
 static ow_status take_step(ow_trainer *trainer, const ow_data *data, ow_rows rows,
@@ -59,19 +109,24 @@ static ow_status take_step(ow_trainer *trainer, const ow_data *data, ow_rows row
     ow_split_batch split;
     *info = (ow_step_info)OW_STEP_INFO_INIT;
     OW_CHECK(begin_step(trainer, data, rows, &split, err));
-    info->examples = rows.count;
-    info->learning_rate = split.settings[OW_SETTING_LEARNING_RATE].real;
-    info->loss_scale = split.settings[OW_SETTING_LOSS_SCALE].real;
-    info->loss = info->grad_norm = NAN;
-    if (split.has_labels) {
+    *info = describe(&split, trainer);
+    bool has_labels = split.has_labels;
+    if (split.recipe.job == OW_JOB_ACCUMULATE) {
+        OW_CHECK(ow_accumulate(trainer, &split, err));
+        OW_CHECK(apply_sums(trainer, info, &has_labels, err));
+    } else if (has_labels) {
         OW_CHECK(ow_split_run(trainer, &split, err));
         info->loss = split.report[OW_REPORT_LOSS];
         info->grad_norm = split.report[OW_REPORT_NORM];
-        if (split.job == OW_JOB_ACCUMULATE)
-            OW_CHECK(apply_sums(trainer, &info->grad_norm, err));
     }
+    info->examples = rows.count;
     info->seconds = ow_seconds() - start;
-    return record(trainer, split.has_labels, info, err);
+    const ow_trainer_options *options = &trainer->setup.options;
+    bool is_overflow =
+        isfinite(info->loss) && ow_scaler_can_fall(&trainer->progress.scaler, options);
+    if (options->debug_nan && has_labels && !isfinite(info->grad_norm) && !is_overflow)
+        OW_CHECK(ow_find_first_nan(trainer, data, rows, split.parts, err));
+    return record(trainer, has_labels, info, err);
 }
 
 ow_status ow_take_step(ow_trainer *trainer, const ow_data *data, ow_rows rows, ow_step_info *info,
@@ -90,4 +145,25 @@ ow_status ow_trainer_step(ow_trainer *trainer, const ow_tensor *batch, size_t co
     ow_status status = ow_take_step(trainer, &data, ow_all_rows(&data), &result, err);
     ow_write_struct(&result, info);
     return status;
+}
+
+// ---- The caller's own numbers
+
+ow_status ow_trainer_set_learning_rate(ow_trainer *trainer, double rate, ow_error *err) {
+    if (rate != OW_DEFAULT && !(rate >= 0 && rate <= FLT_MAX))
+        return ow_fail(err, OW_INVALID_ARGUMENT, "%g is no learning rate", rate);
+    trainer->progress.has_own_rate = rate != OW_DEFAULT;
+    trainer->progress.own_rate = rate;
+    return OW_OK;
+}
+
+ow_status ow_trainer_set_loss_scale(ow_trainer *trainer, double scale, ow_error *err) {
+    if (!(scale >= FLT_MIN && scale <= FLT_MAX))
+        return ow_fail(err, OW_INVALID_ARGUMENT, "%g is no loss scale", scale);
+    if (trainer->setup.options.precision != OW_PRECISION_FP16 || trainer->pending.parts > 0 ||
+        trainer->halfway.run.kept)
+        return ow_fail(err, OW_INVALID_ARGUMENT,
+                       "the loss scale can be set only in fp16, between steps");
+    trainer->progress.scaler = (ow_scaler){scale};
+    return OW_OK;
 }

@@ -11,8 +11,6 @@
 
 #include "core/graph/scalar.h"
 
-enum { DEVICE_ROW_MULTIPLE = 128 }; // A GPU computes rows in tiles of about this many anyway.
-
 static bool parse_cuda(const char *device, int *ordinal) {
     if (!ow_starts_with(device, "cuda"))
         return false;
@@ -45,7 +43,7 @@ static ow_status set_up(ow_trainer *trainer, const ow_model *model,
     OW_CHECK(open_device(options, &trainer->backend, err));
     ow_log(&setup->logger, OW_LOG_INFO, "running on %s", trainer->backend->description.chars);
     ow_log_model_warnings(setup);
-    setup->passes.row_multiple = trainer->backend->is_host ? 1 : DEVICE_ROW_MULTIPLE;
+    setup->passes.is_for_host = trainer->backend->is_host;
     trainer->runtime.backend = trainer->backend;
     trainer->ranges.nvtx = ow_nvtx_open();
     trainer->progress.scaler = ow_scaler_start(options);
@@ -78,9 +76,9 @@ void ow_trainer_destroy(ow_trainer *trainer) {
     if (!trainer)
         return;
     ow_release_profile(trainer);
+    ow_forget_executables(trainer);
     ow_runtime_release(&trainer->runtime);
-    for (int i = 0; i < OW_KEPT_EXECUTABLES; i++)
-        ow_executable_destroy(trainer->compiled[i].executable);
+    ow_release_fetches(&trainer->fetches);
     ow_checkpoints_release(&trainer->checkpoints);
     ow_state_release(&trainer->state);
     if (trainer->backend)

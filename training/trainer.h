@@ -30,7 +30,34 @@ typedef struct ow_progress {
     ow_scaler scaler;
     int64_t epoch, examples_taken; // ow_trainer_fit's place in its data.
     ow_run_record run;
+    int64_t has_own_rate; // The caller has set the learning rate, in the schedule's place.
+    double own_rate;
 } ow_progress;
+
+// Gradients that have been added up and not yet applied.
+typedef struct ow_pending {
+    int64_t parts, examples;
+    bool has_labels;
+    double loss, start;
+    int64_t announced_examples;
+    double announced_totals[OW_MAX_TOTALS];
+    // With none announced: what the loss's one mean should have divided by, and what it has.
+    double count, assumed_count;
+} ow_pending;
+
+typedef struct ow_fetches {
+    ow_arena arena;
+    size_t count;
+    ow_tensor *tensors; // Each owns its data,
+    size_t *capacities; // of this many bytes.
+    bool are_current;
+} ow_fetches;
+
+// A job that has been compiled for some rows, and whose prelude has passed them.
+typedef struct ow_work {
+    ow_compiled compiled;
+    ow_run run;
+} ow_work;
 
 struct ow_trainer {
     ow_setup setup;
@@ -42,7 +69,12 @@ struct ow_trainer {
     int64_t schedule_end;
     ow_compiled compiled[OW_KEPT_EXECUTABLES]; // The latest used comes first.
     bool *reached;                             // See ow_compile.
-    bool has_warned_of_loss, has_warned_of_parts;
+    ow_pending pending;
+    ow_work halfway; // After ow_trainer_forward.
+    int64_t halfway_examples;
+    ow_fetches fetches;
+    int64_t most_parts; // These are what the log has been told.
+    bool has_recomputed, has_warned_of_loss, has_warned_of_parts;
     ow_arena call_memory, batch_memory; // Reset for each public call, and for each batch.
     ow_batch batch;
     ow_ranges ranges;
@@ -55,40 +87,53 @@ struct ow_trainer {
 OW_MUST_USE ow_status ow_take_data(ow_trainer *trainer, ow_job job, const ow_tensor *tensors,
                                    size_t count, ow_data *out, ow_error *err);
 
-// A job that has been compiled for some rows, and whose prelude has passed them.
-typedef struct ow_work {
-    ow_compiled compiled;
-    ow_run run;
-} ow_work;
-
-// `data` is NULL for a job that has no batch. Beginning one piece of work ends the one before.
-OW_MUST_USE ow_status ow_work_begin(ow_trainer *trainer, ow_job job, const ow_data *data,
-                                    ow_rows rows, ow_work *work, ow_error *err);
-OW_MUST_USE ow_status ow_work_run(ow_trainer *trainer, ow_work *work, const ow_number *settings,
-                                  ow_error *err);
-
+// Readies the device for it. ow_split_begin makes work.
+OW_MUST_USE ow_status ow_work_load(ow_trainer *trainer, ow_work *work, const ow_number *settings,
+                                   ow_error *err);
 // Adds the named outputs of work that has run.
 OW_MUST_USE ow_status ow_collect_results(const ow_work *work, ow_tensors *set, ow_error *err);
+void ow_forget_executables(ow_trainer *trainer);
 
 // A batch, taken in parts whose results add up to the whole's.
 typedef struct ow_split_batch {
-    ow_job job;
-    const ow_data *data;
+    ow_recipe recipe;
+    const ow_data *data; // NULL for a job that has no batch.
     ow_rows rows;
     int64_t parts;
+    int64_t examples_before, whole_examples; // The rows may themselves be part of a larger batch.
     ow_number settings[OW_SETTING_COUNT];
     ow_work work; // The latest part's.
     bool has_labels;
+    size_t block_bytes;              // The most that a part needs, if the recipe `is_measured`.
     double report[OW_REPORT_LENGTH]; // Summed over the parts.
     double *tallies;                 // Likewise, with a row for each class. May be NULL.
     int64_t classes;
 } ow_split_batch;
 
 // Checks every part, and counts their labels. The settings are those of the trainer's next step.
-OW_MUST_USE ow_status ow_split_begin(ow_trainer *trainer, ow_job job, const ow_data *data,
+// It ends whatever work was begun before.
+OW_MUST_USE ow_status ow_split_begin(ow_trainer *trainer, ow_recipe recipe, const ow_data *data,
                                      ow_rows rows, int64_t parts, ow_split_batch *split,
                                      ow_error *err);
 OW_MUST_USE ow_status ow_split_run(ow_trainer *trainer, ow_split_batch *split, ow_error *err);
+void ow_warn_of_interaction(ow_trainer *trainer, const ow_split_batch *split);
+
+// Begins a step or an accumulation in the parts that the options ask for, or that its memory needs.
+// A step in several parts becomes an accumulation.
+OW_MUST_USE ow_status ow_split_for_training(ow_trainer *trainer, ow_job job, const ow_data *data,
+                                            ow_rows rows, ow_split_batch *split, ow_error *err);
+OW_MUST_USE ow_status ow_accumulate(ow_trainer *trainer, ow_split_batch *split, ow_error *err);
+// How many times too large the sums of gradients are.
+double ow_gradient_scale(const ow_trainer *trainer);
+void ow_drop_gradient_sums(ow_trainer *trainer); // They are zero when next needed.
+
+OW_MUST_USE ow_status ow_keep_fetches(ow_trainer *trainer, const ow_work *work, bool is_first_part,
+                                      ow_error *err);
+void ow_release_fetches(ow_fetches *fetches);
+
+// Always fails, with what it has found.
+OW_MUST_USE ow_status ow_find_first_nan(ow_trainer *trainer, const ow_data *data, ow_rows rows,
+                                        int64_t parts, ow_error *err);
 
 // Checks the rows as a step would, and changes nothing.
 OW_MUST_USE ow_status ow_check_step(ow_trainer *trainer, const ow_data *data, ow_rows rows,

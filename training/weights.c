@@ -34,7 +34,7 @@ static ow_status find_part(const ow_trainer *trainer, const char *name, ow_weigh
 
 // The sums hold gradients of the scaled loss.
 static double scale_of(const ow_trainer *trainer, ow_weight_part part) {
-    return part == OW_GRADIENT ? trainer->progress.scaler.scale : 1;
+    return part == OW_GRADIENT ? ow_gradient_scale(trainer) : 1;
 }
 
 // A host copy of a slot's tensor, in which a factor can neither overflow nor round.
@@ -70,21 +70,11 @@ ow_status ow_trainer_get(ow_trainer *trainer, const char *name, ow_weight_part p
     return status;
 }
 
-static void forget_graphs(ow_trainer *trainer, bool only_update) {
-    for (ow_compiled *kept = trainer->compiled; kept < trainer->compiled + OW_KEPT_EXECUTABLES;
-         kept++)
-        if (kept->executable && (!only_update || kept->job == OW_JOB_APPLY)) {
-            ow_runtime_forget(&trainer->runtime, kept->executable);
-            ow_executable_destroy(kept->executable);
-            *kept = (ow_compiled){0};
-        }
-}
-
 ow_status ow_prepare_to_write(ow_trainer *trainer, size_t index, ow_error *err) {
     ow_slot *slot = &trainer->setup.slots.items[index];
     if (slot->role != OW_CONSTANT)
         return ow_state_require(&trainer->state, OW_WEIGHTS, err);
-    forget_graphs(trainer, false);
+    ow_forget_executables(trainer);
     if (slot->layout.data)
         return OW_OK;
     ow_view copy = slot->layout;
@@ -104,10 +94,7 @@ static ow_status set_gradient(ow_trainer *trainer, size_t slot, const ow_view *f
     multiply(&twin, scale_of(trainer, OW_GRADIENT));
     ow_status status = ow_state_write(&trainer->state, OW_GRADIENT_SUMS, slot, &twin, err);
     free(twin.data);
-    if (status == OW_OK && !trainer->reached[slot]) {
-        trainer->reached[slot] = true;
-        forget_graphs(trainer, true);
-    }
+    trainer->reached[slot] |= status == OW_OK;
     return status;
 }
 

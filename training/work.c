@@ -7,65 +7,90 @@
 ow_status ow_take_data(ow_trainer *trainer, ow_job job, const ow_tensor *tensors, size_t count,
                        ow_data *out, ow_error *err) {
     const ow_setup *setup = &trainer->setup;
-    bool needs_labels = job != OW_JOB_INFER && job != OW_JOB_FORWARD;
     ow_arena_reset(&trainer->call_memory);
-    return ow_match_data(setup, needs_labels ? setup->inputs.count : setup->model->inputs.count,
+    return ow_match_data(setup, ow_has_loss(job) ? setup->inputs.count : setup->model->inputs.count,
                          tensors, count, &trainer->call_memory, out, err);
 }
 
-static ow_status compile_anew(ow_trainer *trainer, ow_job job, ow_compiled *entry, ow_error *err) {
-    const ow_setup *setup = &trainer->setup;
+static void forget(ow_trainer *trainer, ow_compiled *entry) {
     if (entry->executable)
         ow_runtime_forget(&trainer->runtime, entry->executable);
     ow_executable_destroy(entry->executable);
-    const ow_logger *logger = trainer->has_warned_of_loss ? NULL : &setup->logger;
-    ow_range_begin(&trainer->ranges, OW_COMPILING, NULL, NULL);
-    ow_status status =
-        ow_compile(setup, job, &trainer->batch, trainer->reached, logger, entry, err);
-    ow_range_end(&trainer->ranges);
-    trainer->has_warned_of_loss |= job != OW_JOB_INFER && job != OW_JOB_FORWARD;
-    return ow_context(err, status, "compiling '%s' for %s", setup->model->label,
-                      job == OW_JOB_APPLY ? "an update"
-                                          : ow_batch_text(setup, &trainer->batch).chars);
+    *entry = (ow_compiled){0};
+    trainer->halfway = (ow_work){0};
 }
 
-static ow_status find_executable(ow_trainer *trainer, ow_job job, ow_compiled *out, ow_error *err) {
+void ow_forget_executables(ow_trainer *trainer) {
+    for (int i = 0; i < OW_KEPT_EXECUTABLES; i++)
+        forget(trainer, &trainer->compiled[i]);
+}
+
+static ow_status compile_anew(ow_trainer *trainer, ow_recipe recipe, ow_compiled *entry,
+                              ow_error *err) {
+    const ow_setup *setup = &trainer->setup;
+    forget(trainer, entry);
+    ow_compile_request request = {setup,
+                                  recipe,
+                                  &trainer->batch,
+                                  trainer->fetches.tensors,
+                                  trainer->fetches.count,
+                                  trainer->reached,
+                                  trainer->has_warned_of_loss ? NULL : &setup->logger};
+    ow_range_begin(&trainer->ranges, OW_COMPILING, NULL, NULL);
+    ow_status status = ow_compile(&request, entry, err);
+    ow_range_end(&trainer->ranges);
+    trainer->has_warned_of_loss |= ow_has_loss(recipe.job);
+    return ow_context(err, status, "compiling '%s' for %s", setup->model->label,
+                      recipe.job == OW_JOB_APPLY ? "an update"
+                                                 : ow_batch_text(setup, &trainer->batch).chars);
+}
+
+static bool serves(const ow_trainer *trainer, const ow_compiled *kept, ow_recipe recipe) {
+    if (!kept->executable || kept->recipe.job != recipe.job ||
+        kept->recipe.recomputes != recipe.recomputes)
+        return false;
+    if (recipe.job == OW_JOB_APPLY)
+        return memcmp(kept->updated, trainer->reached, trainer->setup.slots.count) == 0;
+    return ow_executable_bind(kept->executable, &trainer->batch);
+}
+
+static ow_status find_executable(ow_trainer *trainer, ow_recipe recipe, ow_compiled *out,
+                                 ow_error *err) {
     ow_compiled *kept = trainer->compiled;
     int at = 0;
-    while (at < OW_KEPT_EXECUTABLES && !(kept[at].executable && kept[at].job == job &&
-                                         ow_executable_bind(kept[at].executable, &trainer->batch)))
+    while (at < OW_KEPT_EXECUTABLES && !serves(trainer, &kept[at], recipe))
         at++;
     if (at == OW_KEPT_EXECUTABLES)
-        OW_CHECK(compile_anew(trainer, job, &kept[--at], err));
+        OW_CHECK(compile_anew(trainer, recipe, &kept[--at], err));
     *out = kept[at];
     memmove(kept + 1, kept, (size_t)at * sizeof *kept);
     kept[0] = *out;
     return OW_OK;
 }
 
-ow_status ow_work_begin(ow_trainer *trainer, ow_job job, const ow_data *data, ow_rows rows,
-                        ow_work *work, ow_error *err) {
+static ow_status begin_work(ow_trainer *trainer, ow_recipe recipe, const ow_data *data,
+                            ow_rows rows, ow_work *work, ow_error *err) {
     ow_arena_reset(&trainer->batch_memory);
     trainer->batch = (ow_batch){0};
+    trainer->halfway = (ow_work){0};
     if (data)
         OW_CHECK(ow_make_batch(data, rows, trainer->backend, &trainer->batch_memory,
                                &trainer->batch, err));
-    OW_CHECK(find_executable(trainer, job, &work->compiled, err));
+    OW_CHECK(find_executable(trainer, recipe, &work->compiled, err));
     return ow_run_begin(&trainer->runtime, work->compiled.executable, &trainer->batch, &work->run,
                         err);
 }
 
-ow_status ow_work_run(ow_trainer *trainer, ow_work *work, const ow_number *settings,
-                      ow_error *err) {
-    ow_job job = work->compiled.job;
+ow_status ow_work_load(ow_trainer *trainer, ow_work *work, const ow_number *settings,
+                       ow_error *err) {
+    ow_job job = work->compiled.recipe.job;
     for (int kind = 0; kind < OW_STATE_KINDS; kind++) {
         bool is_needed = kind == OW_WEIGHTS || job == OW_JOB_APPLY ||
-                         job == (kind == OW_GRADIENT_SUMS ? OW_JOB_ACCUMULATE : OW_JOB_STEP);
+                         (kind == OW_GRADIENT_SUMS ? ow_accumulates(job) : job == OW_JOB_STEP);
         if (is_needed)
             OW_CHECK(ow_state_require(&trainer->state, kind, err));
     }
-    OW_CHECK(ow_run_load(&work->run, trainer->state.views, settings, err));
-    return ow_run_phases(&work->run, OW_FORWARD, OW_UPDATE, err);
+    return ow_run_load(&work->run, trainer->state.views, settings, err);
 }
 
 // ---- Parts
@@ -77,7 +102,9 @@ static void fill_settings(const ow_trainer *trainer, ow_number *settings) {
         (int64_t)ow_random_key(trainer, OW_DROPOUT_STREAM, progress->steps);
     settings[OW_SETTING_LOSS_SCALE].real = progress->scaler.scale;
     settings[OW_SETTING_LEARNING_RATE].real =
-        ow_scheduled_rate(options, progress->updates, trainer->schedule_end);
+        progress->has_own_rate
+            ? progress->own_rate
+            : ow_scheduled_rate(options, progress->updates, trainer->schedule_end);
     for (int i = 0; i < OW_MAX_MOMENTS; i++)
         settings[OW_SETTING_CORRECTIONS + i].real =
             ow_bias_correction(options, i, progress->updates + 1);
@@ -86,50 +113,67 @@ static void fill_settings(const ow_trainer *trainer, ow_number *settings) {
 static ow_status begin_part(ow_trainer *trainer, ow_split_batch *split, int64_t index,
                             ow_error *err) {
     ow_rows part = ow_part_of(split->rows, index, split->parts);
-    split->settings[OW_SETTING_FIRST_EXAMPLE].integer = part.first - split->rows.first;
-    split->settings[OW_SETTING_FRACTION].real =
-        split->parts == 1 ? 1 : (double)part.count / (double)split->rows.count;
-    return ow_work_begin(trainer, split->job, split->data, part, &split->work, err);
+    return begin_work(trainer, split->recipe, split->data, part, &split->work, err);
 }
 
-ow_status ow_split_begin(ow_trainer *trainer, ow_job job, const ow_data *data, ow_rows rows,
+ow_status ow_split_begin(ow_trainer *trainer, ow_recipe recipe, const ow_data *data, ow_rows rows,
                          int64_t parts, ow_split_batch *split, ow_error *err) {
-    *split = (ow_split_batch){job, data, rows, ow_max_i64(1, ow_min_i64(parts, rows.count))};
+    *split = (ow_split_batch){recipe, data, rows, ow_max_i64(1, ow_min_i64(parts, rows.count)),
+                              .whole_examples = rows.count};
     fill_settings(trainer, split->settings);
     const ow_share *share = &split->work.compiled.share;
     ow_number *totals = &split->settings[OW_SETTING_TOTALS];
     for (int64_t index = 0; index < split->parts; index++) {
+        size_t bytes = 0;
         OW_CHECK(begin_part(trainer, split, index, err));
+        if (recipe.is_measured)
+            OW_CHECK(ow_run_measure(&split->work.run, trainer->state.views, &bytes, err));
+        split->block_bytes = bytes > split->block_bytes ? bytes : split->block_bytes;
         for (int i = 0; i < share->total_count; i++)
             totals[i].real += *(const double *)split->work.run.prelude[i].data;
     }
     split->has_labels = !share->counts_labels;
     for (int i = 0; i < share->total_count; i++)
         split->has_labels |= (share->counts_labels >> i & 1) && totals[i].real != 0;
-    if (split->parts > 1 && share->interaction && !trainer->has_warned_of_parts) {
-        trainer->has_warned_of_parts = true;
-        ow_log(
-            &trainer->setup.logger, OW_LOG_WARNING,
-            "examples interact at node '%s', so a batch that is taken in parts does not give the "
-            "whole batch's result",
-            share->interaction);
-    }
     return OW_OK;
+}
+
+void ow_warn_of_interaction(ow_trainer *trainer, const ow_split_batch *split) {
+    const char *node = split->work.compiled.share.interaction;
+    if (!node || trainer->has_warned_of_parts || (split->parts == 1 && trainer->pending.parts == 0))
+        return;
+    trainer->has_warned_of_parts = true;
+    ow_log(&trainer->setup.logger, OW_LOG_WARNING,
+           "examples interact at node '%s', so a batch that is taken in parts does not give the "
+           "whole batch's result",
+           node);
+}
+
+static ow_status run_part(ow_trainer *trainer, ow_split_batch *split, int64_t index,
+                          ow_error *err) {
+    ow_rows part = ow_part_of(split->rows, index, split->parts);
+    split->settings[OW_SETTING_FIRST_EXAMPLE].integer =
+        split->examples_before + part.first - split->rows.first;
+    split->settings[OW_SETTING_FRACTION].real =
+        split->whole_examples > 0 ? (double)part.count / (double)split->whole_examples : 1;
+    if (split->parts > 1) // A lone part has already begun.
+        OW_CHECK(begin_part(trainer, split, index, err));
+    OW_CHECK(ow_work_load(trainer, &split->work, split->settings, err));
+    return ow_run_phases(&split->work.run, OW_FORWARD, OW_UPDATE, err);
 }
 
 ow_status ow_split_run(ow_trainer *trainer, ow_split_batch *split, ow_error *err) {
     for (int64_t index = 0; index < split->parts; index++) {
-        if (split->parts > 1) // A lone part has already begun.
-            OW_CHECK(begin_part(trainer, split, index, err));
-        OW_CHECK(ow_work_run(trainer, &split->work, split->settings, err));
-        if (split->job == OW_JOB_INFER || split->job == OW_JOB_FORWARD)
-            continue;
-        double report[OW_REPORT_LENGTH];
-        OW_CHECK(ow_run_fetch(&split->work.run, 0, report, err));
+        double report[OW_REPORT_LENGTH] = {0};
+        OW_CHECK(run_part(trainer, split, index, err));
+        if (ow_has_report(split->recipe.job))
+            OW_CHECK(ow_run_fetch(&split->work.run, 0, report, err));
         for (int i = 0; i < OW_REPORT_LENGTH; i++)
             split->report[i] += report[i];
         if (split->work.compiled.has_tallies)
             OW_CHECK(ow_add_tallies(trainer, split, err));
+        if (split->data)
+            OW_CHECK(ow_keep_fetches(trainer, &split->work, index == 0, err));
     }
     return OW_OK;
 }

@@ -65,6 +65,7 @@ typedef enum ow_source {
     OW_FROM_STATE,   // A tensor that outlives the run, on the device: a weight or a moment.
     OW_FROM_SETTING, // A scalar that the host sets for each run, such as the learning rate.
     OW_FROM_PRELUDE, // What the host computed from the batch before the run.
+    OW_FROM_CALLER,  // The gradient of an output, which comes after the forward pass.
 } ow_source;
 
 // An operation reads those that ops.def names, and leaves the rest zero. There is no padding, so

@@ -8,17 +8,22 @@ enum {
     KERNELS,
     FLATTEN,
     ROWS,
+    HEAD,
     FUSE,
     EPILOGUES,
     PASS_COUNT
 };
 
+// A GPU computes rows in tiles of about this many anyway. Each chunk of logits costs another pass
+// over the head's weights and their gradient, which takes a few hundred rows to pay for.
+enum { GPU_ROW_MULTIPLE = 128, CPU_CHUNK_BYTES = 128 << 20, GPU_CHUNK_BYTES = 1 << 30 };
+
 static const char *const names[PASS_COUNT] = {
-    [LOW_RANK] = "low-rank",   [ACTIVATIONS] = "activations",
-    [NORMS] = "norms",         [ATTENTION] = "attention",
-    [KERNELS] = "kernels",     [FLATTEN] = "flatten",
-    [ROWS] = "rows",           [FUSE] = "fuse",
-    [EPILOGUES] = "epilogues",
+    [LOW_RANK] = "low-rank", [ACTIVATIONS] = "activations",
+    [NORMS] = "norms",       [ATTENTION] = "attention",
+    [KERNELS] = "kernels",   [FLATTEN] = "flatten",
+    [ROWS] = "rows",         [HEAD] = "head",
+    [FUSE] = "fuse",         [EPILOGUES] = "epilogues",
 };
 
 const char *ow_pass_name(size_t index) {
@@ -70,12 +75,21 @@ void ow_run_passes(ow_graph *g, ow_pass_stage stage, const ow_pass_options *opti
         ow_rewrite(g, spell_out, (void *)options);
         apply_if_on(g, options, FLATTEN, ow_flatten_rows);
         if (is_on(options, ROWS))
-            ow_pack_rows(g, options->row_multiple);
+            ow_pack_rows(g, options->is_for_host ? 1 : GPU_ROW_MULTIPLE);
+        if (is_on(options, HEAD))
+            ow_split_heads(g, options->is_for_host ? CPU_CHUNK_BYTES : GPU_CHUNK_BYTES);
+        break;
+    case OW_AFTER_GRADIENTS:
+        ow_defer_heads(g);
+        if (options->recomputes)
+            ow_recompute(g);
         break;
     case OW_BEFORE_PLANNING:
         if (options->half)
             ow_mix_precision(g, options->half);
-        ow_fuse(g, (ow_fusion_options){is_on(options, FUSE), is_on(options, EPILOGUES)});
+        ow_fuse(g, options->keeps_operations_apart
+                       ? (ow_fusion_options){0}
+                       : (ow_fusion_options){is_on(options, FUSE), is_on(options, EPILOGUES)});
         break;
     }
 }

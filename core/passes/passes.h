@@ -7,8 +7,8 @@
 typedef struct ow_pass_options {
     unsigned disabled; // A bit for each name of ow_pass_name.
     ow_dtype half;     // The 16-bit type of mixed precision, or OW_NO_DTYPE.
-    // Lists of rows are filled up to a multiple of this, for a device on which new shapes are dear.
-    int64_t row_multiple;
+    bool is_for_host;  // Or for a GPU, which likes larger pieces and fewer shapes.
+    bool recomputes, keeps_operations_apart;
 } ow_pass_options;
 
 #define OW_ALL_PASSES (~0U)
@@ -18,6 +18,7 @@ OW_MUST_USE ow_status ow_disable_passes(const char *const *names, ow_pass_option
 
 typedef enum ow_pass_stage {
     OW_BEFORE_GRADIENTS, // Finds the composites, and settles what the forward pass computes.
+    OW_AFTER_GRADIENTS,  // Orders the work so that less is kept.
     OW_BEFORE_PLANNING,  // Puts every elementwise operation into a program.
 } ow_pass_stage;
 

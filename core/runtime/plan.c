@@ -4,9 +4,10 @@
 #include "core/runtime/prelude.h"
 #include "core/runtime/tasks.h"
 
-// A pointer of the plan, and the place in the block that it is to point to.
+// A pointer of the plan, and the place that it is to point to.
 typedef struct ow_address {
     void **pointer;
+    const ow_view *state; // Or NULL for the block.
     size_t offset;
 } address;
 
@@ -80,10 +81,8 @@ static ow_status pack(ow_plan *plan, const ow_steps *steps, ow_lifetime *scratch
     return OW_OK;
 }
 
-static ow_status point(ow_plan *plan, void **pointer, size_t offset, ow_error *err) {
-    return OW_PUSH(&plan->arena, &plan->addresses, (address){pointer, offset})
-               ? OW_OK
-               : ow_out_of_memory(err);
+static ow_status point(ow_plan *plan, address to, ow_error *err) {
+    return OW_PUSH(&plan->arena, &plan->addresses, to) ? OW_OK : ow_out_of_memory(err);
 }
 
 static ow_status resolve(ow_plan *plan, const ow_place *place, ow_view *view, ow_error *err) {
@@ -91,10 +90,8 @@ static ow_status resolve(ow_plan *plan, const ow_place *place, ow_view *view, ow
         return OW_OK;
     const ow_buffer *home = home_of(place->buffer);
     *view = place->view;
-    if (!home->state)
-        return point(plan, &view->data, home->life.offset + ow_place_offset(place), err);
-    view->data = home->state->data ? (char *)home->state->data + ow_place_offset(place) : NULL;
-    return OW_OK;
+    return point(
+        plan, (address){&view->data, home->state, home->life.offset + ow_place_offset(place)}, err);
 }
 
 static ow_status resolve_feeds(ow_plan *plan, const ow_steps *steps, ow_error *err) {
@@ -134,7 +131,7 @@ static ow_status lay_out(ow_plan *plan, const ow_steps *steps, size_t result_cou
         for (int j = 0; j < task->input_count + task->output_count; j++)
             OW_CHECK(resolve(plan, &steps->steps.items[i].places[j], &task->inputs[j], err));
         if (scratch[i].bytes)
-            OW_CHECK(point(plan, &task->scratch, scratch[i].offset, err));
+            OW_CHECK(point(plan, (address){&task->scratch, NULL, scratch[i].offset}, err));
     }
     for (size_t i = 0; i < result_count; i++)
         OW_CHECK(resolve(plan, &steps->results[i], &plan->results[i], err));
@@ -157,8 +154,10 @@ done:
 }
 
 void ow_plan_place(ow_plan *plan, void *block) {
-    for (size_t i = 0; i < plan->addresses.count; i++)
-        *plan->addresses.items[i].pointer = (char *)block + plan->addresses.items[i].offset;
+    for (size_t i = 0; i < plan->addresses.count; i++) {
+        const address *to = &plan->addresses.items[i];
+        *to->pointer = (char *)(to->state ? to->state->data : block) + to->offset;
+    }
 }
 
 void ow_plan_release(ow_plan *plan) {

@@ -22,8 +22,8 @@ typedef struct ow_plan {
     OW_LIST(struct ow_address) addresses;
 } ow_plan;
 
-// Plans for the batch that is bound. `states` are the device's tensors, by index. Until the plan is
-// placed, views into the block have no address.
+// Plans for the batch that is bound. `states` are the device's tensors, by index, and must
+// outlive the plan. Until it is placed, neither they nor its views need an address.
 OW_MUST_USE ow_status ow_plan_make(ow_graph *g, ow_backend *backend, const ow_view *states,
                                    ow_plan *plan, ow_error *err);
 void ow_plan_place(ow_plan *plan, void *block);

@@ -26,7 +26,7 @@ void ow_runtime_forget(ow_runtime *runtime, const ow_executable *executable) {
             drop(runtime, kept);
 }
 
-static void release_block(ow_runtime *runtime) {
+void ow_runtime_release_block(ow_runtime *runtime) {
     for (int i = 0; i < OW_KEPT_PLANS; i++)
         discard_sequences(runtime, &runtime->plans[i]);
     runtime->backend->release(runtime->backend, runtime->block, runtime->block_bytes);
@@ -37,7 +37,7 @@ static void release_block(ow_runtime *runtime) {
 void ow_runtime_release(ow_runtime *runtime) {
     if (runtime->backend) {
         ow_runtime_forget(runtime, NULL);
-        release_block(runtime);
+        ow_runtime_release_block(runtime);
     }
     ow_arena_release(&runtime->prelude_memory);
 }
@@ -84,7 +84,7 @@ static ow_status find_plan(ow_run *run, const ow_view *states, ow_error *err) {
 // The old block goes first, so the two are never held together.
 static ow_status grow_block(ow_runtime *runtime, size_t bytes, ow_error *err) {
     ow_backend *backend = runtime->backend;
-    release_block(runtime);
+    ow_runtime_release_block(runtime);
     ow_status status = ow_allocate_if_free(backend, bytes, &runtime->block, err);
     if (status == OW_OUT_OF_MEMORY)
         return ow_fail(err, status,
@@ -99,7 +99,7 @@ static ow_status grow_block(ow_runtime *runtime, size_t bytes, ow_error *err) {
 static ow_status move_in(ow_runtime *runtime, ow_kept_plan *kept, ow_error *err) {
     ow_plan *plan = &kept->plan;
     if (!runtime->block || plan->bytes > runtime->block_bytes)
-        OW_CHECK(grow_block(runtime, plan->bytes + OW_BUFFER_ALIGNMENT, err));
+        OW_CHECK(grow_block(runtime, plan->bytes ? plan->bytes : 1, err));
     if (runtime->resident == kept)
         return OW_OK;
     runtime->resident = NULL;
@@ -143,31 +143,37 @@ ow_status ow_run_begin(ow_runtime *runtime, ow_executable *executable, const ow_
     return ow_run_prelude(&executable->prelude, views, memory, &run->prelude, err);
 }
 
-ow_status ow_run_measure(const ow_run *run, const ow_view *states, size_t *bytes, ow_error *err) {
-    ow_plan plan;
-    OW_CHECK(ow_plan_make(&run->executable->graph, run->runtime->backend, states, &plan, err));
-    *bytes = plan.bytes;
-    ow_plan_release(&plan);
+ow_status ow_run_measure(ow_run *run, const ow_view *states, size_t *bytes, ow_error *err) {
+    OW_CHECK(find_plan(run, states, err));
+    *bytes = run->kept->plan.bytes;
     return OW_OK;
+}
+
+static ow_status transfer(const ow_run *run, const ow_feed *feed, const void *from,
+                          ow_memory memory, ow_error *err) {
+    ow_backend *backend = run->runtime->backend;
+    size_t bytes = ow_view_bytes(&feed->view);
+    if (bytes == 0)
+        return OW_OK;
+    return (memory == OW_DEVICE_MEMORY ? backend->copy : backend->upload)(backend, feed->view.data,
+                                                                          from, bytes, err);
 }
 
 static ow_status send(const ow_run *run, const ow_feed *feed, const ow_number *settings,
                       ow_error *err) {
-    ow_backend *backend = run->runtime->backend;
-    const ow_attrs *input = &feed->node->attrs;
-    size_t bytes = ow_view_bytes(&feed->view);
+    int index = feed->node->attrs.index;
     ow_number setting = {0};
-    const void *from = &setting;
-    if (input->source == OW_FROM_SETTING)
-        ow_store_numbers(feed->view.dtype, &settings[input->index], 1, &setting, 1);
-    else if (input->source == OW_FROM_PRELUDE)
-        from = run->prelude[input->index].data;
-    else if (run->batch->on_device[input->index])
-        return backend->copy(backend, feed->view.data, run->batch->on_device[input->index], bytes,
-                             err);
-    else
-        from = run->batch->views[input->index].data;
-    return from && bytes ? backend->upload(backend, feed->view.data, from, bytes, err) : OW_OK;
+    switch (feed->node->attrs.source) {
+    case OW_FROM_SETTING:
+        ow_store_numbers(feed->view.dtype, &settings[index], 1, &setting, 1);
+        return transfer(run, feed, &setting, OW_HOST_MEMORY, err);
+    case OW_FROM_PRELUDE: return transfer(run, feed, run->prelude[index].data, OW_HOST_MEMORY, err);
+    case OW_FROM_BATCH:
+        if (run->batch->on_device[index])
+            return transfer(run, feed, run->batch->on_device[index], OW_DEVICE_MEMORY, err);
+        return transfer(run, feed, run->batch->views[index].data, OW_HOST_MEMORY, err);
+    default: return OW_OK;
+    }
 }
 
 ow_status ow_run_load(ow_run *run, const ow_view *states, const ow_number *settings,
@@ -179,11 +185,12 @@ ow_status ow_run_load(ow_run *run, const ow_view *states, const ow_number *setti
     return OW_OK;
 }
 
-ow_status ow_run_feed(ow_run *run, int input, ow_error *err) {
+ow_status ow_run_feed(const ow_run *run, int index, const void *data, ow_memory memory,
+                      ow_error *err) {
     for (size_t i = 0; i < run->kept->plan.feeds.count; i++) {
         const ow_feed *feed = &run->kept->plan.feeds.items[i];
-        if (feed->node->attrs.source == OW_FROM_BATCH && feed->node->attrs.index == input)
-            OW_CHECK(send(run, feed, &(ow_number){0}, err));
+        if (feed->node->attrs.source == OW_FROM_CALLER && feed->node->attrs.index == index)
+            return transfer(run, feed, data, memory, err);
     }
     return OW_OK;
 }

@@ -41,14 +41,15 @@ OW_MUST_USE ow_status ow_run_begin(ow_runtime *runtime, ow_executable *executabl
                                    const ow_batch *batch, ow_run *run, ow_error *err);
 
 // The bytes of the block that the run would need. It allocates nothing on the device.
-OW_MUST_USE ow_status ow_run_measure(const ow_run *run, const ow_view *states, size_t *bytes,
+OW_MUST_USE ow_status ow_run_measure(ow_run *run, const ow_view *states, size_t *bytes,
                                      ow_error *err);
 
-// Plans, and sends the inputs. Each setting is a real or an integer, as its Input is. An input of
-// the batch that has no data yet is left for ow_run_feed.
+// Plans, and sends the inputs. Each setting is a real or an integer, as its Input is.
 OW_MUST_USE ow_status ow_run_load(ow_run *run, const ow_view *states, const ow_number *settings,
                                   ow_error *err);
-OW_MUST_USE ow_status ow_run_feed(ow_run *run, int input, ow_error *err);
+// Sends one of the inputs that come from the caller, if the graph reads it.
+OW_MUST_USE ow_status ow_run_feed(const ow_run *run, int index, const void *data, ow_memory memory,
+                                  ow_error *err);
 
 // Starts the tasks of these phases, and need not wait for them.
 OW_MUST_USE ow_status ow_run_phases(ow_run *run, ow_phase first, ow_phase last, ow_error *err);
@@ -63,4 +64,6 @@ OW_MUST_USE ow_status ow_run_fetch(const ow_run *run, size_t index, void *to, ow
 
 // Drops the plans of an executable that is about to be destroyed, or all of them for NULL.
 void ow_runtime_forget(ow_runtime *runtime, const ow_executable *executable);
+// Also makes the runtime look the states' addresses up again.
+void ow_runtime_release_block(ow_runtime *runtime);
 void ow_runtime_release(ow_runtime *runtime); // Leaves the back end to its owner.

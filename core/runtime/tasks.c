@@ -212,21 +212,45 @@ static bool may_become(const lister *l, const ow_place *fresh, const ow_buffer *
     return state->life.last < first;
 }
 
-static ow_status list_result(lister *l, const ow_output *output, ow_place *result) {
-    l->node = output->value->node;
+// A copy is made in the node's own phase, and before a state that it reads can be replaced.
+static ow_status keep_for_caller(lister *l, ow_value value, ow_place *result) {
+    *result = l->places[value->id];
+    if (!ow_view_is_dense(&result->view) || result->buffer->state)
+        OW_CHECK(dense_place(l, value, result));
+    result->buffer->life.last = INT_MAX;
+    return OW_OK;
+}
+
+static ow_status replace_state(lister *l, const ow_output *output) {
     const ow_place *place = &l->places[output->value->id];
-    if (output->state == OW_TO_CALLER) {
-        *result = *place;
-        if (!ow_view_is_dense(&place->view) || place->buffer->state)
-            OW_CHECK(dense_place(l, output->value, result));
-        result->buffer->life.last = INT_MAX;
-        return OW_OK;
-    }
     ow_place state;
+    l->node = output->value->node;
     OW_CHECK(state_place(l, output->state, &state));
     if (!may_become(l, place, state.buffer))
         return add_copy(l, place, &state);
     place->buffer->same_as = state.buffer;
+    return OW_OK;
+}
+
+static ow_status list_graph(lister *l, const ow_graph *g, ow_place *kept, bool *is_kept) {
+    for (size_t i = 0; i < g->outputs.count; i++)
+        is_kept[g->outputs.items[i].value->id] |= g->outputs.items[i].state == OW_TO_CALLER;
+    for (size_t i = 0; i < g->nodes.count; i++) {
+        l->node = g->nodes.items[i];
+        if (!ow_is_live(l->node, l->uses))
+            continue;
+        OW_CHECK(list_node(l));
+        for (ow_value x = l->node->outputs; x < l->node->outputs + l->node->output_count; x++)
+            if (is_kept[x->id])
+                OW_CHECK(keep_for_caller(l, x, &kept[x->id]));
+    }
+    for (size_t i = 0; i < g->outputs.count; i++) {
+        const ow_output *output = &g->outputs.items[i];
+        if (output->state == OW_TO_CALLER)
+            l->out->results[i] = kept[output->value->id];
+        else
+            OW_CHECK(replace_state(l, output));
+    }
     return OW_OK;
 }
 
@@ -243,17 +267,9 @@ ow_status ow_list_steps(ow_graph *g, const ow_view *states, ow_arena *arena, ow_
                 OW_NEW(arena, ow_place, values),
                 .err = err};
     *out = (ow_steps){.results = OW_NEW(arena, ow_place, g->outputs.count)};
-    if (!l.uses || !l.places || !l.dense_copies || !out->results)
+    ow_place *kept = OW_NEW(arena, ow_place, values);
+    bool *is_kept = OW_NEW(arena, bool, values);
+    if (!l.uses || !l.places || !l.dense_copies || !out->results || !kept || !is_kept)
         return ow_out_of_memory(err);
-    for (size_t i = 0; i < g->nodes.count; i++) {
-        l.node = g->nodes.items[i];
-        if (ow_is_live(l.node, l.uses))
-            OW_CHECK(list_node(&l));
-    }
-    // The caller's results first, as they may read a state that is about to be replaced.
-    for (int to_caller = true; to_caller >= 0; to_caller--)
-        for (size_t i = 0; i < g->outputs.count; i++)
-            if ((g->outputs.items[i].state == OW_TO_CALLER) == to_caller)
-                OW_CHECK(list_result(&l, &g->outputs.items[i], &out->results[i]));
-    return OW_OK;
+    return list_graph(&l, g, kept, is_kept);
 }

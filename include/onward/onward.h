@@ -263,6 +263,12 @@ typedef struct ow_trainer_options {
     // serves as the tokens and as "labels"; "attention_mask", "position_ids" and "token_type_ids"
     // are made.
     int64_t window;
+
+    bool recompute; // Keep only what passes between layers, and compute the rest again.
+    bool debug_nan; // End at the first step that is not finite, naming the node that made it so.
+    // Bytes of the device's memory that a step may take, or 0. Micro-batches and recomputation are
+    // added as each batch needs them.
+    size_t memory_limit;
 } ow_trainer_options;
 
 #define OW_TRAINER_OPTIONS_INIT                                                                    \
@@ -319,6 +325,58 @@ typedef struct ow_step_info {
 // Forward pass, backward pass and update. `info` may be NULL.
 OW_API OW_MUST_USE ow_status ow_trainer_step(ow_trainer *trainer, const ow_tensor *batch,
                                              size_t count, ow_step_info *info, ow_error *err);
+
+// A step in pieces: add up the gradients of any number of parts, then apply them. The result is
+// that of one step on all the parts together. A loss that is one mean or one sum needs no more. Any
+// other needs its counts beforehand: announce every part, then accumulate them all.
+OW_API OW_MUST_USE ow_status ow_trainer_announce(ow_trainer *trainer, const ow_tensor *part,
+                                                 size_t count, ow_error *err);
+// If the device fails in this call, the parts so far are dropped.
+OW_API OW_MUST_USE ow_status ow_trainer_accumulate(ow_trainer *trainer, const ow_tensor *part,
+                                                   size_t count, ow_error *err);
+OW_API OW_MUST_USE ow_status ow_trainer_apply(ow_trainer *trainer, ow_step_info *info,
+                                              ow_error *err);
+OW_API void ow_trainer_zero_gradients(ow_trainer *trainer); // Drops the parts instead.
+
+// For a loss of the caller's own. The first runs the model in training mode and gives its outputs,
+// which the caller owns. The second takes that loss's gradient for one or more of them, under their
+// names, and adds to the gradients that ow_trainer_apply uses.
+OW_API OW_MUST_USE ow_status ow_trainer_forward(ow_trainer *trainer, const ow_tensor *batch,
+                                                size_t count, ow_tensors **outputs, ow_error *err);
+OW_API OW_MUST_USE ow_status ow_trainer_backward(ow_trainer *trainer, const ow_tensor *gradients,
+                                                 size_t count, ow_error *err);
+
+// Takes the schedule's place from the next step on; OW_DEFAULT goes back to the schedule.
+OW_API OW_MUST_USE ow_status ow_trainer_set_learning_rate(ow_trainer *trainer, double rate,
+                                                          ow_error *err);
+// In fp16. A dynamic scale goes on from here.
+OW_API OW_MUST_USE ow_status ow_trainer_set_loss_scale(ow_trainer *trainer, double scale,
+                                                       ow_error *err);
+
+// Names values of the model's main graph that every later step, evaluation and run is to keep. The
+// list ends with NULL, and replaces the one before.
+OW_API OW_MUST_USE ow_status ow_trainer_set_fetches(ow_trainer *trainer, const char *const *names,
+                                                    ow_error *err);
+// One of them as the latest such call left it, or NULL; it lasts until the next. If that call took
+// its batch in parts, a value whose first axis runs over the examples holds all of them, and any
+// other is the last part's.
+OW_API const ow_tensor *ow_trainer_fetched(const ow_trainer *trainer, const char *name);
+
+// Bytes of the device's memory.
+typedef struct ow_memory_info {
+    size_t struct_size;
+    size_t weights, optimizer_state, gradients, activations;
+    size_t total; // Less than their sum where gradients take the place of activations.
+    bool recompute;
+    int64_t micro_batches;
+} ow_memory_info;
+#define OW_MEMORY_INFO_INIT                                                                        \
+    { .struct_size = sizeof(ow_memory_info) }
+
+// What a step on this batch would take. It reads no weight and allocates nothing on the device.
+// A tensor whose data is NULL stands for zeros, which let no row be left out.
+OW_API OW_MUST_USE ow_status ow_trainer_plan(ow_trainer *trainer, const ow_tensor *batch,
+                                             size_t count, ow_memory_info *info, ow_error *err);
 
 typedef struct ow_eval_info {
     size_t struct_size;
@@ -384,7 +442,8 @@ typedef enum ow_run_mode {
     OW_RUN_GRADIENTS = 2,   // What a step would compute: "loss", "grad.NAME" and "state.NAME".
 } ow_run_mode;
 
-// Runs one batch and changes nothing in the trainer. The caller owns `*out`.
+// Runs one batch and changes nothing in the trainer. The caller owns `*out`, which also holds
+// the fetches.
 OW_API OW_MUST_USE ow_status ow_trainer_run(ow_trainer *trainer, ow_run_mode mode,
                                             const ow_tensor *batch, size_t count, ow_tensors **out,
                                             ow_error *err);

@@ -164,6 +164,7 @@ static ow_status load(loading *l, ow_error *err) {
     for (int kind = 0; kind < OW_TENSOR_PARTS; kind++)
         OW_CHECK(write_tensors(l, kind, err));
     ow_manifest_apply(trainer, l->manifest);
+    ow_trainer_zero_gradients(trainer);
     return OW_OK;
 }
 

@@ -32,6 +32,8 @@ static const struct field {
     FIELD("failures", failures),
     FIELD("loss_scale", scaler.scale),
     FIELD("good_steps", scaler.good_steps),
+    FIELD("has_own_rate", has_own_rate),
+    FIELD("own_rate", own_rate),
     FIELD("epoch", epoch),
     FIELD("examples_taken", examples_taken),
     FIELD("first_step", run.first_step),
@@ -225,6 +227,9 @@ static ow_text lora_text(const ow_trainer_options *options) {
 }
 
 ow_status ow_manifest_describe(ow_trainer *trainer, int64_t save, json_t **out, ow_error *err) {
+    if (trainer->pending.parts > 0)
+        return ow_fail(err, OW_INVALID_ARGUMENT,
+                       "gradients are being accumulated; a checkpoint is saved between steps");
     const ow_setup *setup = &trainer->setup;
     json_t *notes = trainer->checkpoints.notes;
     // clang-format off

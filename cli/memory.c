@@ -1,0 +1,92 @@
+// `onward inspect --axis`: the memory that a training step would take.
+#include "cli/job.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static ow_status size_of_axis(const char *const *given, const ow_value_info *value, int axis,
+                              int64_t *size, ow_error *err) {
+    const char *name = value->axis_names[axis];
+    *size = value->shape[axis];
+    for (; *size < 0 && name && *given; given++) {
+        const char *number = strrchr(*given, '=');
+        if (!number || (size_t)(number - *given) != strlen(name) ||
+            strncmp(*given, name, strlen(name)) != 0)
+            continue;
+        char *end = NULL;
+        *size = strtoll(number + 1, &end, 10);
+        if (*end || *size < 1)
+            return ow_cli_misuse(err, "--axis %s needs a whole number, 1 or more", *given);
+    }
+    if (*size >= 0)
+        return OW_OK;
+    if (!name)
+        return ow_cli_misuse(err, "axis %d of '%s' has no name; give a batch with --data instead",
+                             axis, value->name);
+    return ow_cli_misuse(
+        err, "'%s' needs a size for its axis %d: add --axis %s=N, or give a batch with --data",
+        value->name, axis, name);
+}
+
+// An attached loss's labels go with the first output, whose last axis a class label stands for.
+static ow_status describe_input(const ow_cli_job *job, size_t index, ow_tensor *tensor,
+                                ow_error *err) {
+    const ow_value_info *value = ow_model_value(job->model, OW_INPUTS, index);
+    ow_loss loss = job->settings.trainer.loss;
+    bool has_classes = !value && loss != OW_LOSS_MSE && loss != OW_LOSS_L1 && loss != OW_LOSS_BCE;
+    value = value ? value : ow_model_value(job->model, OW_OUTPUTS, 0);
+    if (!value || value->rank < has_classes)
+        return ow_cli_misuse(
+            err, "the model does not declare its shapes; give a batch with --data instead");
+    *tensor = (ow_tensor){ow_trainer_input_names(job->trainer)[index],
+                          has_classes ? OW_I64 : value->dtype, value->rank - has_classes};
+    for (int axis = 0; axis < tensor->rank; axis++)
+        OW_CLI_CHECK(size_of_axis(job->settings.axes, value, axis, &tensor->shape[axis], err));
+    return OW_OK;
+}
+
+static ow_status plan_for_axes(ow_cli_job *job, ow_memory_info *info, ow_error *err) {
+    OW_CLI_CHECK(ow_cli_create_trainer(job, err));
+    size_t count = 0;
+    while (ow_trainer_input_names(job->trainer)[count])
+        count++;
+    ow_tensor *batch = calloc(count + 1, sizeof *batch);
+    ow_status status = batch ? OW_OK : ow_cli_fail(err, OW_OUT_OF_MEMORY, "out of memory");
+    for (size_t i = 0; batch && i < count && status == OW_OK; i++)
+        status = describe_input(job, i, &batch[i], err);
+    if (status == OW_OK)
+        status = ow_trainer_plan(job->trainer, batch, count, info, err);
+    free(batch);
+    return status;
+}
+
+ow_status ow_cli_plan_memory(ow_cli_job *job, ow_memory_info *info, ow_error *err) {
+    if (!job->data)
+        return plan_for_axes(job, info, err);
+    ow_status status = ow_trainer_plan(job->trainer, ow_tensors_items(job->data),
+                                       ow_tensors_count(job->data), info, err);
+    return ow_cli_blame(job, status, err);
+}
+
+json_t *ow_cli_memory_json(const ow_memory_info *info) {
+    return json_pack("{s:I, s:I, s:I, s:I, s:I, s:I, s:b}", "weights", (json_int_t)info->weights,
+                     "optimizer_state", (json_int_t)info->optimizer_state, "gradients",
+                     (json_int_t)info->gradients, "activations", (json_int_t)info->activations,
+                     "total", (json_int_t)info->total, "micro_batches",
+                     (json_int_t)info->micro_batches, "recompute", info->recompute);
+}
+
+void ow_cli_print_memory(const ow_memory_info *info) {
+    const struct {
+        const char *name;
+        size_t bytes;
+    } rows[] = {{"weights", info->weights},
+                {"optimizer state", info->optimizer_state},
+                {"gradients", info->gradients},
+                {"activations", info->activations},
+                {"in all, at once", info->total}};
+    printf("memory of a step, in %" PRId64 " micro-batch%s%s:\n", info->micro_batches,
+           info->micro_batches > 1 ? "es" : "", info->recompute ? ", recomputed" : "");
+    for (size_t i = 0; i < OW_CLI_COUNT(rows); i++)
+        printf("  %-16s %10s\n", rows[i].name, ow_cli_bytes((double)rows[i].bytes).chars);
+}

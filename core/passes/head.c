@@ -1,0 +1,119 @@
+// A language model's logits are its largest tensor. This takes the output head and its loss in
+// chunks of rows; after the gradients are taken, each chunk's forward pass is put off until its
+// backward pass, so that one chunk of logits exists at a time.
+#include "core/passes/rules.h"
+
+enum { MAX_CHUNKS = 64 };
+
+// The product that `logits` is, perhaps with a bias added. Or NULL.
+static ow_value product_under(ow_value logits, ow_value *bias) {
+    *bias = NULL;
+    for (int i = 0; ow_is(logits, OW_OP_Add) && i < 2; i++)
+        if (ow_dim_is(ow_size(ow_unexpanded(ow_operand(logits, i)), 0), 1)) {
+            *bias = ow_unexpanded(ow_operand(logits, i));
+            logits = ow_operand(logits, 1 - i);
+            break;
+        }
+    return ow_is(logits, OW_OP_MatMul) ? logits : NULL;
+}
+
+// A count of listed rows is not known when a batch is bound, so its guards go by the whole matrix.
+static ow_dim most_rows(const ow_graph *g, ow_dim rows) {
+    for (size_t i = 0; i < g->nodes.count; i++) {
+        const ow_node *node = g->nodes.items[i];
+        if (node->op == OW_OP_Places && ow_dim_same(ow_size(node->outputs, 0), rows))
+            return ow_size(node->inputs[0], 0);
+    }
+    return rows;
+}
+
+static int count_chunks(const ow_graph *g, ow_value logits, int64_t chunk_bytes) {
+    ow_dim elements = ow_dim_mul(most_rows(g, ow_size(logits, 0)), ow_size(logits, 1));
+    int64_t each = chunk_bytes / (int64_t)sizeof(float);
+    int count =
+        (int)ow_min_i64(ow_max_i64(ow_ceil_div(ow_dim_value(elements), each), 1), MAX_CHUNKS);
+    if (count < MAX_CHUNKS) // A larger batch is compiled again, with more chunks.
+        (void)ow_dim_at_most(elements, ow_dim_of(count * each));
+    return count;
+}
+
+static void split_head(ow_rewriter *r, const ow_node *node, const ow_value *inputs,
+                       ow_value *outputs) {
+    ow_graph *g = r->to;
+    ow_value bias = NULL, parts[3][MAX_CHUNKS];
+    ow_value product = node->op == OW_OP_CrossEntropy && r->uses[node->inputs[0]->id] == 1
+                           ? product_under(inputs[0], &bias)
+                           : NULL;
+    int count = product ? count_chunks(g, product, *(const int64_t *)r->context) : 1;
+    if (count == 1) {
+        ow_copy_node(r, node, inputs, outputs);
+        return;
+    }
+    ow_dim start = ow_dim_of(0);
+    for (int i = 0; i < count; i++) {
+        ow_dim end =
+            ow_dim_floor_div(ow_dim_mul(ow_size(product, 0), ow_dim_of(i + 1)), ow_dim_of(count));
+        ow_dim rows = ow_dim_sub(end, start);
+        g->origin = product->node->origin;
+        ow_value logits = ow_matmul(g, ow_slice(g, ow_operand(product, 0), 0, start, rows, 1),
+                                    ow_operand(product, 1));
+        ow_value operands[] = {bias ? ow_add(g, logits, bias) : logits, NULL};
+        operands[1] = ow_slice(g, inputs[1], 0, start, rows, 1);
+        ow_type types[3];
+        for (int j = 0; j < 3; j++)
+            types[j] = ow_with_size(node->outputs[j].type, 0, rows);
+        g->origin = node->origin;
+        ow_value losses =
+            ow_emit(g, OW_OP_CrossEntropy, &(ow_attrs){.index = i + 1}, operands, 2, types, 3);
+        for (int j = 0; j < 3; j++)
+            parts[j][i] = ow_sibling(losses, j);
+        start = end;
+    }
+    for (int j = 0; j < 3; j++)
+        outputs[j] = ow_concat(g, parts[j], count, 0);
+}
+
+void ow_split_heads(ow_graph *g, int64_t chunk_bytes) {
+    ow_rewrite(g, split_head, &chunk_bytes);
+}
+
+// ---- After the gradients
+
+// Builds a node that was put off, in the phase of the node that now needs it.
+static ow_value on_demand(ow_rewriter *r, ow_value old) {
+    if (r->values[old->id] || ow_failed(r->to))
+        return ow_failed(r->to) ? ow_stand_in(r->to) : r->values[old->id];
+    const ow_node *node = old->node;
+    ow_value *inputs = OW_SCRATCH(r->to, ow_value, (size_t)node->input_count);
+    for (int i = 0; inputs && i < node->input_count; i++)
+        inputs[i] = node->inputs[i] ? on_demand(r, node->inputs[i]) : NULL;
+    r->to->origin = node->origin;
+    if (inputs)
+        ow_copy_node(r, node, inputs, &r->values[node->outputs->id]);
+    return on_demand(r, old);
+}
+
+static void defer(ow_rewriter *r, const ow_node *node, const ow_value *inputs, ow_value *outputs) {
+    (void)inputs, (void)outputs;
+    const bool *is_put_off = r->context;
+    if (!is_put_off[node->id])
+        on_demand(r, node->outputs);
+}
+
+void ow_defer_heads(ow_graph *g) {
+    bool *is_put_off = OW_SCRATCH(g, bool, g->nodes.count), has_chunks = false;
+    for (size_t i = 0; is_put_off && i < g->nodes.count; i++) {
+        const ow_node *node = g->nodes.items[i];
+        ow_value bias = NULL;
+        if (node->op == OW_OP_CrossEntropy && node->attrs.index > 0) {
+            is_put_off[product_under(node->inputs[0], &bias)->node->id] = true;
+            is_put_off[node->inputs[0]->node->id] = has_chunks = true;
+        }
+        for (int j = 0; node->phase == OW_FORWARD && j < node->input_count; j++)
+            is_put_off[i] |= node->inputs[j] && is_put_off[node->inputs[j]->node->id];
+    }
+    for (size_t i = 0; has_chunks && i < g->outputs.count; i++) // What is wanted as it is stays.
+        is_put_off[g->outputs.items[i].value->node->id] = false;
+    if (has_chunks)
+        ow_rewrite(g, defer, is_put_off);
+}

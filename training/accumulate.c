@@ -1,0 +1,180 @@
+// A step in the caller's own order: gradients are added up over several calls, and then applied.
+#include "training/trainer.h"
+
+#include "core/base/clock.h"
+#include "core/io/tensors.h"
+
+#include <math.h>
+
+ow_status ow_trainer_announce(ow_trainer *trainer, const ow_tensor *part, size_t count,
+                              ow_error *err) {
+    ow_pending *pending = &trainer->pending;
+    if (pending->parts > 0)
+        return ow_fail(err, OW_INVALID_ARGUMENT,
+                       "announce every part before the first is accumulated");
+    ow_data data;
+    ow_split_batch split;
+    OW_CHECK(ow_take_data(trainer, OW_JOB_ACCUMULATE, part, count, &data, err));
+    OW_CHECK(ow_require_examples(&data, err));
+    OW_CHECK(
+        ow_split_for_training(trainer, OW_JOB_ACCUMULATE, &data, ow_all_rows(&data), &split, err));
+    for (int i = 0; i < OW_MAX_TOTALS; i++)
+        pending->announced_totals[i] += split.settings[OW_SETTING_TOTALS + i].real;
+    pending->announced_examples += data.examples;
+    return OW_OK;
+}
+
+// Unannounced, a mean divides by the first part's count, and ow_trainer_apply makes up the
+// difference. That takes a loss with one denominator.
+static ow_status settle_denominators(ow_pending *next, ow_split_batch *split, ow_error *err) {
+    ow_number *totals = &split->settings[OW_SETTING_TOTALS];
+    split->examples_before = next->examples;
+    if (next->announced_examples > 0) {
+        split->whole_examples = next->announced_examples;
+        for (int i = 0; i < OW_MAX_TOTALS; i++)
+            totals[i].real = next->announced_totals[i];
+        return OW_OK;
+    }
+    ow_denominator denominator = split->work.compiled.share.denominator;
+    if (denominator == OW_SEVERAL_DENOMINATORS)
+        return ow_fail(
+            err, OW_INVALID_ARGUMENT,
+            "this loss is not one mean, so it needs the whole batch's counts first: pass "
+            "every part to ow_trainer_announce before accumulating");
+    if (denominator == OW_NO_DENOMINATOR)
+        return OW_OK;
+    double own = denominator == OW_ONE_TOTAL ? totals[0].real : (double)split->rows.count;
+    next->count += own;
+    next->assumed_count = next->assumed_count != 0 ? next->assumed_count : own;
+    totals[0].real = next->assumed_count;
+    split->whole_examples = (int64_t)next->assumed_count;
+    return OW_OK;
+}
+
+ow_status ow_accumulate(ow_trainer *trainer, ow_split_batch *split, ow_error *err) {
+    ow_pending *pending = &trainer->pending;
+    if (pending->parts++ == 0)
+        pending->start = ow_seconds();
+    pending->examples += split->rows.count;
+    ow_status status = split->has_labels || pending->announced_examples
+                           ? ow_split_run(trainer, split, err)
+                           : OW_OK;
+    pending->has_labels |= split->has_labels;
+    pending->loss += split->report[OW_REPORT_LOSS];
+    if (status != OW_OK) // Some of its parts may have been added, and others not.
+        ow_trainer_zero_gradients(trainer);
+    return status;
+}
+
+ow_status ow_trainer_accumulate(ow_trainer *trainer, const ow_tensor *part, size_t count,
+                                ow_error *err) {
+    ow_data data;
+    ow_split_batch split;
+    OW_CHECK(ow_take_data(trainer, OW_JOB_ACCUMULATE, part, count, &data, err));
+    OW_CHECK(ow_require_examples(&data, err));
+    OW_CHECK(
+        ow_split_for_training(trainer, OW_JOB_ACCUMULATE, &data, ow_all_rows(&data), &split, err));
+    OW_CHECK(settle_denominators(&trainer->pending, &split, err));
+    return ow_accumulate(trainer, &split, err);
+}
+
+void ow_trainer_zero_gradients(ow_trainer *trainer) {
+    ow_drop_gradient_sums(trainer);
+    trainer->pending = (ow_pending){0};
+}
+
+double ow_gradient_scale(const ow_trainer *trainer) {
+    const ow_pending *pending = &trainer->pending;
+    return trainer->progress.scaler.scale *
+           (pending->assumed_count != 0 ? pending->count / pending->assumed_count : 1);
+}
+
+// ---- The caller's own loss
+
+static ow_status run_forward(ow_trainer *trainer, const ow_tensor *batch, size_t count,
+                             ow_tensors *outputs, ow_error *err) {
+    ow_data data;
+    ow_split_batch split;
+    OW_CHECK(ow_take_data(trainer, OW_JOB_HALVES, batch, count, &data, err));
+    ow_recipe recipe = {OW_JOB_HALVES, trainer->setup.options.recompute};
+    OW_CHECK(ow_split_begin(trainer, recipe, &data, ow_all_rows(&data), 1, &split, err));
+    split.settings[OW_SETTING_FIRST_EXAMPLE].integer = trainer->pending.examples;
+    split.settings[OW_SETTING_LOSS_SCALE].real = ow_gradient_scale(trainer);
+    OW_CHECK(ow_work_load(trainer, &split.work, split.settings, err));
+    OW_CHECK(ow_run_phases(&split.work.run, OW_FORWARD, OW_FORWARD, err));
+    OW_CHECK(ow_collect_results(&split.work, outputs, err));
+    OW_CHECK(ow_keep_fetches(trainer, &split.work, true, err));
+    trainer->halfway = split.work;
+    trainer->halfway_examples = ow_max_i64(data.examples, 0);
+    return OW_OK;
+}
+
+ow_status ow_trainer_forward(ow_trainer *trainer, const ow_tensor *batch, size_t count,
+                             ow_tensors **outputs, ow_error *err) {
+    OW_CHECK(ow_tensors_create(outputs, err));
+    ow_status status = run_forward(trainer, batch, count, *outputs, err);
+    if (status != OW_OK) {
+        ow_tensors_destroy(*outputs);
+        *outputs = NULL;
+    }
+    return status;
+}
+
+static ow_status check_gradient(const ow_tensor *given, const ow_view *output, ow_error *err) {
+    bool fits = ow_is_float(output->dtype) && given->dtype == output->dtype &&
+                given->rank == output->rank &&
+                memcmp(given->shape, output->shape, (size_t)output->rank * sizeof(int64_t)) == 0;
+    if (fits && (given->data || ow_view_elements(output) == 0))
+        return OW_OK;
+    return ow_fail(err, OW_INVALID_DATA,
+                   "the gradient of '%s' must be floats of that output's type and shape, %s",
+                   given->name, ow_shape_text(output->dtype, output->rank, output->shape).chars);
+}
+
+// The gradients are further inputs of the batch that the forward pass ran on.
+static ow_status feed_gradients(ow_trainer *trainer, const ow_tensor *gradients, size_t count,
+                                ow_error *err) {
+    const ow_model *model = trainer->setup.model;
+    ow_run *run = &trainer->halfway.run;
+    size_t found = 0;
+    for (size_t output = 0; output < model->outputs.count; output++) {
+        const ow_view *result = ow_run_result(run, output);
+        ow_tensor zeros = {.data = NULL};
+        const ow_tensor *given = &zeros;
+        for (size_t i = 0; i < count; i++)
+            if (gradients[i].name &&
+                strcmp(gradients[i].name, model->outputs.items[output].name) == 0)
+                given = &gradients[i];
+        if (given != &zeros) {
+            OW_CHECK(check_gradient(given, result, err));
+            found++;
+        } else if (!(zeros.data =
+                         ow_arena_allocate(&trainer->batch_memory, ow_view_bytes(result), 1))) {
+            return ow_out_of_memory(err);
+        }
+        OW_CHECK(ow_run_feed(run, (int)output, given->data, given->memory, err));
+    }
+    if (found == count && count > 0)
+        return OW_OK;
+    return ow_fail(err, OW_INVALID_DATA,
+                   "each gradient must have the name of another output of the model, such as '%s'",
+                   model->outputs.items[0].name);
+}
+
+ow_status ow_trainer_backward(ow_trainer *trainer, const ow_tensor *gradients, size_t count,
+                              ow_error *err) {
+    if (!trainer->halfway.run.kept)
+        return ow_fail(
+            err, OW_INVALID_ARGUMENT,
+            "ow_trainer_backward must follow ow_trainer_forward, with no other batch run between");
+    OW_CHECK(feed_gradients(trainer, gradients, count, err));
+    ow_run run = trainer->halfway.run;
+    trainer->halfway = (ow_work){0};
+    ow_pending *pending = &trainer->pending;
+    if (pending->parts++ == 0)
+        pending->start = ow_seconds();
+    pending->examples += trainer->halfway_examples;
+    pending->has_labels = true;
+    pending->loss = NAN;
+    return ow_run_phases(&run, OW_BACKWARD, OW_UPDATE, err);
+}

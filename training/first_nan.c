@@ -1,0 +1,86 @@
+// Finds where a step's first NaN comes from. The step was skipped, so the weights and the masks are
+// as they were: it is run again with each operation on its own, and every result is looked at.
+#include "training/trainer.h"
+
+#include <math.h>
+
+typedef struct search {
+    ow_backend *backend;
+    ow_arena memory;
+    ow_status status;
+    ow_error failure;
+    ow_text nan, infinity; // Where each was first seen.
+} search;
+
+typedef enum finding { FINITE, HAS_INFINITY, HAS_NAN } finding;
+
+// Masks hold minus infinity on purpose, so only the positive one counts.
+static finding examine(search *s, const ow_view *view) {
+    if (!ow_is_float(view->dtype) || ow_view_elements(view) == 0 || s->status != OW_OK)
+        return FINITE;
+    int64_t lowest = 0, highest = 0, size = (int64_t)ow_dtype_size(view->dtype);
+    for (int axis = 0; axis < view->rank; axis++)
+        *(view->strides[axis] < 0 ? &lowest : &highest) +=
+            view->strides[axis] * (view->shape[axis] - 1);
+    size_t bytes = (size_t)((highest - lowest + 1) * size);
+    ow_arena_reset(&s->memory);
+    void *copy = ow_arena_allocate(&s->memory, bytes, 1);
+    s->status =
+        copy ? s->backend->download(s->backend, copy, ow_view_at(view, lowest), bytes, &s->failure)
+             : ow_out_of_memory(&s->failure);
+    finding found = FINITE;
+    for (int64_t i = 0, count = ow_view_elements(view); i < count && s->status == OW_OK; i++) {
+        double x = ow_load_real(view->dtype, copy, ow_view_offset(view, view->rank, i) - lowest);
+        if (isnan(x))
+            return HAS_NAN;
+        found = x == INFINITY ? HAS_INFINITY : found;
+    }
+    return found;
+}
+
+static void note(ow_text *where, const ow_task *task, const char *verb, const char *what) {
+    const ow_program *program = task->op == OW_OP_Map ? task->attrs.program : NULL;
+    ow_op op = program ? program->instructions[program->instruction_count - 1].op : task->op;
+    if (!where->chars[0])
+        ow_text_append(where, "node '%.150s' %s %s, in its %s pass (%s)", task->origin, verb, what,
+                       task->phase == OW_FORWARD ? "forward" : "backward",
+                       ow_op_describe(op)->name);
+}
+
+// No earlier task made it, so a NaN among the inputs came from outside.
+static void before(void *context, const ow_task *task) {
+    search *s = context;
+    for (int i = 0; i < task->input_count && !s->nan.chars[0]; i++)
+        if (examine(s, &task->inputs[i]) == HAS_NAN)
+            note(&s->nan, task, "reads", "a NaN from the batch or a weight");
+}
+
+static void after(void *context, const ow_task *task) {
+    search *s = context;
+    for (int i = 0; i < task->output_count && !s->nan.chars[0]; i++) {
+        finding found = examine(s, &task->outputs[i]);
+        if (found != FINITE)
+            note(found == HAS_NAN ? &s->nan : &s->infinity, task, "makes",
+                 found == HAS_NAN ? "the first NaN" : "the first infinity");
+    }
+}
+
+ow_status ow_find_first_nan(ow_trainer *trainer, const ow_data *data, ow_rows rows, int64_t parts,
+                            ow_error *err) {
+    ow_split_batch split;
+    OW_CHECK(ow_split_begin(trainer, (ow_recipe){OW_JOB_DIAGNOSE}, data, rows, parts, &split, err));
+    search s = {trainer->backend};
+    const ow_observer searching = {before, after, &s}, *usual = trainer->runtime.observer;
+    trainer->runtime.observer = &searching;
+    ow_status status = ow_split_run(trainer, &split, err);
+    trainer->runtime.observer = usual;
+    ow_arena_release(&s.memory);
+    OW_CHECK(status);
+    if (s.status != OW_OK)
+        return ow_fail(err, s.status, "%s", s.failure.message);
+    bool has_both = s.nan.chars[0] && s.infinity.chars[0],
+         has_none = !s.nan.chars[0] && !s.infinity.chars[0];
+    return ow_fail(err, OW_DIVERGED, "step %" PRId64 " is not finite: %s%s%s%s",
+                   trainer->progress.steps + 1, s.nan.chars, has_both ? ", after " : "",
+                   s.infinity.chars, has_none ? "the norm of its gradients overflows" : "");
+}

@@ -1,0 +1,164 @@
+// How much device memory a step takes, and how to take a batch so that it fits.
+#include "training/trainer.h"
+
+static size_t state_bytes(const ow_state *state, ow_job job) {
+    size_t bytes = 0;
+    for (int kind = 0; kind < OW_STATE_KINDS; kind++)
+        bytes += kind != OW_GRADIENT_SUMS || job == OW_JOB_ACCUMULATE ? state->bytes[kind] : 0;
+    return bytes;
+}
+
+static ow_status try_split(ow_trainer *trainer, ow_recipe recipe, const ow_data *data, ow_rows rows,
+                           int64_t parts, ow_split_batch *split, ow_error *err) {
+    if (parts > 1) {
+        OW_CHECK(ow_require_examples(data, err));
+        recipe.job = OW_JOB_ACCUMULATE;
+    }
+    return ow_split_begin(trainer, recipe, data, rows, parts, split, err);
+}
+
+static size_t total_bytes(const ow_trainer *trainer, const ow_split_batch *split) {
+    return state_bytes(&trainer->state, split->recipe.job) + split->block_bytes;
+}
+
+// The fewest parts that fit, or else one for each example. The block shrinks about as the parts do,
+// so a few tries find them.
+static ow_status split_to_fit(ow_trainer *trainer, ow_recipe recipe, const ow_data *data,
+                              ow_rows rows, bool may_divide, ow_split_batch *split, ow_error *err) {
+    const ow_trainer_options *options = &trainer->setup.options;
+    double room =
+        (double)options->memory_limit - (double)state_bytes(&trainer->state, OW_JOB_ACCUMULATE);
+    for (int64_t parts = options->micro_batches;;) {
+        OW_CHECK(try_split(trainer, recipe, data, rows, parts, split, err));
+        if (total_bytes(trainer, split) <= options->memory_limit || split->parts >= rows.count ||
+            !may_divide)
+            return OW_OK;
+        // A whole step's block also holds the gradients, so it says little about a part's.
+        double wanted = room > 0 && split->recipe.job == OW_JOB_ACCUMULATE
+                            ? (double)split->parts * (double)split->block_bytes / room
+                            : 0;
+        parts = room > 0 && wanted < (double)rows.count
+                    ? ow_max_i64((int64_t)wanted, split->parts + 1)
+                    : rows.count;
+    }
+}
+
+// Parts cost less time than recomputing does, unless they would change the result. The choice
+// depends on the batch alone, so a resumed run makes the same one.
+static ow_status choose(ow_trainer *trainer, ow_job job, const ow_data *data, ow_rows rows,
+                        ow_split_batch *split, ow_error *err) {
+    const ow_trainer_options *options = &trainer->setup.options;
+    ow_recipe recipe = {job, options->recompute, .is_measured = true};
+    OW_CHECK(try_split(trainer, recipe, data, rows, options->micro_batches, split, err));
+    const ow_share *share = &split->work.compiled.share;
+    bool may_divide = !share->interaction && share->has_example_axis;
+    size_t least = SIZE_MAX;
+    for (int attempt = 0; total_bytes(trainer, split) > options->memory_limit; attempt++) {
+        least = least < total_bytes(trainer, split) ? least : total_bytes(trainer, split);
+        if (attempt == 3)
+            return ow_fail(
+                err, OW_OUT_OF_MEMORY,
+                "a step does not fit in %s: the least that it needs is %s (%zu bytes), of which %s "
+                "are the "
+                "weights and the optimizer's state; raise the limit, or train fewer parameters",
+                ow_bytes_text((double)options->memory_limit).chars,
+                ow_bytes_text((double)least).chars, least,
+                ow_bytes_text((double)state_bytes(&trainer->state, OW_JOB_STEP)).chars);
+        recipe.recomputes |= attempt > 0;
+        OW_CHECK(split_to_fit(trainer, recipe, data, rows, may_divide && attempt != 1, split, err));
+    }
+    return OW_OK;
+}
+
+ow_status ow_split_for_training(ow_trainer *trainer, ow_job job, const ow_data *data, ow_rows rows,
+                                ow_split_batch *split, ow_error *err) {
+    const ow_trainer_options *options = &trainer->setup.options;
+    if (options->memory_limit == 0) {
+        OW_CHECK(try_split(trainer, (ow_recipe){job, options->recompute}, data, rows,
+                           options->micro_batches, split, err));
+        ow_warn_of_interaction(trainer, split);
+        return OW_OK;
+    }
+    OW_CHECK(choose(trainer, job, data, rows, split, err));
+    ow_warn_of_interaction(trainer, split);
+    if (split->parts > trainer->most_parts || split->recipe.recomputes > trainer->has_recomputed)
+        ow_log(&trainer->setup.logger, OW_LOG_INFO,
+               "to fit in %s: %" PRId64 " micro-batch%s%s, taking %s",
+               ow_bytes_text((double)options->memory_limit).chars, split->parts,
+               split->parts > 1 ? "es" : "", split->recipe.recomputes ? ", recomputed" : "",
+               ow_bytes_text((double)total_bytes(trainer, split)).chars);
+    trainer->most_parts = ow_max_i64(trainer->most_parts, split->parts);
+    trainer->has_recomputed |= split->recipe.recomputes;
+
+    // What an earlier batch needed must not stay beside what this one does.
+    size_t state = state_bytes(&trainer->state, split->recipe.job);
+    if (split->recipe.job == OW_JOB_STEP && trainer->state.memory[OW_GRADIENT_SUMS])
+        ow_drop_gradient_sums(trainer);
+    if (state + trainer->runtime.block_bytes > options->memory_limit)
+        ow_runtime_release_block(&trainer->runtime);
+    return OW_OK;
+}
+
+void ow_drop_gradient_sums(ow_trainer *trainer) {
+    trainer->halfway = (ow_work){0};
+    ow_runtime_release_block(&trainer->runtime); // With it go the tasks that point at the sums.
+    ow_state_drop(&trainer->state, OW_GRADIENT_SUMS);
+}
+
+// ---- Before anything runs
+
+// Zeros are the costliest batch: no label is ignored, and no mask lets a token be left out.
+static ow_status fill_in_zeros(ow_arena *arena, ow_tensor *tensors, size_t count, ow_error *err) {
+    for (size_t i = 0; i < count; i++) {
+        bool has_shape = tensors[i].rank >= 0 && tensors[i].rank <= OW_MAX_RANK;
+        int64_t elements = has_shape ? ow_shape_elements(tensors[i].rank, tensors[i].shape) : -1;
+        if (tensors[i].data || elements < 0)
+            continue;
+        tensors[i].data =
+            ow_arena_allocate(arena, (size_t)elements, ow_dtype_size(tensors[i].dtype));
+        tensors[i].memory = OW_HOST_MEMORY;
+        if (!tensors[i].data)
+            return ow_out_of_memory(err);
+    }
+    return OW_OK;
+}
+
+static ow_status plan(ow_trainer *trainer, const ow_tensor *tensors, size_t count,
+                      ow_memory_info *info, ow_error *err) {
+    const ow_trainer_options *options = &trainer->setup.options;
+    const ow_state *state = &trainer->state;
+    ow_data data;
+    ow_split_batch split, apart;
+    OW_CHECK(ow_take_data(trainer, OW_JOB_STEP, tensors, count, &data, err));
+    ow_rows rows = ow_all_rows(&data);
+    ow_recipe recipe = {OW_JOB_STEP, options->recompute, .is_measured = true};
+    OW_CHECK(options->memory_limit
+                 ? choose(trainer, OW_JOB_STEP, &data, rows, &split, err)
+                 : try_split(trainer, recipe, &data, rows, options->micro_batches, &split, err));
+    recipe = split.recipe;
+    recipe.job = OW_JOB_ACCUMULATE; // Its block holds no gradient.
+    OW_CHECK(ow_split_begin(trainer, recipe, &data, rows, split.parts, &apart, err));
+    *info = (ow_memory_info){sizeof *info,
+                             state->bytes[OW_WEIGHTS],
+                             state_bytes(state, OW_JOB_STEP) - state->bytes[OW_WEIGHTS],
+                             state->bytes[OW_GRADIENT_SUMS],
+                             apart.block_bytes,
+                             total_bytes(trainer, &split),
+                             split.recipe.recomputes,
+                             split.parts};
+    return OW_OK;
+}
+
+ow_status ow_trainer_plan(ow_trainer *trainer, const ow_tensor *batch, size_t count,
+                          ow_memory_info *info, ow_error *err) {
+    ow_status status = OW_OK;
+    ow_arena arena = {0};
+    ow_memory_info result;
+    ow_tensor *tensors = ow_arena_copy(&arena, batch, count * sizeof *batch);
+    OW_TRY(tensors ? fill_in_zeros(&arena, tensors, count, err) : ow_out_of_memory(err));
+    OW_TRY(plan(trainer, tensors, count, &result, err));
+    ow_write_struct(&result, info);
+done:
+    ow_arena_release(&arena);
+    return status;
+}
