@@ -4,6 +4,8 @@ set(CMAKE_C_VISIBILITY_PRESET default)
 # The sanitizers cannot follow a fiber. The stand-ins have traps of their own.
 add_compile_options(-O3 -fno-sanitize=all)
 add_link_options(-fno-sanitize=all)
+# LeakSanitizer can crash on the thread-local storage that a library gets when it is opened late.
+add_compile_options(-ftls-model=initial-exec)
 link_libraries(onward_internal onward_cuda_headers m)
 
 add_library(stand_in_driver SHARED device.c fiber.c grid.c memory.c streams.c warp.c
