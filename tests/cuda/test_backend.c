@@ -169,7 +169,7 @@ START_TEST(tf32_is_used_only_when_asked_for)
 }
 END_TEST
 
-// The stand-ins take a minute over that many elements, so there the tensor is only that far spread.
+// The stand-ins are slow over that many elements, so there the tensor is only that far spread.
 START_TEST(offsets_pass_two_to_the_31)
 {
     const int64_t length = (INT64_C(1) << 31) + 4096;
