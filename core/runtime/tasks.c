@@ -221,6 +221,17 @@ static ow_status keep_for_caller(lister *l, ow_value value, ow_place *result) {
     return OW_OK;
 }
 
+// The input that the step which begins `fresh` could continue in place, as a Scatter does its base.
+static const ow_place *continued_input(const lister *l, const ow_buffer *fresh) {
+    const ow_step *step = &l->out->steps.items[fresh->life.first];
+    int input = ow_op_describe(step->task.op)->reuses;
+    const ow_place *read = input < 0 ? NULL : &step->places[input];
+    bool continues = read && step->places[step->task.input_count].buffer == fresh &&
+                     read->buffer->life.last == fresh->life.first &&
+                     ow_may_overwrite(step, 0, read->buffer);
+    return continues ? read : NULL;
+}
+
 static ow_status replace_state(lister *l, const ow_output *output) {
     const ow_place *place = &l->places[output->value->id];
     ow_place state;
@@ -228,7 +239,8 @@ static ow_status replace_state(lister *l, const ow_output *output) {
     OW_CHECK(state_place(l, output->state, &state));
     if (!may_become(l, place, state.buffer))
         return add_copy(l, place, &state);
-    place->buffer->same_as = state.buffer;
+    for (; place && may_become(l, place, state.buffer); place = continued_input(l, place->buffer))
+        place->buffer->same_as = state.buffer;
     return OW_OK;
 }
 
