@@ -80,9 +80,9 @@ void ow_run_passes(ow_graph *g, ow_pass_stage stage, const ow_pass_options *opti
             ow_split_heads(g, options->is_for_host ? CPU_CHUNK_BYTES : GPU_CHUNK_BYTES);
         break;
     case OW_AFTER_GRADIENTS:
-        ow_defer_heads(g);
         if (options->recomputes)
             ow_recompute(g);
+        ow_defer_heads(g);
         break;
     case OW_BEFORE_PLANNING:
         if (options->half)

@@ -51,12 +51,14 @@ static void mark_piece(const ow_graph *g, const survey *s, int first, int cut) {
 }
 
 // Between two products, the place where least is live is the candidate. What follows the last cut
-// is kept, since the backward pass begins with it.
+// is kept, since the backward pass begins with it, and no cut falls among the chunks of a head.
 static void choose_cuts(const ow_graph *g, const survey *s, double *freed_at) {
     double live = 0, saved = 0, least = 0, saved_before_best = 0;
     int first = 0, best = -1;
     for (int at = 0; at < (int)g->nodes.count && g->nodes.items[at]->phase == OW_FORWARD; at++) {
         const ow_node *node = g->nodes.items[at];
+        if (node->op == OW_OP_CrossEntropy && node->attrs.index > 0)
+            return;
         if (is_heavy(node) && best >= 0 && saved_before_best >= LEAST_GAIN * least) {
             mark_piece(g, s, first, best);
             first = best + 1;
@@ -88,7 +90,7 @@ static ow_value computed_again(ow_rewriter *r, ow_value old) {
         ow_value x = node->inputs[i];
         inputs[i] = x ? computed_again(r, x) : NULL;
         // A view of its own keeps the builder from seeing that this has been computed before.
-        if (x && s->root[x->id] && !s->is_recomputed[x->node->id])
+        if (x && s->root[x->id] && inputs[i] == r->values[x->id])
             inputs[i] =
                 ow_emit(r->to, OW_OP_Detach, &(ow_attrs){.index = 1}, &inputs[i], 1, &x->type, 1);
     }
