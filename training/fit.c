@@ -240,7 +240,10 @@ static ow_status take_step(run *r, ow_error *err) {
     ow_step_info info;
     move_on(r, 0); // A callback may have loaded a checkpoint.
     ow_rows rows = batch_from(r, r->progress->examples_taken);
+    bool is_last = r->progress->steps + 1 >= r->last_step;
+    r->trainer->ahead.rows = batch_from(r, is_last ? r->data.examples : rows.first + rows.count);
     ow_status status = ow_take_step(r->trainer, &r->data, rows, &info, err);
+    r->trainer->ahead.rows = (ow_rows){0};
     if (status != OW_OK && status != OW_DIVERGED)
         return status;
     move_on(r, rows.count);
@@ -292,6 +295,7 @@ ow_status ow_trainer_fit(ow_trainer *trainer, const ow_tensor *data, size_t coun
     trainer->is_fitting = true;
     ow_status status = fit(&r, data, count, err);
     trainer->is_fitting = false;
+    ow_drop_begun_work(trainer);
     ow_folder_release(&trainer->checkpoints.of_run);
     ow_arena_release(&r.arena);
     return status;

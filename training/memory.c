@@ -100,7 +100,7 @@ ow_status ow_split_for_training(ow_trainer *trainer, ow_job job, const ow_data *
 }
 
 void ow_drop_gradient_sums(ow_trainer *trainer) {
-    trainer->halfway = (ow_work){0};
+    ow_drop_begun_work(trainer);
     ow_runtime_release_block(&trainer->runtime); // With it go the tasks that point at the sums.
     ow_state_drop(&trainer->state, OW_GRADIENT_SUMS);
 }

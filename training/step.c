@@ -95,6 +95,8 @@ static ow_status begin_step(ow_trainer *trainer, const ow_data *data, ow_rows ro
         return ow_fail(err, OW_INVALID_ARGUMENT,
                        "gradients are being accumulated: call ow_trainer_apply or "
                        "ow_trainer_zero_gradients first");
+    if (ow_take_from_ahead(trainer, data, rows, split))
+        return OW_OK;
     return ow_split_for_training(trainer, OW_JOB_STEP, data, rows, split, err);
 }
 

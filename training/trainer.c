@@ -81,8 +81,11 @@ void ow_trainer_destroy(ow_trainer *trainer) {
     ow_release_fetches(&trainer->fetches);
     ow_checkpoints_release(&trainer->checkpoints);
     ow_state_release(&trainer->state);
-    if (trainer->backend)
+    if (trainer->backend) {
+        trainer->backend->release(trainer->backend, trainer->ahead.report,
+                                  OW_REPORT_LENGTH * sizeof(double));
         trainer->backend->destroy(trainer->backend);
+    }
     ow_arena_release(&trainer->call_memory);
     ow_arena_release(&trainer->batch_memory);
     ow_model_destroy(trainer->exported);

@@ -59,6 +59,30 @@ typedef struct ow_work {
     ow_run run;
 } ow_work;
 
+// A batch, taken in parts whose results add up to the whole's.
+typedef struct ow_split_batch {
+    ow_recipe recipe;
+    const ow_data *data; // NULL for a job that has no batch.
+    ow_rows rows;
+    int64_t parts;
+    int64_t examples_before, whole_examples; // The rows may themselves be part of a larger batch.
+    ow_number settings[OW_SETTING_COUNT];
+    ow_work work; // The latest part's.
+    bool has_labels;
+    size_t block_bytes;              // The most that a part needs, if the recipe `is_measured`.
+    double report[OW_REPORT_LENGTH]; // Summed over the parts.
+    double *tallies;                 // Likewise, with a row for each class. May be NULL.
+    int64_t classes;
+} ow_split_batch;
+
+// The batch that ow_trainer_fit will take next.
+typedef struct ow_ahead {
+    ow_rows rows; // None if it is not known.
+    bool is_ready;
+    ow_split_batch split;
+    void *report; // On the device: the running step's, which the next batch might overwrite.
+} ow_ahead;
+
 struct ow_trainer {
     ow_setup setup;
     ow_model *exported; // With the outputs that the options name, or NULL if they name none.
@@ -72,6 +96,7 @@ struct ow_trainer {
     ow_pending pending;
     ow_work halfway; // After ow_trainer_forward.
     int64_t halfway_examples;
+    ow_ahead ahead;
     ow_fetches fetches;
     int64_t most_parts; // These are what the log has been told.
     bool has_recomputed, has_warned_of_loss, has_warned_of_parts;
@@ -94,28 +119,21 @@ OW_MUST_USE ow_status ow_work_load(ow_trainer *trainer, ow_work *work, const ow_
 OW_MUST_USE ow_status ow_collect_results(const ow_work *work, ow_tensors *set, ow_error *err);
 void ow_forget_executables(ow_trainer *trainer);
 
-// A batch, taken in parts whose results add up to the whole's.
-typedef struct ow_split_batch {
-    ow_recipe recipe;
-    const ow_data *data; // NULL for a job that has no batch.
-    ow_rows rows;
-    int64_t parts;
-    int64_t examples_before, whole_examples; // The rows may themselves be part of a larger batch.
-    ow_number settings[OW_SETTING_COUNT];
-    ow_work work; // The latest part's.
-    bool has_labels;
-    size_t block_bytes;              // The most that a part needs, if the recipe `is_measured`.
-    double report[OW_REPORT_LENGTH]; // Summed over the parts.
-    double *tallies;                 // Likewise, with a row for each class. May be NULL.
-    int64_t classes;
-} ow_split_batch;
-
 // Checks every part, and counts their labels. The settings are those of the trainer's next step.
 // It ends whatever work was begun before.
 OW_MUST_USE ow_status ow_split_begin(ow_trainer *trainer, ow_recipe recipe, const ow_data *data,
                                      ow_rows rows, int64_t parts, ow_split_batch *split,
                                      ow_error *err);
 OW_MUST_USE ow_status ow_split_run(ow_trainer *trainer, ow_split_batch *split, ow_error *err);
+void ow_fill_settings(const ow_trainer *trainer, ow_number *settings); // All but the totals.
+// Waits for the report of the part that is running.
+OW_MUST_USE ow_status ow_await_report(ow_trainer *trainer, const ow_split_batch *running,
+                                      double *report, ow_error *err);
+// Begins a step from what was done while the one before it ran, if that was for these rows.
+bool ow_take_from_ahead(ow_trainer *trainer, const ow_data *data, ow_rows rows,
+                        ow_split_batch *split);
+// Work that was begun, and left for a later call, is void once anything else uses the runtime.
+void ow_drop_begun_work(ow_trainer *trainer);
 void ow_warn_of_interaction(ow_trainer *trainer, const ow_split_batch *split);
 
 // Begins a step or an accumulation in the parts that the options ask for, or that its memory needs.

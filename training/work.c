@@ -12,12 +12,17 @@ ow_status ow_take_data(ow_trainer *trainer, ow_job job, const ow_tensor *tensors
                          tensors, count, &trainer->call_memory, out, err);
 }
 
+void ow_drop_begun_work(ow_trainer *trainer) {
+    trainer->halfway = (ow_work){0};
+    trainer->ahead.is_ready = false;
+}
+
 static void forget(ow_trainer *trainer, ow_compiled *entry) {
     if (entry->executable)
         ow_runtime_forget(&trainer->runtime, entry->executable);
     ow_executable_destroy(entry->executable);
     *entry = (ow_compiled){0};
-    trainer->halfway = (ow_work){0};
+    ow_drop_begun_work(trainer);
 }
 
 void ow_forget_executables(ow_trainer *trainer) {
@@ -72,7 +77,7 @@ static ow_status begin_work(ow_trainer *trainer, ow_recipe recipe, const ow_data
                             ow_rows rows, ow_work *work, ow_error *err) {
     ow_arena_reset(&trainer->batch_memory);
     trainer->batch = (ow_batch){0};
-    trainer->halfway = (ow_work){0};
+    ow_drop_begun_work(trainer);
     if (data)
         OW_CHECK(ow_make_batch(data, rows, trainer->backend, &trainer->batch_memory,
                                &trainer->batch, err));
@@ -95,7 +100,7 @@ ow_status ow_work_load(ow_trainer *trainer, ow_work *work, const ow_number *sett
 
 // ---- Parts
 
-static void fill_settings(const ow_trainer *trainer, ow_number *settings) {
+void ow_fill_settings(const ow_trainer *trainer, ow_number *settings) {
     const ow_trainer_options *options = &trainer->setup.options;
     const ow_progress *progress = &trainer->progress;
     settings[OW_SETTING_RANDOM_KEY].integer =
@@ -120,7 +125,7 @@ ow_status ow_split_begin(ow_trainer *trainer, ow_recipe recipe, const ow_data *d
                          int64_t parts, ow_split_batch *split, ow_error *err) {
     *split = (ow_split_batch){recipe, data, rows, ow_max_i64(1, ow_min_i64(parts, rows.count)),
                               .whole_examples = rows.count};
-    fill_settings(trainer, split->settings);
+    ow_fill_settings(trainer, split->settings);
     const ow_share *share = &split->work.compiled.share;
     ow_number *totals = &split->settings[OW_SETTING_TOTALS];
     for (int64_t index = 0; index < split->parts; index++) {
@@ -167,7 +172,7 @@ ow_status ow_split_run(ow_trainer *trainer, ow_split_batch *split, ow_error *err
         double report[OW_REPORT_LENGTH] = {0};
         OW_CHECK(run_part(trainer, split, index, err));
         if (ow_has_report(split->recipe.job))
-            OW_CHECK(ow_run_fetch(&split->work.run, 0, report, err));
+            OW_CHECK(ow_await_report(trainer, split, report, err));
         for (int i = 0; i < OW_REPORT_LENGTH; i++)
             split->report[i] += report[i];
         if (split->work.compiled.has_tallies)

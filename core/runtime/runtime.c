@@ -180,8 +180,12 @@ ow_status ow_run_load(ow_run *run, const ow_view *states, const ow_number *setti
                       ow_error *err) {
     OW_CHECK(find_plan(run, states, err));
     OW_CHECK(move_in(run->runtime, run->kept, err));
-    for (size_t i = 0; i < run->kept->plan.feeds.count; i++)
-        OW_CHECK(send(run, &run->kept->plan.feeds.items[i], settings, err));
+    for (size_t i = 0; i < run->kept->plan.feeds.count; i++) {
+        const ow_feed *feed = &run->kept->plan.feeds.items[i];
+        if (!run->is_loaded || feed->node->attrs.source == OW_FROM_SETTING)
+            OW_CHECK(send(run, feed, settings, err));
+    }
+    run->is_loaded = true;
     return OW_OK;
 }
 
@@ -213,6 +217,7 @@ ow_status ow_run_phases(ow_run *run, ow_phase first, ow_phase last, ow_error *er
             return OW_OK;
         OW_CHECK(backend->prepare(backend, plan->tasks.items + start, end - start, sequence, err));
     }
+    run->is_loaded = false; // Tasks reuse the inputs' memory.
     const ow_observer *observer = run->runtime->observer;
     ow_status status = backend->run(backend, *sequence, observer, err);
     if (observer && observer->finish)

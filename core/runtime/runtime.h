@@ -34,6 +34,7 @@ typedef struct ow_run {
     const ow_batch *batch;
     ow_view *prelude; // On the host. The graph's outputs for the host come first.
     ow_kept_plan *kept;
+    bool is_loaded;
 } ow_run;
 
 // Runs the prelude on a batch that the executable is bound to. The device does nothing yet.
@@ -44,7 +45,8 @@ OW_MUST_USE ow_status ow_run_begin(ow_runtime *runtime, ow_executable *executabl
 OW_MUST_USE ow_status ow_run_measure(ow_run *run, const ow_view *states, size_t *bytes,
                                      ow_error *err);
 
-// Plans, and sends the inputs. Each setting is a real or an integer, as its Input is.
+// Plans, and sends the inputs. Each setting is a real or an integer, as its Input is. A second
+// call before anything has run sends only the settings.
 OW_MUST_USE ow_status ow_run_load(ow_run *run, const ow_view *states, const ow_number *settings,
                                   ow_error *err);
 // Sends one of the inputs that come from the caller, if the graph reads it.
