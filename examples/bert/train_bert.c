@@ -2,12 +2,12 @@
 // own batches, each only as long as its longest sentence.
 //
 //     python examples/bert/prepare_bert.py FOLDER train.tsv dev.tsv
-//     train_bert FOLDER [EPOCHS]
+//     train_bert FOLDER [EPOCHS [LEARNING_RATE [bf16]]]
 #include "examples/example.h"
 
 #include <string.h>
 
-enum { BATCH = 16, MOST_TENSORS = 4, MOST_TOKENS = 1024 };
+enum { BATCH = 32, MOST_TENSORS = 4, MOST_TOKENS = 1024 };
 
 // Takes rows from a data set in the order given.
 typedef struct loader {
@@ -104,9 +104,18 @@ static void print_scores(ow_trainer *trainer, loader *dev, const char *when) {
     fflush(stdout);
 }
 
+static double read_rate(const char *text) {
+    char *end = NULL;
+    double rate = strtod(text, &end);
+    if (*end || !(rate > 0))
+        DIE("error: '%s' is not a learning rate, such as 2e-5", text);
+    return rate;
+}
+
 int main(int argc, char **argv) {
-    if (argc < 2 || argc > 3)
-        DIE("usage: %s FOLDER [EPOCHS], with a folder from prepare_bert.py", argv[0]);
+    if (argc < 2 || argc > 5 || (argc > 4 && strcmp(argv[4], "bf16") != 0))
+        DIE("usage: %s FOLDER [EPOCHS [LEARNING_RATE [bf16]]], with a folder from prepare_bert.py",
+            argv[0]);
     int64_t epochs = argc > 2 ? read_count(argv[2]) : 1;
     prepared job = open_prepared(argv[1]);
     static loader train, dev;
@@ -114,7 +123,9 @@ int main(int argc, char **argv) {
     open_loader(&dev, job.dev);
 
     int64_t steps = epochs * ((train.rows + BATCH - 1) / BATCH);
-    ow_trainer_options options = recipe(OW_LOSS_CROSS_ENTROPY, 4e-5, steps);
+    ow_trainer_options options =
+        recipe(OW_LOSS_CROSS_ENTROPY, argc > 3 ? read_rate(argv[3]) : 5e-5, steps);
+    options.precision = argc > 4 ? OW_PRECISION_BF16 : OW_PRECISION_FP32;
     options.no_decay = (const char *[]){"*.bias", NULL};
     ow_trainer *trainer = NULL;
     CHECK(ow_trainer_create(job.model, &options, &trainer, &err));
