@@ -155,6 +155,9 @@ static ow_value build_update(ow_graph *g, const ow_setup *setup, const ow_value 
         if (!gradients[i])
             continue;
         ow_add_output(g, next->weight, NULL, ow_state_index(setup, OW_WEIGHTS, i));
+        if (ow_has_narrow_copy(setup, &setup->slots.items[i]))
+            ow_add_output(g, ow_cast(g, next->weight, setup->passes.half), NULL,
+                          ow_state_index(setup, OW_NARROW_WEIGHTS, i));
         for (int m = 0; m < moments; m++)
             ow_add_output(g, next->moments[m], NULL, ow_state_index(setup, OW_MOMENTS + m, i));
         next++;
@@ -232,6 +235,21 @@ static void output_report(ow_graph *g, report numbers) {
     g->outputs.items[0] = first;
 }
 
+// The update keeps a weight's 16-bit copy current, so no step has to make it.
+static void read_narrow_copy(ow_rewriter *r, const ow_node *node, const ow_value *inputs,
+                             ow_value *outputs) {
+    const ow_setup *setup = r->context;
+    const ow_node *source = node->op == OW_OP_Cast ? inputs[0]->node : node;
+    size_t slot = (size_t)source->attrs.index;
+    if (ow_dtype_of(node->outputs) == setup->passes.half && source->op == OW_OP_Input &&
+        source->attrs.source == OW_FROM_STATE && slot < setup->slots.count &&
+        ow_has_narrow_copy(setup, &setup->slots.items[slot]))
+        outputs[0] = ow_input(r->to, OW_FROM_STATE, ow_state_index(setup, OW_NARROW_WEIGHTS, slot),
+                              node->outputs->type, false);
+    else
+        ow_copy_node(r, node, inputs, outputs);
+}
+
 ow_status ow_compile(const ow_compile_request *request, ow_compiled *out, ow_error *err) {
     const ow_setup *setup = request->setup;
     ow_job job = request->recipe.job;
@@ -257,8 +275,9 @@ ow_status ow_compile(const ow_compile_request *request, ow_compiled *out, ow_err
         build_backward(g, request, numbers);
     if (ow_has_report(job))
         output_report(g, numbers);
-    if (has_gradients)
-        ow_run_passes(g, OW_AFTER_GRADIENTS, &passes);
+    ow_run_passes(g, OW_AFTER_GRADIENTS, &passes);
+    if (passes.half)
+        ow_rewrite(g, read_narrow_copy, (void *)setup);
     executable->prelude = ow_split_prelude(g);
     ow_run_passes(g, OW_BEFORE_PLANNING, &passes);
 

@@ -138,9 +138,10 @@ static ow_status plan(ow_trainer *trainer, const ow_tensor *tensors, size_t coun
     recipe = split.recipe;
     recipe.job = OW_JOB_ACCUMULATE; // Its block holds no gradient.
     OW_CHECK(ow_split_begin(trainer, recipe, &data, rows, split.parts, &apart, err));
+    size_t weights = state->bytes[OW_WEIGHTS] + state->bytes[OW_NARROW_WEIGHTS];
     *info = (ow_memory_info){sizeof *info,
-                             state->bytes[OW_WEIGHTS],
-                             state_bytes(state, OW_JOB_STEP) - state->bytes[OW_WEIGHTS],
+                             weights,
+                             state_bytes(state, OW_JOB_STEP) - weights,
                              state->bytes[OW_GRADIENT_SUMS],
                              apart.block_bytes,
                              total_bytes(trainer, &split),

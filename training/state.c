@@ -6,7 +6,8 @@
 #include "core/graph/scalar.h"
 
 static const char *const kind_names[OW_STATE_KINDS] = {"the weights", "the optimizer's state",
-                                                       "the optimizer's state", "the gradients"};
+                                                       "the optimizer's state", "the gradients",
+                                                       "the 16-bit weights"};
 
 static size_t padded_bytes(const ow_view *view) {
     return (size_t)ow_round_up((int64_t)ow_view_bytes(view), OW_BUFFER_ALIGNMENT);
@@ -15,6 +16,8 @@ static size_t padded_bytes(const ow_view *view) {
 static bool has_tensor(const ow_setup *setup, int kind, const ow_slot *slot) {
     if (kind == OW_WEIGHTS)
         return ow_is_held(slot);
+    if (kind == OW_NARROW_WEIGHTS)
+        return ow_has_narrow_copy(setup, slot);
     return slot->role == OW_TRAINED &&
            (kind == OW_GRADIENT_SUMS || kind - OW_MOMENTS < ow_moment_count(&setup->options));
 }
@@ -29,8 +32,10 @@ ow_status ow_state_init(ow_state *state, const ow_setup *setup, ow_backend *back
     for (int kind = 0; kind < OW_STATE_KINDS; kind++)
         for (size_t i = 0; i < setup->slots.count; i++)
             if (has_tensor(setup, kind, &setup->slots.items[i])) {
-                state->views[ow_state_index(setup, kind, i)] = setup->slots.items[i].layout;
-                state->bytes[kind] += padded_bytes(&setup->slots.items[i].layout);
+                ow_view *view = &state->views[ow_state_index(setup, kind, i)];
+                *view = setup->slots.items[i].layout;
+                view->dtype = kind == OW_NARROW_WEIGHTS ? setup->passes.half : view->dtype;
+                state->bytes[kind] += padded_bytes(view);
             }
     return OW_OK;
 }
@@ -123,8 +128,13 @@ ow_status ow_state_write(ow_state *state, int kind, size_t slot, const ow_view *
     OW_CHECK(ow_state_require(state, kind, err));
     ow_backend *backend = state->backend;
     const ow_view *held = ow_state_view(state, kind, slot);
-    if (is_laid_out_as(from, held))
+    if (is_laid_out_as(from, held)) {
+        bool has_copy = kind == OW_WEIGHTS && state->memory[OW_NARROW_WEIGHTS] &&
+                        ow_is_present(ow_state_view(state, OW_NARROW_WEIGHTS, slot));
+        if (has_copy)
+            OW_CHECK(ow_state_write(state, OW_NARROW_WEIGHTS, slot, from, err));
         return backend->upload(backend, held->data, from->data, ow_view_bytes(held), err);
+    }
     ow_view twin;
     OW_CHECK(host_twin(held, &twin, err));
     ow_view_copy(from, &twin);
@@ -147,6 +157,17 @@ static ow_status load_weight(ow_state *state, size_t slot, ow_error *err) {
     OW_TRY(ow_state_write(state, OW_WEIGHTS, slot, &stored, err));
 done:
     free(stored.data);
+    return status;
+}
+
+static ow_status narrow_weight(ow_state *state, size_t slot, ow_error *err) {
+    ow_status status = OW_OK;
+    ow_view narrow = {0};
+    OW_TRY(host_twin(ow_state_view(state, OW_NARROW_WEIGHTS, slot), &narrow, err));
+    OW_TRY(ow_state_read(state, OW_WEIGHTS, slot, &narrow, err));
+    OW_TRY(ow_state_write(state, OW_NARROW_WEIGHTS, slot, &narrow, err));
+done:
+    free(narrow.data);
     return status;
 }
 
@@ -180,6 +201,8 @@ ow_status ow_state_require(ow_state *state, int kind, ow_error *err) {
                                 state->setup->slots.items[slot].name, state->setup->model->label);
         if (kind == OW_WEIGHTS && ow_is_present(view))
             state->marks[slot].was_written = false;
+        if (kind == OW_NARROW_WEIGHTS && ow_is_present(view))
+            status = narrow_weight(state, slot, err);
     }
     if (status != OW_OK)
         ow_state_drop(state, kind);

@@ -10,6 +10,9 @@ typedef enum ow_state_kind {
     OW_WEIGHTS,
     OW_MOMENTS, // One kind for each.
     OW_GRADIENT_SUMS = OW_MOMENTS + OW_MAX_MOMENTS,
+    // In mixed precision, each matrix of weights in 16 bits. Whatever writes a weight writes this
+    // too.
+    OW_NARROW_WEIGHTS,
     OW_STATE_KINDS,
 } ow_state_kind;
 
@@ -34,6 +37,11 @@ static inline int ow_state_index(const ow_setup *setup, int kind, size_t slot) {
     return (int)((size_t)kind * setup->slots.count + slot);
 }
 
+static inline bool ow_has_narrow_copy(const ow_setup *setup, const ow_slot *slot) {
+    return setup->passes.half && ow_is_held(slot) && slot->layout.dtype == OW_F32 &&
+           slot->layout.rank == 2;
+}
+
 static inline const ow_view *ow_state_view(const ow_state *state, int kind, size_t slot) {
     return &state->views[ow_state_index(state->setup, kind, slot)];
 }
@@ -43,7 +51,8 @@ OW_MUST_USE ow_status ow_state_init(ow_state *state, const ow_setup *setup, ow_b
                                     ow_error *err);
 void ow_state_release(ow_state *state);
 
-// Makes sure that a kind exists: the weights are read from the model, and the others start at 0.
+// Makes sure that a kind exists: the weights are read from the model, their copies follow them,
+// and the others start at 0.
 OW_MUST_USE ow_status ow_state_require(ow_state *state, int kind, ow_error *err);
 
 void ow_state_drop(ow_state *state, int kind);

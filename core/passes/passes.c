@@ -83,10 +83,11 @@ void ow_run_passes(ow_graph *g, ow_pass_stage stage, const ow_pass_options *opti
         if (options->recomputes)
             ow_recompute(g);
         ow_defer_heads(g);
-        break;
-    case OW_BEFORE_PLANNING:
         if (options->half)
             ow_mix_precision(g, options->half);
+        break;
+    case OW_BEFORE_PLANNING:
+
         ow_fuse(g, options->keeps_operations_apart
                        ? (ow_fusion_options){0}
                        : (ow_fusion_options){is_on(options, FUSE), is_on(options, EPILOGUES)});

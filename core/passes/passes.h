@@ -18,7 +18,7 @@ OW_MUST_USE ow_status ow_disable_passes(const char *const *names, ow_pass_option
 
 typedef enum ow_pass_stage {
     OW_BEFORE_GRADIENTS, // Finds the composites, and settles what the forward pass computes.
-    OW_AFTER_GRADIENTS,  // Orders the work so that less is kept.
+    OW_AFTER_GRADIENTS,  // Settles what is kept, for how long and in which type.
     OW_BEFORE_PLANNING,  // Puts every elementwise operation into a program.
 } ow_pass_stage;
 
