@@ -24,15 +24,20 @@ ow_status ow_trainer_announce(ow_trainer *trainer, const ow_tensor *part, size_t
     return OW_OK;
 }
 
+// How many times too large a mean comes out, for having divided by the assumed count.
+static double excess_of(const ow_pending *pending) {
+    return pending->count != 0 ? pending->count / pending->assumed_count : 1;
+}
+
 // Unannounced, a mean divides by the first part's count, and ow_trainer_apply makes up the
 // difference. That takes a loss with one denominator.
-static ow_status settle_denominators(ow_pending *next, ow_split_batch *split, ow_error *err) {
+static ow_status settle_denominators(ow_pending *pending, ow_split_batch *split, ow_error *err) {
     ow_number *totals = &split->settings[OW_SETTING_TOTALS];
-    split->examples_before = next->examples;
-    if (next->announced_examples > 0) {
-        split->whole_examples = next->announced_examples;
+    split->examples_before = pending->examples;
+    if (pending->announced_examples > 0) {
+        split->whole_examples = pending->announced_examples;
         for (int i = 0; i < OW_MAX_TOTALS; i++)
-            totals[i].real = next->announced_totals[i];
+            totals[i].real = pending->announced_totals[i];
         return OW_OK;
     }
     ow_denominator denominator = split->work.compiled.share.denominator;
@@ -44,22 +49,32 @@ static ow_status settle_denominators(ow_pending *next, ow_split_batch *split, ow
     if (denominator == OW_NO_DENOMINATOR)
         return OW_OK;
     double own = denominator == OW_ONE_TOTAL ? totals[0].real : (double)split->rows.count;
-    next->count += own;
-    next->assumed_count = next->assumed_count != 0 ? next->assumed_count : own;
-    totals[0].real = next->assumed_count;
-    split->whole_examples = (int64_t)next->assumed_count;
+    ow_pending next = *pending;
+    next.count += own;
+    if (next.assumed_count == 0)
+        next.assumed_count = own != 0 ? own : (double)split->rows.count;
+    if (pending->has_own_gradient && excess_of(&next) != excess_of(pending))
+        return ow_fail(err, OW_INVALID_ARGUMENT,
+                       "a mean cannot take in more parts beside a gradient of your own: add that "
+                       "one last, or first pass every part to ow_trainer_announce");
+    *pending = next;
+    totals[0].real = next.assumed_count;
+    if (denominator == OW_EXAMPLE_COUNT)
+        split->whole_examples = (int64_t)next.assumed_count;
     return OW_OK;
+}
+
+void ow_count_part(ow_pending *pending, int64_t examples, bool has_labels) {
+    if (pending->parts++ == 0)
+        pending->start = ow_seconds();
+    pending->examples += examples;
+    pending->has_labels |= has_labels;
 }
 
 ow_status ow_accumulate(ow_trainer *trainer, ow_split_batch *split, ow_error *err) {
     ow_pending *pending = &trainer->pending;
-    if (pending->parts++ == 0)
-        pending->start = ow_seconds();
-    pending->examples += split->rows.count;
-    ow_status status = split->has_labels || pending->announced_examples
-                           ? ow_split_run(trainer, split, err)
-                           : OW_OK;
-    pending->has_labels |= split->has_labels;
+    ow_count_part(pending, split->rows.count, split->has_labels);
+    ow_status status = ow_split_run(trainer, split, err);
     pending->loss += split->report[OW_REPORT_LOSS];
     if (status != OW_OK) // Some of its parts may have been added, and others not.
         ow_trainer_zero_gradients(trainer);
@@ -84,9 +99,7 @@ void ow_trainer_zero_gradients(ow_trainer *trainer) {
 }
 
 double ow_gradient_scale(const ow_trainer *trainer) {
-    const ow_pending *pending = &trainer->pending;
-    return trainer->progress.scaler.scale *
-           (pending->assumed_count != 0 ? pending->count / pending->assumed_count : 1);
+    return trainer->progress.scaler.scale * excess_of(&trainer->pending);
 }
 
 // ---- The caller's own loss
@@ -171,10 +184,12 @@ ow_status ow_trainer_backward(ow_trainer *trainer, const ow_tensor *gradients, s
     ow_run run = trainer->halfway.run;
     trainer->halfway = (ow_work){0};
     ow_pending *pending = &trainer->pending;
-    if (pending->parts++ == 0)
-        pending->start = ow_seconds();
-    pending->examples += trainer->halfway_examples;
-    pending->has_labels = true;
+    ow_count_part(pending, trainer->halfway_examples, true);
+    pending->own_examples += trainer->halfway_examples;
+    pending->has_own_gradient = true;
     pending->loss = NAN;
-    return ow_run_phases(&run, OW_BACKWARD, OW_UPDATE, err);
+    ow_status status = ow_run_phases(&run, OW_BACKWARD, OW_UPDATE, err);
+    if (status != OW_OK)
+        ow_trainer_zero_gradients(trainer);
+    return status;
 }

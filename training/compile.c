@@ -43,8 +43,9 @@ static void output_fetches(ow_graph *g, const ow_compile_request *request,
             value = ow_reject(g, OW_UNSUPPORTED, "'%s' is a sequence, which cannot be fetched",
                               request->fetches[i].name);
         ow_dim each;
-        has_rows[i] =
-            ow_rank(value) > 0 && ow_dim_divides(ow_size(value, 0), forward->examples, &each);
+        bool is_by_example = value->reads_batch || !ow_dim_is_constant(forward->examples);
+        has_rows[i] = is_by_example && ow_rank(value) > 0 &&
+                      ow_dim_divides(ow_size(value, 0), forward->examples, &each);
         for (int axis = 1; axis < ow_rank(value); axis++)
             has_rows[i] &=
                 !ow_dim_mentions(ow_size(value, axis), ow_dim_as_symbol(forward->examples));

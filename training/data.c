@@ -105,6 +105,31 @@ ow_status ow_require_examples(const ow_data *data, ow_error *err) {
     return examples > 0 ? OW_OK : ow_fail(err, OW_INVALID_DATA, "the data holds no example");
 }
 
+static ow_status require_size(const ow_data *data, size_t input, int axis, ow_error *err) {
+    const char *name = data->setup->inputs.items[input].axis_names[axis];
+    const ow_tensor *own = data->inputs[input];
+    for (size_t i = 0; name && i < input; i++)
+        for (int other = 1; other < data->inputs[i]->rank; other++) {
+            const char *theirs = data->setup->inputs.items[i].axis_names[other];
+            int64_t size = data->inputs[i]->shape[other];
+            if (theirs && strcmp(theirs, name) == 0 && size != own->shape[axis])
+                return ow_fail(err, OW_INVALID_DATA,
+                               "the axis '%s' has the size %" PRId64 " in '%s', but %" PRId64
+                               " in '%s'",
+                               name, own->shape[axis], own->name, size, data->inputs[i]->name);
+        }
+    return OW_OK;
+}
+
+ow_status ow_require_agreement(const ow_data *data, ow_error *err) {
+    if (data->examples < 0)
+        return ow_require_examples(data, err);
+    for (size_t i = 0; i < data->count; i++)
+        for (int axis = 1; axis < data->inputs[i]->rank; axis++)
+            OW_CHECK(require_size(data, i, axis, err));
+    return OW_OK;
+}
+
 // ---- Batches
 
 ow_rows ow_part_of(ow_rows rows, int64_t index, int64_t parts) {

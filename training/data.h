@@ -31,6 +31,9 @@ OW_MUST_USE ow_status ow_check_tensor(const ow_tensor *tensor, ow_error *err);
 
 // Fails unless the data is a set of one example or more.
 OW_MUST_USE ow_status ow_require_examples(const ow_data *data, ow_error *err);
+// Fails if axes that should have one size do not. Some models take such data, so this only explains
+// why a model has refused it.
+OW_MUST_USE ow_status ow_require_agreement(const ow_data *data, ow_error *err);
 
 static inline ow_rows ow_all_rows(const ow_data *data) {
     return (ow_rows){.count = data->examples};

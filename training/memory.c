@@ -14,11 +14,20 @@ static ow_status try_split(ow_trainer *trainer, ow_recipe recipe, const ow_data 
         OW_CHECK(ow_require_examples(data, err));
         recipe.job = OW_JOB_ACCUMULATE;
     }
+    OW_CHECK(ow_split_begin(trainer, recipe, data, rows, parts, split, err));
+    if (!recipe.is_measured || recipe.job != OW_JOB_ACCUMULATE || trainer->update_bytes > 0)
+        return OW_OK;
+    // Only now is it known which weights the update will move.
+    ow_recipe update = {OW_JOB_APPLY, .is_measured = true};
+    OW_CHECK(ow_split_begin(trainer, update, NULL, (ow_rows){0}, 1, split, err));
+    trainer->update_bytes = split->block_bytes;
     return ow_split_begin(trainer, recipe, data, rows, parts, split, err);
 }
 
 static size_t total_bytes(const ow_trainer *trainer, const ow_split_batch *split) {
-    return state_bytes(&trainer->state, split->recipe.job) + split->block_bytes;
+    size_t update = split->recipe.job == OW_JOB_ACCUMULATE ? trainer->update_bytes : 0;
+    return state_bytes(&trainer->state, split->recipe.job) +
+           (update > split->block_bytes ? update : split->block_bytes);
 }
 
 // The fewest parts that fit, or else one for each example. The block shrinks about as the parts do,
@@ -59,8 +68,8 @@ static ow_status choose(ow_trainer *trainer, ow_job job, const ow_data *data, ow
             return ow_fail(
                 err, OW_OUT_OF_MEMORY,
                 "a step does not fit in %s: the least that it needs is %s (%zu bytes), of which %s "
-                "are the "
-                "weights and the optimizer's state; raise the limit, or train fewer parameters",
+                "are the weights and the optimizer's state; raise the limit, or train fewer "
+                "parameters",
                 ow_bytes_text((double)options->memory_limit).chars,
                 ow_bytes_text((double)least).chars, least,
                 ow_bytes_text((double)state_bytes(&trainer->state, OW_JOB_STEP)).chars);

@@ -15,6 +15,8 @@ typedef struct sharer {
     finding *findings;     // By the value's id.
     ow_value *shares, *wholes;
     bool has_sums, has_fractions;
+    int last_surveyed; // A node's id.
+    int scalings;      // Of a share, by something that the whole batch decides.
     ow_share result;
 } sharer;
 
@@ -52,7 +54,9 @@ static bool works_along_examples(const sharer *s, const ow_node *node) {
 static void survey(sharer *s, const ow_node *node) {
     int axes = example_axes(s, node->outputs);
     finding own = {.is_pooled = lists_example_count(s, node->outputs)};
-    own.varies = axes > 0 || node->outputs->reads_batch || own.is_pooled;
+    bool hides_examples = !s->symbol && node->op == OW_OP_Input && node->outputs->reads_batch &&
+                          ow_rank(node->outputs) > 0;
+    own.varies = axes > 0 || hides_examples || own.is_pooled;
     bool interacts = axes > 1 || works_along_examples(s, node);
     for (int i = 0; i < node->input_count; i++) {
         ow_value x = node->inputs[i];
@@ -131,9 +135,10 @@ static ow_value linear_share(sharer *s, ow_value v, int depth) {
             inputs[i] = whole(s, factor, depth);
             // With the examples' axis hidden, only a count of labels shows that `rest` is a sum.
             if (inputs[i]) {
-                inputs[1 - i] = !s->symbol && op == OW_OP_Div && factor->reads_batch
-                                    ? rest
-                                    : share(s, rest, depth);
+                bool varies = s->findings[factor->id].varies;
+                s->scalings += varies;
+                inputs[1 - i] =
+                    !s->symbol && op == OW_OP_Div && varies ? rest : share(s, rest, depth);
                 return rebuilt(s, v, inputs);
             }
         }
@@ -166,18 +171,31 @@ static ow_value share(sharer *s, ow_value v, int depth) {
     return *known = ow_mul(s->g, v, ow_cast(s->g, fraction, ow_dtype_of(v)));
 }
 
-static ow_value without_trivia(ow_value v) {
-    double factor = 0;
+// Whether it is the same for every part. What was built after the survey is not.
+static bool is_steady(const sharer *s, ow_value v) {
+    return v->node->id <= s->last_surveyed && !s->findings[v->id].varies;
+}
+
+static ow_value without_trivia(const sharer *s, ow_value v) {
     for (;;) {
         ow_op op = ow_op_of(v);
-        if (op == OW_OP_Mul && ow_is_splat(ow_operand(v, 0), &factor))
+        if (op == OW_OP_Mul && is_steady(s, ow_operand(v, 0)))
             v = ow_operand(v, 1);
         else if (op == OW_OP_Reshape || op == OW_OP_Cast ||
-                 ((op == OW_OP_Mul || op == OW_OP_Div) && ow_is_splat(ow_operand(v, 1), &factor)))
+                 ((op == OW_OP_Mul || op == OW_OP_Div) && is_steady(s, ow_operand(v, 1))))
             v = ow_operand(v, 0);
         else
             return v;
     }
+}
+
+// With a fixed batch size, a mean is a sum times a number. So only a bare sum is taken for one.
+static bool is_bare_sum(const sharer *s, ow_value v) {
+    while (ow_op_of(v) == OW_OP_Reshape || ow_op_of(v) == OW_OP_Cast)
+        v = ow_operand(v, 0);
+    ow_dim each;
+    return !s->symbol && is_sum(v) && s->findings[v->id].varies &&
+           ow_dim_divides(ow_size(ow_operand(v, 0), 0), s->examples, &each);
 }
 
 static ow_denominator denominator_of(const sharer *s) {
@@ -185,10 +203,10 @@ static ow_denominator denominator_of(const sharer *s) {
         return !s->has_fractions ? OW_NO_DENOMINATOR
                : s->has_sums     ? OW_SEVERAL_DENOMINATORS
                                  : OW_EXAMPLE_COUNT;
-    ow_value mean = without_trivia(s->result.loss);
-    bool is_one_mean = s->result.total_count == 1 && !s->has_fractions &&
+    ow_value mean = without_trivia(s, s->result.loss);
+    bool is_one_mean = s->result.total_count == 1 && s->scalings == 1 && !s->has_fractions &&
                        ow_op_of(mean) == OW_OP_Div &&
-                       ow_op_of(without_trivia(ow_operand(mean, 1))) == OW_OP_Input;
+                       ow_op_of(without_trivia(s, ow_operand(mean, 1))) == OW_OP_Input;
     return is_one_mean ? OW_ONE_TOTAL : OW_SEVERAL_DENOMINATORS;
 }
 
@@ -200,13 +218,14 @@ ow_share ow_share_loss(ow_graph *g, ow_value loss, ow_dim examples) {
                 OW_SCRATCH(g, finding, count),
                 OW_SCRATCH(g, ow_value, count),
                 OW_SCRATCH(g, ow_value, count),
+                .last_surveyed = loss->node->id,
                 .result = {loss}};
     if (ow_failed(g))
         return s.result;
-    for (int i = 0; i <= loss->node->id; i++)
+    for (int i = 0; i <= s.last_surveyed; i++)
         survey(&s, g->nodes.items[i]);
     s.result.interaction = s.findings[loss->id].interaction;
-    s.result.loss = share(&s, loss, 0);
+    s.result.loss = is_bare_sum(&s, loss) ? loss : share(&s, loss, 0);
     s.result.has_example_axis = s.symbol != NULL;
     s.result.denominator = denominator_of(&s);
     return s.result;

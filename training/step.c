@@ -54,16 +54,16 @@ static ow_status apply_sums(ow_trainer *trainer, ow_step_info *info, bool *has_l
         ow_split_begin(trainer, (ow_recipe){OW_JOB_APPLY}, NULL, (ow_rows){0}, 1, &split, err));
     *info = describe(&split, trainer);
     info->examples = pending->examples;
-    *has_labels = pending->has_labels || pending->parts == 0;
+    *has_labels = pending->has_labels;
     if (*has_labels) {
         double scale = split.settings[OW_SETTING_LOSS_SCALE].real = ow_gradient_scale(trainer);
         OW_CHECK(ow_split_run(trainer, &split, err));
-        info->loss = pending->parts > 0 ? pending->loss * info->loss_scale / scale : NAN;
+        info->loss = pending->examples > 0 ? pending->loss * info->loss_scale / scale : NAN;
         info->grad_norm = split.report[OW_REPORT_NORM];
-    } else if (pending->announced_examples > 0) { // Its parts have run, and have divided by 0.
+    } else { // Its parts have run, and may have divided by 0.
         ow_drop_gradient_sums(trainer);
     }
-    info->seconds = pending->parts > 0 ? ow_seconds() - pending->start : 0;
+    info->seconds = ow_seconds() - pending->start;
     trainer->pending = (ow_pending){0};
     return OW_OK;
 }
@@ -71,13 +71,14 @@ static ow_status apply_sums(ow_trainer *trainer, ow_step_info *info, bool *has_l
 ow_status ow_trainer_apply(ow_trainer *trainer, ow_step_info *info, ow_error *err) {
     const ow_pending *pending = &trainer->pending;
     OW_CHECK(require_schedule(trainer, err));
-    if (pending->parts == 0 && !trainer->state.memory[OW_GRADIENT_SUMS])
+    if (pending->parts == 0)
         return ow_fail(err, OW_INVALID_ARGUMENT,
                        "there is no gradient to apply: accumulate one first");
-    if (pending->announced_examples > 0 && pending->announced_examples != pending->examples)
+    int64_t accumulated = pending->examples - pending->own_examples;
+    if (pending->announced_examples > 0 && pending->announced_examples != accumulated)
         return ow_fail(err, OW_INVALID_ARGUMENT,
                        "%" PRId64 " examples were announced, but %" PRId64 " accumulated",
-                       pending->announced_examples, pending->examples);
+                       pending->announced_examples, accumulated);
     ow_step_info result;
     bool has_labels = false;
     OW_CHECK(apply_sums(trainer, &result, &has_labels, err));
@@ -113,7 +114,8 @@ static ow_status take_step(ow_trainer *trainer, const ow_data *data, ow_rows row
     OW_CHECK(begin_step(trainer, data, rows, &split, err));
     *info = describe(&split, trainer);
     bool has_labels = split.has_labels;
-    if (split.recipe.job == OW_JOB_ACCUMULATE) {
+    trainer->fetches.are_current = false; // A batch with no label is not run.
+    if (has_labels && split.recipe.job == OW_JOB_ACCUMULATE) {
         OW_CHECK(ow_accumulate(trainer, &split, err));
         OW_CHECK(apply_sums(trainer, info, &has_labels, err));
     } else if (has_labels) {

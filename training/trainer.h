@@ -36,8 +36,10 @@ typedef struct ow_progress {
 
 // Gradients that have been added up and not yet applied.
 typedef struct ow_pending {
-    int64_t parts, examples;
+    int64_t parts, examples; // A gradient that the caller gives is a part too.
+    int64_t own_examples;    // Those that came through ow_trainer_backward.
     bool has_labels;
+    bool has_own_gradient; // One of the caller's that is no share of the loss's mean.
     double loss, start;
     int64_t announced_examples;
     double announced_totals[OW_MAX_TOTALS];
@@ -98,7 +100,8 @@ struct ow_trainer {
     int64_t halfway_examples;
     ow_ahead ahead;
     ow_fetches fetches;
-    int64_t most_parts; // These are what the log has been told.
+    size_t update_bytes; // The block of OW_JOB_APPLY, once it has been measured.
+    int64_t most_parts;  // These are what the log has been told.
     bool has_recomputed, has_warned_of_loss, has_warned_of_parts;
     ow_arena call_memory, batch_memory; // Reset for each public call, and for each batch.
     ow_batch batch;
@@ -141,6 +144,7 @@ void ow_warn_of_interaction(ow_trainer *trainer, const ow_split_batch *split);
 OW_MUST_USE ow_status ow_split_for_training(ow_trainer *trainer, ow_job job, const ow_data *data,
                                             ow_rows rows, ow_split_batch *split, ow_error *err);
 OW_MUST_USE ow_status ow_accumulate(ow_trainer *trainer, ow_split_batch *split, ow_error *err);
+void ow_count_part(ow_pending *pending, int64_t examples, bool has_labels);
 // How many times too large the sums of gradients are.
 double ow_gradient_scale(const ow_trainer *trainer);
 void ow_drop_gradient_sums(ow_trainer *trainer); // They are zero when next needed.

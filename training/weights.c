@@ -94,8 +94,11 @@ static ow_status set_gradient(ow_trainer *trainer, size_t slot, const ow_view *f
     multiply(&twin, scale_of(trainer, OW_GRADIENT));
     ow_status status = ow_state_write(&trainer->state, OW_GRADIENT_SUMS, slot, &twin, err);
     free(twin.data);
-    trainer->reached[slot] |= status == OW_OK;
-    return status;
+    OW_CHECK(status);
+    trainer->reached[slot] = true;
+    trainer->pending.has_own_gradient |= trainer->pending.count == 0;
+    ow_count_part(&trainer->pending, 0, true);
+    return OW_OK;
 }
 
 ow_status ow_trainer_set(ow_trainer *trainer, ow_weight_part part, const ow_tensor *tensor,

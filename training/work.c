@@ -81,7 +81,10 @@ static ow_status begin_work(ow_trainer *trainer, ow_recipe recipe, const ow_data
     if (data)
         OW_CHECK(ow_make_batch(data, rows, trainer->backend, &trainer->batch_memory,
                                &trainer->batch, err));
-    OW_CHECK(find_executable(trainer, recipe, &work->compiled, err));
+    ow_status status = find_executable(trainer, recipe, &work->compiled, err);
+    if (status == OW_INVALID_MODEL && data)
+        OW_CHECK(ow_require_agreement(data, err));
+    OW_CHECK(status);
     return ow_run_begin(&trainer->runtime, work->compiled.executable, &trainer->batch, &work->run,
                         err);
 }
@@ -145,7 +148,8 @@ ow_status ow_split_begin(ow_trainer *trainer, ow_recipe recipe, const ow_data *d
 
 void ow_warn_of_interaction(ow_trainer *trainer, const ow_split_batch *split) {
     const char *node = split->work.compiled.share.interaction;
-    if (!node || trainer->has_warned_of_parts || (split->parts == 1 && trainer->pending.parts == 0))
+    if (!node || trainer->has_warned_of_parts ||
+        (split->parts == 1 && trainer->pending.examples == 0))
         return;
     trainer->has_warned_of_parts = true;
     ow_log(&trainer->setup.logger, OW_LOG_WARNING,

@@ -8,6 +8,7 @@
 typedef struct editor {
     ow_arena *arena;
     ow_table read_names; // What any node, graph or function reads or returns.
+    ow_table cut_names;  // What a Dropout has ceased to read.
 } editor;
 
 static ow_status note_names(editor *e, char *const *names, size_t count, ow_error *err) {
@@ -50,8 +51,11 @@ static ow_status switch_nodes(editor *e, ow_onnx_node ***nodes, size_t *count, o
         ow_onnx_node *node = (*nodes)[i];
         if (!OW_PUSH(e->arena, &switched, node))
             return ow_out_of_memory(err);
-        if (ow_onnx_node_is(node, "Dropout") && node->n_input > 1)
-            node->n_input = 1; // Its `true` may have other readers, so that stays as it is.
+        for (; ow_onnx_node_is(node, "Dropout") && node->n_input > 1; node->n_input--) {
+            char *name = node->input[node->n_input - 1];
+            if (!ow_table_set(&e->cut_names, e->arena, name, name))
+                return ow_out_of_memory(err);
+        }
         if (!ow_onnx_node_is(node, "BatchNormalization") || node->n_input != 5)
             continue;
         remove_attribute(node, "training_mode");
@@ -68,24 +72,67 @@ static ow_status switch_nodes(editor *e, ow_onnx_node ***nodes, size_t *count, o
     return OW_OK;
 }
 
-static ow_status switch_graph(void *context, void *message, ow_error *err) {
-    ow_onnx_graph *graph = message;
+static ow_status note_ends(void *context, void *message, ow_error *err) {
+    const ow_onnx_graph *graph = message;
+    for (size_t i = 0; i < graph->n_input; i++) // An initializer may be listed among them.
+        OW_CHECK(note_names(context, &graph->input[i]->name, 1, err));
     for (size_t i = 0; i < graph->n_output; i++)
         OW_CHECK(note_names(context, &graph->output[i]->name, 1, err));
+    return OW_OK;
+}
+
+static ow_status note_reads(editor *e, ow_onnx_model *proto, ow_error *err) {
+    e->read_names = (ow_table){0};
+    for (size_t i = 0; i < proto->n_functions; i++)
+        OW_CHECK(note_names(e, proto->functions[i]->output, proto->functions[i]->n_output, err));
+    OW_CHECK(ow_onnx_visit(&proto->base, &ow__onnx__graph_proto__descriptor, note_ends, e, err));
+    return ow_onnx_visit(&proto->base, &ow__onnx__node_proto__descriptor, note_inputs, e, err);
+}
+
+static bool is_orphan(const editor *e, const char *name) {
+    return name && ow_table_find(&e->cut_names, name) && !ow_table_find(&e->read_names, name);
+}
+
+// ONNX Runtime warns of each constant that nothing reads.
+static void drop_orphans(const editor *e, ow_onnx_node **nodes, size_t *count) {
+    size_t kept = 0;
+    for (size_t i = 0; i < *count; i++)
+        if (!ow_onnx_node_is(nodes[i], "Constant") || nodes[i]->n_output != 1 ||
+            !is_orphan(e, nodes[i]->output[0]))
+            nodes[kept++] = nodes[i];
+    *count = kept;
+}
+
+static ow_status tidy_graph(void *context, void *message, ow_error *err) {
+    (void)err;
+    ow_onnx_graph *graph = message;
+    drop_orphans(context, graph->node, &graph->n_node);
+    size_t kept = 0;
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        if (!is_orphan(context, graph->initializer[i]->name))
+            graph->initializer[kept++] = graph->initializer[i];
+    graph->n_initializer = kept;
+    return OW_OK;
+}
+
+static ow_status switch_graph(void *context, void *message, ow_error *err) {
+    ow_onnx_graph *graph = message;
     return switch_nodes(context, &graph->node, &graph->n_node, err);
 }
 
 static ow_status switch_to_inference(ow_onnx_model *proto, ow_arena *arena, ow_error *err) {
     editor e = {arena};
-    OW_CHECK(ow_onnx_visit(&proto->base, &ow__onnx__node_proto__descriptor, note_inputs, &e, err));
+    OW_CHECK(note_reads(&e, proto, err));
     OW_CHECK(
         ow_onnx_visit(&proto->base, &ow__onnx__graph_proto__descriptor, switch_graph, &e, err));
     for (size_t i = 0; i < proto->n_functions; i++) {
         ow_onnx_function *f = proto->functions[i];
-        OW_CHECK(note_names(&e, f->output, f->n_output, err));
         OW_CHECK(switch_nodes(&e, &f->node, &f->n_node, err));
     }
-    return OW_OK;
+    OW_CHECK(note_reads(&e, proto, err));
+    for (size_t i = 0; i < proto->n_functions; i++)
+        drop_orphans(&e, proto->functions[i]->node, &proto->functions[i]->n_node);
+    return ow_onnx_visit(&proto->base, &ow__onnx__graph_proto__descriptor, tidy_graph, &e, err);
 }
 
 static ow_status make_trained(const ow_model *model, ow_arena *arena, ow_onnx_model **out,

@@ -52,10 +52,19 @@ static ow_value raise_gated(ow_graph *g, double coefficient, ow_value x, ow_valu
     return NULL;
 }
 
-ow_value ow_raise_activation(ow_graph *g, ow_value value) {
-    ow_product product = ow_factorise(value, NULL);
+// The input may itself be a product, so `x` and each of its factors is tried in that role.
+static ow_value raise_over(ow_graph *g, ow_value value, ow_value x, int depth_left) {
+    ow_product product = ow_factorise(value, x);
     ow_value raised = NULL;
     for (int i = 0; product.count == 2 && !raised && i < 2; i++)
-        raised = raise_gated(g, product.coefficient, product.factors[i], product.factors[1 - i]);
+        if (product.factors[i] == x)
+            raised = raise_gated(g, product.coefficient, x, product.factors[1 - i]);
+    bool opens = depth_left > 0 && (ow_is(x, OW_OP_Mul) || ow_is(x, OW_OP_Div));
+    for (int i = 0; opens && !raised && i < 2; i++)
+        raised = raise_over(g, value, ow_operand(x, i), depth_left - 1);
     return raised;
+}
+
+ow_value ow_raise_activation(ow_graph *g, ow_value value) {
+    return raise_over(g, value, value, 3);
 }

@@ -9,7 +9,8 @@ enum { MAX_CHUNKS = 64 };
 static ow_value product_under(ow_value logits, ow_value *bias) {
     *bias = NULL;
     for (int i = 0; ow_is(logits, OW_OP_Add) && i < 2; i++)
-        if (ow_dim_is(ow_size(ow_unexpanded(ow_operand(logits, i)), 0), 1)) {
+        if (ow_is(ow_operand(logits, 1 - i), OW_OP_MatMul) &&
+            ow_dim_is(ow_size(ow_unexpanded(ow_operand(logits, i)), 0), 1)) {
             *bias = ow_unexpanded(ow_operand(logits, i));
             logits = ow_operand(logits, 1 - i);
             break;
@@ -106,7 +107,9 @@ void ow_defer_heads(ow_graph *g) {
         const ow_node *node = g->nodes.items[i];
         ow_value bias = NULL;
         if (node->op == OW_OP_CrossEntropy && node->attrs.index > 0) {
-            is_put_off[product_under(node->inputs[0], &bias)->node->id] = true;
+            ow_value product = product_under(node->inputs[0], &bias);
+            if (product) // That of an empty chunk may have been folded away.
+                is_put_off[product->node->id] = true;
             is_put_off[node->inputs[0]->node->id] = has_chunks = true;
         }
         for (int j = 0; node->phase == OW_FORWARD && j < node->input_count; j++)

@@ -69,13 +69,24 @@ START_TEST(dropout_is_off_everywhere)
           "y = If<then_branch={z = Dropout(g, 0.5, yes)}>(yes)");
     const ow_onnx_graph *graph = save_and_load();
     const ow_onnx_node *branch = graph->node[graph->n_node - 1];
-    const ow_onnx_node *dropouts[] = {graph->node[3], branch->attribute[0]->g->node[1],
-                                      model->proto->functions[0]->node[1]};
+    const ow_onnx_node *dropouts[] = {graph->node[2], branch->attribute[0]->g->node[0],
+                                      model->proto->functions[0]->node[0]};
     for (size_t i = 0; i < OW_COUNT(dropouts); i++)
         ck_assert(ow_onnx_node_is(dropouts[i], "Dropout") && dropouts[i]->n_input == 1);
     bool yes = false;
     ASSERT_OK(ow_onnx_tensor_read(model, graph->node[0]->attribute[0]->t, &yes, &err));
     ck_assert(yes && strcmp(branch->input[0], "yes") == 0);
+}
+END_TEST
+
+START_TEST(what_only_dropout_read_is_dropped)
+{
+    parse("weight ratio: T[] 0.5 to 0.5; weight w: T[2]; y = Dropout(w, ratio, true)");
+    const ow_onnx_graph *graph = save_and_load();
+    ck_assert(graph->n_node == 1 && graph->n_initializer == 1);
+    float w[2];
+    ASSERT_OK(ow_onnx_tensor_read(model, graph->initializer[0], w, &err));
+    ck_assert_mem_eq(w, draft.weights.items[1].tensor.data, sizeof w);
 }
 END_TEST
 
@@ -114,6 +125,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, only_the_weights_change);
     tcase_add_test(tests, a_weight_in_a_typed_field_is_replaced);
     tcase_add_test(tests, dropout_is_off_everywhere);
+    tcase_add_test(tests, what_only_dropout_read_is_dropped);
     tcase_add_test(tests, batch_norm_uses_its_statistics);
     tcase_add_test(tests, a_failed_save_leaves_the_old_file);
 }

@@ -72,6 +72,8 @@ static const model_case cases[] = {
     {X "y = Mul(Mul(0.5, x), Add(1.0, Erf(Mul(0.70710677, x))))", .becomes = "Gelu"},
     {X "y = Mul(Mul(x, 0.5), Add(Tanh(Mul(Add(x, Mul(Pow(x, $P), $C)), 0.7978846)), 1.0))", "P=3.0,2.0 C=0.044715,0.045"},
     {X "y = Mul(Mul(Sin(x), Add(Erf(Div(x, 1.4142135)), 1.0)), 0.5)"},
+    {X "p = Mul(x, $P); y = Mul(Mul(p, Add(Erf(Div(p, 1.4142135)), 1.0)), 0.5)", "P=gain,x,3.0", .becomes = "Gelu"},
+    {X "p = Mul(x, gain); y = Mul(p, Sigmoid(p))", .becomes = "Silu"},
     {X "s = Sigmoid(x); y = Add(Mul(x, s), $V)", "V=x,s"},
     {X "weight w: T[4,6]; weight b: T[6]; weight u: T[6,4]; y = Add(x, MatMul($F(Add(MatMul(x, w), b)), u))", "F=Relu,Gelu,Tanh"},
     {X "weight w: T[4,4]; weight b: T[4]; y = Add(x, Dropout(Add(MatMul(x, Transpose(w)), b), 0.25, true))", .skips_export = true},
