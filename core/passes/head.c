@@ -18,6 +18,39 @@ static ow_value product_under(ow_value logits, ow_value *bias) {
     return ow_is(logits, OW_OP_MatMul) ? logits : NULL;
 }
 
+static bool is_widening(ow_value product) {
+    ow_dim inner = ow_size(ow_operand(product, 0), 1), width = ow_size(product, 1);
+    return ow_dim_is_constant(inner) && ow_dim_is_constant(width) &&
+           width.constant > inner.constant;
+}
+
+// logits[:, :-1] becomes the head of hidden[:, :-1], so that nothing parts the head from its loss.
+static void slice_first(ow_rewriter *r, const ow_node *node, const ow_value *inputs,
+                        ow_value *outputs) {
+    ow_graph *g = r->to;
+    ow_value x = node->op == OW_OP_Slice ? node->inputs[0] : NULL, bias = NULL, product = NULL;
+    if (x && ow_rank(x) == 3 && node->attrs.axis == 1 && ow_is(x, OW_OP_Reshape) &&
+        r->uses[x->id] == 1 && r->uses[ow_operand(x, 0)->id] == 1)
+        product = product_under(r->values[ow_operand(x, 0)->id], &bias);
+    if (!product || ow_rank(product) != 2 || !ow_dim_same(ow_size(product, 1), ow_size(x, 2)) ||
+        !is_widening(product)) {
+        ow_copy_node(r, node, inputs, outputs);
+        return;
+    }
+    ow_type kept = node->outputs->type;
+    ow_dim inner = ow_size(ow_operand(product, 0), 1);
+    ow_value hidden = ow_reshape(g, ow_operand(product, 0), ow_with_size(x->type, 2, inner));
+    hidden = ow_slice(g, hidden, 1, node->attrs.start, kept.dims[1], node->attrs.step);
+    hidden = ow_reshape(g, hidden, OW_SHAPE(ow_type_product(&kept, 0, 2), inner));
+    g->origin = product->node->origin;
+    ow_value logits = ow_matmul(g, hidden, ow_operand(product, 1));
+    outputs[0] = ow_reshape(g, bias ? ow_add(g, logits, bias) : logits, kept);
+}
+
+void ow_slice_before_heads(ow_graph *g) {
+    ow_rewrite(g, slice_first, NULL);
+}
+
 // A count of listed rows is not known when a batch is bound, so its guards go by the whole matrix.
 static ow_dim most_rows(const ow_graph *g, ow_dim rows) {
     for (size_t i = 0; i < g->nodes.count; i++) {

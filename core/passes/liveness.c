@@ -142,11 +142,29 @@ static demand demand_of_attention(ow_graph *g, ow_liveness *l, const ow_node *no
     return (demand){keys | (ow_dim_same(tokens_of(x), d.count) ? d.rows : 0), tokens_of(x)};
 }
 
+// The rows that are read of a slice, at their places among all tokens.
+static ow_value unsliced(ow_graph *g, const ow_liveness *l, const ow_node *slice, ow_row_set set) {
+    ow_value wanted = ow_scalar(g, OW_BOOL, false);
+    for (int i = 0; i < l->source_count; i++)
+        if (set >> i & 1)
+            wanted = ow_or(g, wanted, l->sources[i]);
+    ow_dim start = slice->attrs.start, length = ow_size(slice->outputs, 1);
+    ow_dim rest = ow_dim_sub(ow_size(slice->inputs[0], 1), ow_dim_add(start, length));
+    ow_type kept = ow_with_dtype(OW_SHAPE(ow_size(slice->outputs, 0), length), OW_BOOL);
+    ow_value pieces[3];
+    pieces[0] = ow_full(g, ow_with_size(kept, 1, start), false);
+    pieces[1] = ow_reshape(g, wanted, kept);
+    pieces[2] = ow_full(g, ow_with_size(kept, 1, rest), false);
+    return ow_flatten(g, ow_concat(g, pieces, OW_COUNT(pieces), 1));
+}
+
 // A slice of the second of three axes, such as a classifier's first token.
-static demand demand_of_slice(ow_graph *g, ow_liveness *l, const ow_node *node) {
+static demand demand_of_slice(ow_graph *g, ow_liveness *l, const ow_node *node, demand d) {
     ow_value x = node->inputs[0];
     if (ow_rank(x) != 3 || node->attrs.axis != 1 || node->attrs.step != 1)
         return (demand){OW_ALL_ROWS};
+    if (d.rows != OW_ALL_ROWS && ow_dim_same(d.count, tokens_of(node->outputs)))
+        return (demand){source(g, l, unsliced(g, l, node, d.rows)), tokens_of(x)};
     ow_type tokens = OW_SHAPE(ow_size(x, 0), ow_size(x, 1));
     ow_value place =
         ow_sub(g, ow_positions(g, OW_I64, &tokens, 1), ow_dim_scalar(g, node->attrs.start));
@@ -177,7 +195,7 @@ static demand demand_of(ow_graph *g, ow_liveness *l, const ow_node *node, int in
     if (d.rows != OW_ALL_ROWS && keeps_rows(node, input, d.count))
         return d;
     if (node->op == OW_OP_Slice)
-        return demand_of_slice(g, l, node);
+        return demand_of_slice(g, l, node, d);
     if (node->op == OW_OP_Where && input == 1 && ow_rank(node->outputs) == 1)
         return (demand){source(g, l, node->inputs[0]), ow_size(node->outputs, 0)};
     return (demand){OW_ALL_ROWS};

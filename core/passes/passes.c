@@ -74,6 +74,8 @@ void ow_run_passes(ow_graph *g, ow_pass_stage stage, const ow_pass_options *opti
         apply_if_on(g, options, ATTENTION, ow_raise_attention);
         ow_rewrite(g, spell_out, (void *)options);
         apply_if_on(g, options, FLATTEN, ow_flatten_rows);
+        if (is_on(options, HEAD))
+            ow_slice_before_heads(g);
         if (is_on(options, ROWS))
             ow_pack_rows(g, options->is_for_host ? 1 : GPU_ROW_MULTIPLE);
         if (is_on(options, HEAD))

@@ -12,6 +12,7 @@ typedef struct ow_fusion_options {
 void ow_fuse(ow_graph *g, ow_fusion_options options);
 
 void ow_pack_rows(ow_graph *g, int64_t row_multiple);
+void ow_slice_before_heads(ow_graph *g);
 void ow_split_heads(ow_graph *g, int64_t chunk_bytes);
 void ow_defer_heads(ow_graph *g);
 void ow_recompute(ow_graph *g);

@@ -98,6 +98,8 @@ static const model_case cases[] = {
      "entropy = SoftmaxCrossEntropyLoss<ignore_index=-100>(logits, Reshape(labels, [-1])); loss = Add(Mul(entropy, 0.5), ReduceMean<keepdims=0>(Sin($V)))", "V=h,logits"},
     {TOKENS "logits = Reshape(MatMul(h, Transpose(table)), [-1, 7]);"
      "loss = Add(SoftmaxCrossEntropyLoss<ignore_index=-100>(logits, Reshape(labels, [-1])), SoftmaxCrossEntropyLoss(logits, Reshape(ids, [-1])))"},
+    {TOKENS "logits = Slice(Add(MatMul(h, Transpose(table)), bias), [$A], [$E], [1], [$D]);"
+     "loss = SoftmaxCrossEntropyLoss<ignore_index=-100 reduction='sum'>(Transpose<perm=[0,2,1]>(logits), Slice(labels, [$A], [$E], [1], [$D]))", "A=0,1 E=-1,9 D=1,2"},
     // A classifier on the first token.
     {TOKENS "input class: i64[B] below 7; weight head: T[4,7];" LOSS("Add(MatMul(Gather<axis=1>(h, 0), head), bias)", "class")},
     {X "input target: T[B,S,4]; loss = ReduceMean<keepdims=0>(Pow(Sub(x, target), 2.0))"},

@@ -34,7 +34,8 @@ static const struct { const char *text; bool saves; } transformers[] = {
     {BODY("both_ways") "input class: i64[B] below 200; loss = " ENTROPY(TIED("Gather<axis=1>(h, 0)"), "class"), true},
     {BODY("causal") "input class: i64[B] below 200; loss = " ENTROPY(TIED("Gather<axis=1>(h, -1)"), "class"), true},
     {BODY("causal") "loss = " ENTROPY(TIED("h"), SHOWN_IDS), true},
-    {BODY("causal") "loss = " ENTROPY("Slice(" TIED("h") ", [0], [-1], [1])", "Slice(" SHOWN_IDS ", [1], [999], [1])")},
+    {BODY("causal") "loss = " ENTROPY("Slice(" TIED("h") ", [0], [-1], [1])", "Slice(" SHOWN_IDS ", [1], [999], [1])"), true},
+    {BODY("both_ways") SOME_LABELS "loss = " ENTROPY("Slice(Add(" TIED("h") ", offsets), [2], [-1], [1])", "Slice(labels, [3], [999], [1])"), true},
     {BODY("both_ways") SOME_LABELS "loss = " ENTROPY("Add(" TIED("h") ", offsets)", "labels"), true},
     // These read padded positions.
     {BODY("causal") "loss = " ENTROPY(TIED("h"), "ids")},
@@ -48,6 +49,7 @@ static const struct { const char *text; bool saves; } transformers[] = {
 static const char *const heads[] = {
     BODY("causal") "loss = " ENTROPY(TIED("h"), "ids"),
     BODY("causal") SOME_LABELS "weight head: T[8,200]; loss = " ENTROPY("Add(MatMul(h, head), offsets)", "labels"),
+    BODY("causal") "loss = " ENTROPY("Slice(Add(" TIED("h") ", offsets), [0], [-1], [1])", "Slice(ids, [1], [999], [1])"),
     BODY("causal") "weight tilt: T[]; loss = Add(Mul(" ENTROPY("Add(offsets, " TIED("h") ")", SHOWN_IDS) ", tilt), tilt)",
     BODY("causal") SOME_LABELS "loss = Add(" ENTROPY(TIED("h"), "labels") ", " ENTROPY(TIED("h1"), "ids") ")",
     BODY("causal") "weight head: T[8,200]; input x: T[B,S,8]; loss = Add(" ENTROPY("MatMul(x, head)", "ids") ", ReduceMean<keepdims=0>(Sin(h)))",
