@@ -12,7 +12,7 @@ add_custom_target(stand_ins DEPENDS stand_in_driver stand_in_nvrtc stand_in_cubl
 target_compile_definitions(test_support PRIVATE ONWARD_TEST_CUDA)
 add_library(cuda_support STATIC fixture.c)
 target_link_libraries(cuda_support PUBLIC test_support onward_cuda_headers)
-foreach(name backend failures nvrtc paths primitives stand_ins)
+foreach(name backend failures nvrtc paths primitives stand_ins trainer)
   add_executable(test_cuda_${name} test_${name}.c)
   target_link_libraries(test_cuda_${name} PRIVATE cuda_support)
 endforeach()
@@ -20,7 +20,7 @@ endforeach()
 set(on_stand_ins ${CMAKE_COMMAND} -E env BUILD_DIR=${PROJECT_BINARY_DIR}
                  ${PROJECT_SOURCE_DIR}/scripts/with-stand-ins)
 set(on_either ${on_stand_ins} --unless-gpu)
-foreach(name backend paths primitives)
+foreach(name backend paths primitives trainer)
   add_test(NAME cuda/${name} COMMAND ${on_either} $<TARGET_FILE:test_cuda_${name}>)
 endforeach()
 add_test(NAME cuda/kernels

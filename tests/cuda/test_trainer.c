@@ -1,0 +1,100 @@
+// Whole steps on the GPU: they are the CPU's, however the batch arrives and whatever saves memory.
+#include "tests/cuda/fixture.h"
+
+#include "core/cuda/device.h"
+#include "tests/support/subject.h"
+#include "tests/training/language_model.h"
+
+#include <stdlib.h>
+
+enum { EXAMPLES = 6, LENGTH = 5 };
+
+static ow_error err;
+
+static void open_on(const char *device, subject *s, ow_trainer_options options) {
+    options.device = device;
+    options.learning_rate = 0.1;
+    subject_open(s, LANGUAGE_MODEL, options, EXAMPLES, LENGTH);
+}
+
+static void move_batch_to_gpu(subject *s) {
+    for (ow_tensor *t = s->batch; t < s->batch + s->count; t++) {
+        ow_view view = ow_tensor_view(t);
+        t->data = on_gpu(t->data, ow_view_bytes(&view));
+        t->memory = OW_DEVICE_MEMORY;
+    }
+}
+
+static void fit(subject *s, int64_t steps, bool keeps_order) {
+    ow_fit_options options = OW_FIT_OPTIONS_INIT;
+    options.batch_size = 2;
+    options.steps = steps;
+    options.keep_order = keeps_order;
+    ASSERT_OK(ow_trainer_fit(s->trainer, s->batch, s->count, &options, &err));
+}
+
+START_TEST(data_may_lie_on_the_device_and_use_the_callers_stream)
+{
+    subject on_host, on_device;
+    ow_trainer_options options = subject_options();
+    open_on("cpu", &on_host, options);
+    options.stream = ((ow_cuda *)gpu)->stream;
+    open_on("cuda", &on_device, options);
+    move_batch_to_gpu(&on_device);
+    fit(&on_host, 4, _i);
+    fit(&on_device, 4, _i);
+    assert_moved_alike(&on_host, &on_device, 1e-3);
+    ASSERT_FAILS(ow_trainer_step(on_host.trainer, on_device.batch, on_device.count, NULL, &err),
+                 OW_INVALID_ARGUMENT, "device memory");
+    subject_close(&on_host);
+    subject_close(&on_device);
+}
+END_TEST
+
+START_TEST(parts_and_recomputation_give_the_same_step)
+{
+    subject plain, frugal;
+    ow_trainer_options options = subject_options();
+    open_on("cpu", &plain, options);
+    options.micro_batches = 2;
+    options.recompute = true;
+    open_on("cuda", &frugal, options);
+    subject_step(&plain);
+    subject_step(&frugal);
+    assert_stepped_alike(&plain, &frugal, 1e-3);
+    subject_close(&plain);
+    subject_close(&frugal);
+}
+END_TEST
+
+START_TEST(a_checkpoint_in_bf16_goes_on_with_the_same_bits)
+{
+    subject unbroken, resumed;
+    ow_trainer_options options = test_options();
+    options.precision = OW_PRECISION_BF16;
+    open_on("cuda", &unbroken, options);
+    open_on("cuda", &resumed, options);
+    subject_step(&unbroken);
+    subject_step(&resumed); // Two steps, so that loading must replace its 16-bit weights too.
+    subject_step(&resumed);
+    void *bytes = NULL;
+    size_t size = 0;
+    ASSERT_OK(ow_trainer_save_checkpoint_memory(unbroken.trainer, &bytes, &size, &err));
+    ASSERT_OK(ow_trainer_load_checkpoint_memory(resumed.trainer, bytes, size, &err));
+    free(bytes);
+    subject_step(&unbroken);
+    subject_step(&resumed);
+    ck_assert(resumed.info.loss == unbroken.info.loss);
+    ck_assert_mem_eq(subject_get(&resumed, "mix", OW_VALUE),
+                     subject_get(&unbroken, "mix", OW_VALUE), 64 * sizeof(float));
+    subject_close(&unbroken);
+    subject_close(&resumed);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_checked_fixture(tests, open_gpu, close_gpu);
+    tcase_add_loop_test(tests, data_may_lie_on_the_device_and_use_the_callers_stream, 0, 2);
+    tcase_add_test(tests, parts_and_recomputation_give_the_same_step);
+    tcase_add_test(tests, a_checkpoint_in_bf16_goes_on_with_the_same_bits);
+}
