@@ -43,18 +43,19 @@ static ow_value splice(ow_graph *g, ow_value sum, ow_value term) {
     return NULL;
 }
 
-ow_value ow_add_gradient(ow_graph *g, ow_value sum, ow_value term) {
+// sum + term, in the cheapest way for the forms that gradients take. `sum` may be NULL.
+static ow_value add_gradient(ow_graph *g, ow_value sum, ow_value term) {
     if (!sum)
         return term;
     // Adding before the transposition lets the sum be made as the product is.
     if (ow_op_of(sum) == OW_OP_Permute && ow_op_of(term) == OW_OP_Permute &&
         memcmp(sum->node->attrs.order, term->node->attrs.order, OW_MAX_RANK) == 0)
-        return ow_permute(g, ow_add_gradient(g, ow_operand(sum, 0), ow_operand(term, 0)),
+        return ow_permute(g, add_gradient(g, ow_operand(sum, 0), ow_operand(term, 0)),
                           sum->node->attrs.order);
     // A few rows go straight into the sum, and not into a table of zeros first.
     if (ow_op_of(term) == OW_OP_Scatter && term->node->attrs.adds &&
         (ow_is_all(ow_operand(term, 0), 0) || ow_op_of(sum) == OW_OP_Input)) {
-        ow_value base = ow_add_gradient(g, sum, ow_operand(term, 0));
+        ow_value base = add_gradient(g, sum, ow_operand(term, 0));
         return ow_scatter(g, base, ow_operand(term, 1), ow_operand(term, 2), true);
     }
     ow_value spliced = splice(g, sum, term);
@@ -81,7 +82,7 @@ static void pass_back(ow_graph *g, const ow_node *node, ow_value *gradients) {
     for (int i = 0; i < node->input_count; i++) {
         ow_value x = node->inputs[i];
         if (dx[i] && x && x->needs_gradient)
-            gradients[x->id] = ow_add_gradient(g, gradients[x->id], dx[i]);
+            gradients[x->id] = add_gradient(g, gradients[x->id], dx[i]);
     }
 }
 
@@ -98,7 +99,7 @@ void ow_differentiate(ow_graph *g, const ow_gradient *seeds, size_t seed_count, 
     for (size_t i = 0; i < seed_count; i++) {
         ow_value *sum = &gradients[seeds[i].of->id];
         if (seeds[i].of->needs_gradient)
-            *sum = ow_add_gradient(g, *sum, seeds[i].is);
+            *sum = add_gradient(g, *sum, seeds[i].is);
     }
     for (size_t i = forward_nodes; i-- > 0 && !ow_failed(g);)
         pass_back(g, g->nodes.items[i], gradients);

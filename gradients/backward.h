@@ -12,6 +12,3 @@ typedef struct ow_gradient {
 // be NULL. The rules need no batch, and add no guard.
 void ow_differentiate(ow_graph *g, const ow_gradient *seeds, size_t seed_count, ow_gradient *wanted,
                       size_t wanted_count);
-
-// sum + term, in the cheapest way for the forms that gradients take. `sum` may be NULL.
-ow_value ow_add_gradient(ow_graph *g, ow_value sum, ow_value term);

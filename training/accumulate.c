@@ -6,6 +6,13 @@
 
 #include <math.h>
 
+static ow_status begin_part(ow_trainer *trainer, const ow_tensor *part, size_t count, ow_data *data,
+                            ow_split_batch *split, ow_error *err) {
+    OW_CHECK(ow_take_data(trainer, OW_JOB_ACCUMULATE, part, count, data, err));
+    OW_CHECK(ow_require_examples(data, err));
+    return ow_split_for_training(trainer, OW_JOB_ACCUMULATE, data, ow_all_rows(data), split, err);
+}
+
 ow_status ow_trainer_announce(ow_trainer *trainer, const ow_tensor *part, size_t count,
                               ow_error *err) {
     ow_pending *pending = &trainer->pending;
@@ -14,10 +21,7 @@ ow_status ow_trainer_announce(ow_trainer *trainer, const ow_tensor *part, size_t
                        "announce every part before the first is accumulated");
     ow_data data;
     ow_split_batch split;
-    OW_CHECK(ow_take_data(trainer, OW_JOB_ACCUMULATE, part, count, &data, err));
-    OW_CHECK(ow_require_examples(&data, err));
-    OW_CHECK(
-        ow_split_for_training(trainer, OW_JOB_ACCUMULATE, &data, ow_all_rows(&data), &split, err));
+    OW_CHECK(begin_part(trainer, part, count, &data, &split, err));
     for (int i = 0; i < OW_MAX_TOTALS; i++)
         pending->announced_totals[i] += split.settings[OW_SETTING_TOTALS + i].real;
     pending->announced_examples += data.examples;
@@ -85,10 +89,7 @@ ow_status ow_trainer_accumulate(ow_trainer *trainer, const ow_tensor *part, size
                                 ow_error *err) {
     ow_data data;
     ow_split_batch split;
-    OW_CHECK(ow_take_data(trainer, OW_JOB_ACCUMULATE, part, count, &data, err));
-    OW_CHECK(ow_require_examples(&data, err));
-    OW_CHECK(
-        ow_split_for_training(trainer, OW_JOB_ACCUMULATE, &data, ow_all_rows(&data), &split, err));
+    OW_CHECK(begin_part(trainer, part, count, &data, &split, err));
     OW_CHECK(settle_denominators(&trainer->pending, &split, err));
     return ow_accumulate(trainer, &split, err);
 }

@@ -78,7 +78,8 @@ static ow_type without_axis(ow_graph *g, const ow_type *type, int axis) {
     return shape;
 }
 
-// Text has its classes last, and images have theirs second. The labels' shape settles it if it can.
+// Text has its classes last, and images have theirs second; a dynamic axis never holds them. The
+// labels' shape settles the rest if it can.
 static ow_value class_loss(ow_graph *g, const ow_setup *setup, ow_forward *forward,
                            ow_value logits) {
     bool is_causal = setup->options.loss == OW_LOSS_CAUSAL_LM;
@@ -86,7 +87,9 @@ static ow_value class_loss(ow_graph *g, const ow_setup *setup, ow_forward *forwa
     if (last < 1 + is_causal)
         return ow_reject(g, OW_INVALID_MODEL, "the output %s has too few axes for this loss",
                          ow_value_text(logits).chars);
-    int axis = last > 2 && !is_causal ? 1 : last;
+    bool has_length_last =
+        !ow_dim_is_constant(ow_size(logits, -1)) && ow_dim_is_constant(ow_size(logits, 1));
+    int axis = !is_causal && (last > 2 || has_length_last) ? 1 : last;
     ow_type shape = without_axis(g, &logits->type, axis);
     ow_value labels = labels_for(g, setup, forward, shape);
     ow_type other = without_axis(g, &logits->type, last + 1 - axis);

@@ -1,8 +1,10 @@
-// Finds Dropout(Softmax(scale * q k' + mask)) v, however the scale and the mask are applied, and
-// puts the kernel that never stores the scores in its place.
+// Finds Dropout(Softmax(scale * q k' + mask)) v, with the scale anywhere and the mask added or
+// filled in, and puts the kernel that never stores the scores in its place.
 #include "core/passes/rules.h"
 
 #include <math.h>
+
+#include "core/graph/scalar.h"
 
 enum { MAX_HEAD_SIZE = 256, MAX_STEPS = 6 };
 
@@ -10,6 +12,7 @@ typedef struct scores {
     ow_value product; // q k'
     ow_value mask;    // May be NULL.
     double scale;
+    ow_value is_open; // If the mask is a finite fill: where it leaves the scores as they are.
 } scores;
 
 static ow_value without_scale(ow_value x, double *scale) {
@@ -18,6 +21,15 @@ static ow_value without_scale(ow_value x, double *scale) {
         return x;
     *scale *= product.coefficient;
     return product.factors[0];
+}
+
+// Filling scores with -inf is adding it. A finite fill is too, if it hides them and is the only
+// mask.
+static bool fill_can_be_added(ow_value fill, ow_value rest, const scores *s) {
+    double number = 0, scale = 1;
+    return ow_is_splat(fill, &number) &&
+           (number == -INFINITY || (number <= OW_MASK_HIDES && !s->mask && s->scale == 1 &&
+                                    ow_is(without_scale(rest, &scale), OW_OP_MatMul)));
 }
 
 // Walks from Softmax's input down to the product. A mask that trains needs the scores' gradient,
@@ -30,13 +42,14 @@ static bool parse_scores(ow_graph *g, ow_value x, int steps_left, scores *s) {
     bool is_sum = ow_is(x, OW_OP_Add), is_fill = ow_is(x, OW_OP_Where);
     for (int i = 0; (is_sum || is_fill) && steps_left > 0 && s->scale > 0 && i < 2; i++) {
         ow_value rest = ow_operand(x, is_fill + i), term = ow_operand(x, is_fill + 1 - i);
-        if (term->needs_gradient || (is_fill && !ow_is_all(term, -INFINITY)))
+        if (term->needs_gradient || (is_fill && !fill_can_be_added(term, rest, s)))
             continue;
-        if (is_fill) {
-            ow_value open = ow_like(g, term, 0);
-            term = ow_where(g, ow_operand(x, 0), i == 0 ? open : term, i == 0 ? term : open);
-        }
         scores inner = *s;
+        if (is_fill) {
+            ow_value is_open = i == 0 ? ow_operand(x, 0) : ow_not(g, ow_operand(x, 0));
+            inner.is_open = ow_is_all(term, -INFINITY) ? NULL : ow_unexpanded(is_open);
+            term = ow_where(g, is_open, ow_like(g, term, 0), term);
+        }
         term = ow_times(g, term, s->scale);
         inner.mask = s->mask ? ow_add(g, s->mask, term) : term;
         if (parse_scores(g, rest, steps_left - 1, &inner)) {
@@ -93,6 +106,8 @@ ow_value ow_raise_attention(ow_graph *g, ow_value value) {
     if (!is_head_size(ow_size(q, -1)) || !is_head_size(ow_size(v, -1)) || !(s.scale > 0))
         return NULL;
 
+    if (s.is_open) // A row that is all fill has no scores, so it passes no gradient to q or k.
+        q = ow_only_where(g, ow_reduce(g, OW_MAX, s.is_open, ow_last_axis(s.is_open)), q);
     q = with_heads(g, q, rank), k = with_heads(g, k, rank), v = with_heads(g, v, rank);
     ow_value shared_k = without_copies(g, k), shared_v = without_copies(g, v);
     if (ow_dim_same(ow_size(shared_k, 1), ow_size(shared_v, 1)))

@@ -10,13 +10,14 @@ typedef struct narrowing {
     bool *is_wide;     // Whether something reads it in f32.
 } narrowing;
 
-// Whether an operation must get this input in 16 bits. A product of host-known values, such as the
-// angles of rotary positions, would not survive the rounding.
+// Whether an operation must get this input in 16 bits. The angles of rotary positions would not
+// survive the rounding: they are an outer product, or a product of host-known values.
 static bool narrows(const ow_node *node, int input) {
     if (!node->inputs[input] || ow_dtype_of(node->inputs[input]) != OW_F32)
         return false;
     switch (node->op) {
-    case OW_OP_MatMul: return !node->outputs->is_known_to_host;
+    case OW_OP_MatMul:
+        return !node->outputs->is_known_to_host && !ow_dim_is(ow_size(node->inputs[0], -1), 1);
     case OW_OP_AttentionGrad: return input < 3 || input == 6 || input == 8;
     case OW_OP_Attention: return input < 3;
     case OW_OP_CrossEntropy:

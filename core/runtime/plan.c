@@ -4,6 +4,9 @@
 #include "core/runtime/prelude.h"
 #include "core/runtime/tasks.h"
 
+// A larger constant is sent with each run, like an input, so that no plan holds a copy of it.
+enum { MAX_KEPT_CONSTANT_BYTES = 256 << 10 };
+
 // A pointer of the plan, and the place that it is to point to.
 typedef struct ow_address {
     void **pointer;
@@ -18,7 +21,9 @@ static ow_buffer *home_of(ow_buffer *buffer) {
 }
 
 static bool is_literal(const ow_buffer *buffer) {
-    return buffer->feed && buffer->feed->op != OW_OP_Input;
+    const ow_node *feed = buffer->feed;
+    return feed && feed->op != OW_OP_Input &&
+           (feed->op != OW_OP_Constant || buffer->life.bytes <= MAX_KEPT_CONSTANT_BYTES);
 }
 
 // An output takes over an input that nothing reads afterwards, while that is still in the cache.

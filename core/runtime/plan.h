@@ -7,7 +7,7 @@
 
 // A tensor that the host provides before a run.
 typedef struct ow_feed {
-    const ow_node *node; // An Input.
+    const ow_node *node; // An Input, or a large Constant.
     ow_view view;
 } ow_feed;
 

@@ -163,6 +163,8 @@ static ow_status send(const ow_run *run, const ow_feed *feed, const ow_number *s
                       ow_error *err) {
     int index = feed->node->attrs.index;
     ow_number setting = {0};
+    if (feed->node->op == OW_OP_Constant)
+        return transfer(run, feed, feed->node->attrs.data, OW_HOST_MEMORY, err);
     switch (feed->node->attrs.source) {
     case OW_FROM_SETTING:
         ow_store_numbers(feed->view.dtype, &settings[index], 1, &setting, 1);

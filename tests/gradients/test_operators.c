@@ -123,6 +123,8 @@ static const model_case cases[] = {
     {X "y = Div(ReduceSum(x), Cast<to=T>(Size(x))); same = ReduceMean(x)"},
     {X "y = Add(x, ConstantOfShape<value=tensor([1.5])>(Shape(x))); same = Add(x, 1.5)"},
     {X "y = Mul(x, Unsqueeze(Cast<to=T>(Range(Squeeze(" SIZE(1) "), 0, -1)), [1]))"},
+    {X "y = Mul(x, Unsqueeze(Range(1.0, Cast<to=T>(Add(Squeeze(" SIZE(1) "), 1)), 1.0), [1]))"},
+    {X "y = Slice(x, Sub(" SIZE(1) ", [4]), [99], [1])"},
     {X "y = Mul(x, Range(0.5, 2.25, 0.5)); same = Mul(x, [0.5, 1.0, 1.5, 2.0])"},
     {X "y = Div(x, Sqrt(Cast<to=T>(Shape<start=1 end=-1>(x))))"},
 

@@ -259,7 +259,23 @@ START_TEST(counts_pass_the_largest_fp16)
 }
 END_TEST
 
+START_TEST(rotary_angles_stay_exact_when_their_frequencies_are_frozen)
+{
+    const char *text = "input x: T[B,S,4]; weight w: T[4]; weight frequencies: T[1,4] 0.5 to 1;"
+                       "at = Unsqueeze(Cast<to=T>(Range(0, Gather(Shape(x), 1), 1)), [1]);"
+                       "loss = ReduceMean(Mul(Mul(x, w), Cos(MatMul(at, frequencies))))";
+    ow_trainer_options options = subject_options();
+    options.freeze = (const char *[]){"frequencies", NULL};
+    subject_open(&plain, text, options, 1, 1000);
+    options.precision = OW_PRECISION_BF16;
+    subject_open(&rewritten, text, options, 1, 1000);
+    step_both(1e-4);
+    close_both();
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, rotary_angles_stay_exact_when_their_frequencies_are_frozen);
     tcase_add_loop_test(tests, unread_rows_are_left_out, 0, OW_COUNT(transformers));
     tcase_add_test(tests, no_row_is_left_without_a_label);
     tcase_add_loop_test(tests, a_head_goes_in_chunks, 0, OW_COUNT(heads));

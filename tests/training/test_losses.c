@@ -17,6 +17,10 @@ static const struct {
     {OW_LOSS_CROSS_ENTROPY, LOGITS, CLASSES, ENTROPY("y", "labels")},
     {OW_LOSS_CROSS_ENTROPY, "input x: T[B,3]; weight w: T[3,4]; y = MatMul(x, w);",
      "input labels: i64[B] below 4;", ENTROPY("y", "labels")},
+    {OW_LOSS_CROSS_ENTROPY,
+     "input x: T[B,S,3]; weight w: T[3,5]; y = Transpose<perm=[0,2,1]>(MatMul(x, w));",
+     "input labels: i64[B,S] below 5;",
+     "SoftmaxCrossEntropyLoss(y, labels)"}, // As many tokens as classes.
     {OW_LOSS_CAUSAL_LM, LOGITS, CLASSES,
      ENTROPY("Slice(y, [0], [-1], [1])", "Slice(labels, [1], [99], [1])")},
     {OW_LOSS_MSE, LOGITS, TARGETS, MEAN("Pow(Sub(y, labels), 2.0)")},

@@ -7,9 +7,11 @@
 static ow_dim position_within(ow_dim at, ow_dim size, ow_dim low, ow_dim high) {
     if (ow_dim_is_constant(at) && (at.constant > OW_MAX_ELEMENTS || at.constant < -OW_MAX_ELEMENTS))
         return at.constant > 0 ? high : low;
-    if (ow_dim_at_most(ow_dim_of(0), at) == OW_NO)
-        return ow_dim_min(ow_dim_max(ow_dim_add(at, size), low), high);
-    return ow_dim_min(at, high);
+    const ow_dim zero = ow_dim_of(0);
+    if (ow_dim_at_most(zero, at) == OW_YES)
+        return ow_dim_min(at, high);
+    ow_dim is_negative = ow_dim_min(ow_dim_max(ow_dim_sub(zero, at), zero), ow_dim_of(1));
+    return ow_dim_min(ow_dim_max(ow_dim_add(at, ow_dim_mul(is_negative, size)), low), high);
 }
 
 static ow_value slice_axis(ow_graph *g, ow_value x, int axis, ow_dim start, ow_dim end,

@@ -49,14 +49,29 @@ OW_LOWERING(constant_of_shape) {
     return ow_expand(g, element, shape_arg(n, 0));
 }
 
+// Whether `x` is a size or a whole number, also if it has been cast to a float.
+static bool is_whole(ow_value x, ow_dim *out) {
+    double number = 0;
+    ow_dim known[OW_MAX_KNOWN_DIMS] = {0};
+    bool is_size =
+        ow_known_dims(ow_op_of(x) == OW_OP_Cast && ow_is_float(ow_dtype_of(x)) ? ow_operand(x, 0)
+                                                                               : x,
+                      known) == 1;
+    bool is_number =
+        !is_size && ow_is_splat(x, &number) && number == floor(number) && fabs(number) < 0x1p53;
+    *out = is_number ? ow_dim_of((int64_t)number) : known[0];
+    return is_size || is_number;
+}
+
 static ow_dim range_length(ow_site *n) {
-    if (ow_is_float(ow_dtype_of(ow_arg(n, 0)))) {
-        double start = ow_number_arg(n, 0, 0), limit = ow_number_arg(n, 1, 0);
-        double length = ceil((limit - start) / ow_number_arg(n, 2, 1));
+    ow_dim start, limit, step;
+    if (!is_whole(ow_arg(n, 0), &start) || !is_whole(ow_arg(n, 1), &limit) ||
+        !is_whole(ow_arg(n, 2), &step)) {
+        double first = ow_number_arg(n, 0, 0), end = ow_number_arg(n, 1, 0);
+        double length = ceil((end - first) / ow_number_arg(n, 2, 1));
         return ow_dim_of(length <= (double)OW_MAX_ELEMENTS ? (int64_t)fmax(length, 0) : -1);
     }
-    ow_dim start = ow_dims_arg(n, 0, NULL).items[0], limit = ow_dims_arg(n, 1, NULL).items[0];
-    ow_dim step = ow_dim_of(ow_fixed(n->g, ow_dims_arg(n, 2, NULL).items[0]));
+    step = ow_dim_of(ow_fixed(n->g, step));
     ow_dim direction = ow_dim_of(step.constant < 0 ? -1 : 1);
     ow_dim distance = ow_dim_mul(ow_dim_sub(limit, start), direction);
     if (step.constant == 0)
