@@ -4,10 +4,11 @@
 // Larger results are left to the run, so that compiling stays quick and small.
 enum { MAX_FOLDED_ELEMENTS = 4096 };
 
-// Computes the proposal from views of its inputs. The result lies in the graph's memory, or in theirs.
+// Computes the proposal from views of its inputs. The result lies in the graph's memory, or in
+// theirs.
 static bool compute(ow_graph *g, const ow_proposal *proposal, ow_view *inputs, ow_view *result) {
-    ow_task task = {proposal->op, proposal->attrs, g->origin, g->phase, proposal->input_count,
-                    1,         inputs,       result};
+    ow_task task = {proposal->op, proposal->attrs, g->origin, g->phase, proposal->input_count, 1,
+                    inputs,       result};
     ow_error err;
     ow_status status = ow_evaluate_in(&g->arena, &task, &err);
     if (status != OW_OK)
@@ -129,7 +130,8 @@ static ow_value fold_dims(ow_graph *g, const ow_proposal *proposal, ow_view resu
 ow_value ow_fold(ow_graph *g, const ow_proposal *proposal) {
     bool has_dims = false;
     for (int i = 0; i < proposal->input_count; i++) {
-        if (!proposal->inputs[i] || !ow_op_is(ow_op_of(ow_unexpanded(proposal->inputs[i])), OW_LITERAL))
+        if (!proposal->inputs[i] ||
+            !ow_op_is(ow_op_of(ow_unexpanded(proposal->inputs[i])), OW_LITERAL))
             return NULL;
         has_dims |= ow_op_of(ow_unexpanded(proposal->inputs[i])) == OW_OP_Dims;
     }

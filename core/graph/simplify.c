@@ -138,8 +138,9 @@ static ow_value compute_before_expanding(ow_graph *g, const ow_proposal *proposa
     ow_value inputs[3];
     for (int i = 0; i < proposal->input_count; i++)
         inputs[i] = ow_expand(g, ow_unexpanded(proposal->inputs[i]), small);
-    return ow_expand(g, ow_build(g, proposal->op, &proposal->attrs, inputs, proposal->input_count, small),
-                     proposal->type);
+    return ow_expand(
+        g, ow_build(g, proposal->op, &proposal->attrs, inputs, proposal->input_count, small),
+        proposal->type);
 }
 
 static bool is_negation(ow_value x) {

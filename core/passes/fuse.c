@@ -159,7 +159,8 @@ static void try_join(const fusion *f, const node_group *earlier, node_group *own
 
 static void place_node(ow_graph *g, const fusion *f, const ow_node *node) {
     bool is_elementwise = ow_op_is(node->op, OW_ELEMENTWISE);
-    node_group *own = is_elementwise || node->op == OW_OP_MatMul ? OW_SCRATCH(g, node_group, 1) : NULL;
+    node_group *own =
+        is_elementwise || node->op == OW_OP_MatMul ? OW_SCRATCH(g, node_group, 1) : NULL;
     if (own)
         *own = (node_group){1, {node}};
     f->group_of[node->id] = own;
