@@ -218,10 +218,12 @@ static void choose_blocks(matmul_job *job, const ow_pool *pool) {
 }
 
 // A transposed a takes a cache line for each step of the depth, and those lines fall in few sets.
+// A 16-bit a is widened again for each block, and shallower pieces make for wider blocks.
 static int64_t depth_for(const ow_view *a, bool is_thin) {
     int64_t k = ow_max_i64(ow_row_length(a), 1);
     bool is_transposed = a->dtype == OW_F32 && a->strides[a->rank - 1] != 1;
-    int64_t most = is_thin ? THIN_DEPTH : is_transposed ? OW_MOST_DEPTH / 2 : OW_MOST_DEPTH;
+    bool is_widened = a->dtype != OW_F32 && !ow_is_paired(a->dtype);
+    int64_t most = is_thin ? THIN_DEPTH : OW_MOST_DEPTH / (is_widened ? 3 : is_transposed ? 2 : 1);
     return ow_round_up(ow_ceil_div(k, ow_ceil_div(k, most)), OW_LANES);
 }
 

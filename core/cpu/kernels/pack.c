@@ -34,6 +34,11 @@ ow_block ow_pack_rows(ow_block a, int64_t rows, int64_t depth, float *strip) {
         return a;
     if (ow_is_paired(a.dtype))
         return pair_up(a, rows, depth, strip);
+    if (a.column_stride != 1 && a.row_stride == 1) { // The kernel reads it transposed just as well.
+        ow_block lines = ow_block_transposed(a);
+        ow_load_block(&lines, depth, rows, strip, OW_STRIP_ROWS);
+        return ow_block_transposed(ow_block_of_floats(strip, OW_STRIP_ROWS));
+    }
     int64_t stride = ow_round_up(depth, OW_LANES) + OW_STRIP_PADDING;
     ow_load_block(&a, rows, depth, strip, stride);
     return ow_block_of_floats(strip, stride);
