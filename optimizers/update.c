@@ -6,12 +6,6 @@ int ow_moment_count(const ow_trainer_options *options) {
     return options->optimizer == OW_SGD ? options->momentum != 0 : 2;
 }
 
-const char *ow_moment_name(const ow_trainer_options *options, int moment) {
-    return options->optimizer == OW_SGD ? "momentum_buffer"
-           : moment == 0                ? "exp_avg"
-                                        : "exp_avg_sq";
-}
-
 double ow_default_weight_decay(ow_optimizer optimizer) {
     return optimizer == OW_ADAMW ? 0.01 : 0;
 }

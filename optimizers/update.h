@@ -6,10 +6,8 @@
 
 enum { OW_MAX_MOMENTS = 2 };
 
-// How many tensors of state the optimizer keeps for each parameter, and what torch.optim calls
-// them.
+// How many tensors of state the optimizer keeps for each parameter.
 int ow_moment_count(const ow_trainer_options *options);
-const char *ow_moment_name(const ow_trainer_options *options, int moment);
 
 double ow_default_weight_decay(ow_optimizer optimizer);
 
