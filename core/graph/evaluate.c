@@ -292,17 +292,19 @@ static void concat(const ow_task *task) {
     }
 }
 
+void ow_write_iota(const ow_view *dense) {
+    for (int64_t i = 0; i < dense->shape[0]; i++) {
+        ow_number place = {.integer = i};
+        ow_cast_numbers(OW_I64, dense->dtype, &place, 1);
+        store(dense, i, place);
+    }
+}
+
 ow_status ow_evaluate(const ow_task *task, ow_error *err) {
     if (ow_view_elements(&task->outputs[0]) == 0)
         return OW_OK;
     switch (task->op) {
-    case OW_OP_Iota:
-        for (int64_t i = 0; i < task->outputs[0].shape[0]; i++) {
-            ow_number place = {.integer = i};
-            ow_cast_numbers(OW_I64, task->outputs[0].dtype, &place, 1);
-            store(&task->outputs[0], i, place);
-        }
-        break;
+    case OW_OP_Iota: ow_write_iota(&task->outputs[0]); break;
     case OW_OP_Concat: concat(task); break;
     case OW_OP_Map: map(task, task->attrs.program); break;
     case OW_OP_MatMul: matmul(task); break;

@@ -8,6 +8,8 @@
 // Scatter and Places, in the layouts that ops.def names. Allocates nothing. Only Index can fail.
 OW_MUST_USE ow_status ow_evaluate(const ow_task *task, ow_error *err);
 
+void ow_write_iota(const ow_view *dense);
+
 // Applies Reshape, Permute, Slice, Expand or Detach. False if a Reshape needs a dense copy first.
 bool ow_apply_view(ow_op op, const ow_attrs *attrs, const ow_view *input, int rank,
                    const int64_t *shape, ow_view *out);

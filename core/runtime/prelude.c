@@ -53,9 +53,13 @@ void ow_write_literal(const ow_node *node, const ow_view *dense) {
         memcpy(dense->data, node->attrs.data, ow_view_bytes(dense));
         return;
     }
+    if (node->op == OW_OP_Iota) {
+        ow_write_iota(dense);
+        return;
+    }
     const ow_dim *elements = node->attrs.data;
     for (int64_t i = 0, count = ow_view_elements(dense); i < count; i++) {
-        ow_number number = {.integer = node->op == OW_OP_Dims ? ow_dim_value(elements[i]) : i};
+        ow_number number = {.integer = ow_dim_value(elements[i])};
         ow_store_numbers(dense->dtype, &number, 1, ow_view_at(dense, i), 1);
     }
 }
