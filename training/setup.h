@@ -28,7 +28,8 @@ typedef struct ow_slot {
     const ow_named_weight *named; // Its first name, or NULL if it is the exporter's own.
     size_t adapter;               // The slot of its adapter's first matrix, or 0.
     bool is_adapter;
-    double bound; // One that is not the model's starts as uniform noise within this bound.
+    double bound;    // One that is not the model's starts as uniform noise within this bound.
+    uint64_t stages; // A bit for each stage of the pipeline that holds it.
 } ow_slot;
 
 typedef struct ow_setup {

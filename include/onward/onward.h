@@ -159,6 +159,12 @@ OW_API OW_MUST_USE ow_status ow_model_add_head(const ow_model *model,
                                                const ow_head_options *options, ow_model **out,
                                                ow_error *err);
 
+// ---- Ranks
+
+// The processes that train together. Each makes the same calls on its trainer, with the same model,
+// options and whole batches, and gets the same results. Only rank 0 writes a model or its weights.
+typedef struct ow_ranks ow_ranks;
+
 // ---- Options
 
 typedef enum ow_loss {
@@ -187,6 +193,13 @@ typedef enum ow_precision {
     OW_PRECISION_BF16 = 2,
     OW_PRECISION_FP16 = 3, // The same, with the loss scaled.
 } ow_precision;
+
+// The order in which a pipeline's stages take the micro-batches.
+typedef enum ow_pipeline_schedule {
+    OW_PIPELINE_ZERO_BUBBLE = 0, // 1F1B, with the weights' gradients put off into idle time.
+    OW_PIPELINE_1F1B = 1,
+    OW_PIPELINE_GPIPE = 2,
+} ow_pipeline_schedule;
 
 typedef enum ow_log_level { OW_LOG_INFO = 0, OW_LOG_WARNING = 1 } ow_log_level;
 typedef void ow_log_fn(void *context, ow_log_level level, const char *message);
@@ -269,6 +282,15 @@ typedef struct ow_trainer_options {
     // Bytes of the device's memory that a step may take, or 0. Micro-batches and recomputation are
     // added as each batch needs them.
     size_t memory_limit;
+
+    ow_ranks *ranks; // Borrowed. NULL for a lone process.
+    // The model is cut into this many stages, one for each rank; 0 is 1. The ranks left over are
+    // replicas, which share out each batch.
+    int64_t pipeline_stages;
+    // The ONNX names of the values at which all stages but the last end. None balances the stages.
+    const char *const *pipeline_cuts;
+    ow_pipeline_schedule pipeline_schedule;
+    int zero; // Replicas share out the optimizer's state at 1, and the gradients too at 2.
 } ow_trainer_options;
 
 #define OW_TRAINER_OPTIONS_INIT                                                                    \
