@@ -1,6 +1,8 @@
 // The structs that cross the public interface, and the options that are wrong for any model.
 #include "training/setup.h"
 
+#include "training/parallel/layout.h"
+
 #include <float.h>
 
 static size_t size_of(const void *versioned) {
@@ -59,6 +61,9 @@ static ow_status check_ranges(const ow_trainer_options *o, ow_error *err) {
         {"the LoRA rank", (double)o->lora_rank, 0, 65536},
         {"LoRA's alpha", o->lora_alpha, 0, FLT_MAX},
         {"the window", (double)o->window, 0, 0x1p31},
+        {"the number of pipeline stages", (double)o->pipeline_stages, 0, OW_MAX_STAGES},
+        {"the ZeRO level", o->zero, 0, 2},
+        {"ow_pipeline_schedule", o->pipeline_schedule, OW_PIPELINE_ZERO_BUBBLE, OW_PIPELINE_GPIPE},
         {"ow_optimizer", o->optimizer, OW_ADAMW, OW_LAMB},
         {"ow_schedule", o->schedule, OW_SCHEDULE_CONSTANT, OW_SCHEDULE_POLY},
         {"ow_loss", o->loss, OW_LOSS_OF_MODEL, OW_LOSS_BCE},
@@ -98,8 +103,21 @@ static ow_status check_groups(const ow_trainer_options *options, ow_error *err) 
     return OW_OK;
 }
 
+static ow_status check_cuts(const ow_trainer_options *options, ow_error *err) {
+    int64_t cuts = 0, stages = ow_max_i64(options->pipeline_stages, 1);
+    while (options->pipeline_cuts && options->pipeline_cuts[cuts])
+        cuts++;
+    if (cuts == 0 || cuts == stages - 1)
+        return OW_OK;
+    return ow_fail(err, OW_INVALID_ARGUMENT,
+                   "a pipeline has one cut fewer than stages, but this has %" PRId64
+                   " and %" PRId64,
+                   cuts, stages);
+}
+
 ow_status ow_check_options(const ow_trainer_options *options, ow_error *err) {
     OW_CHECK(check_ranges(options, err));
+    OW_CHECK(check_cuts(options, err));
     OW_CHECK(check_groups(options, err));
     if (options->lora_rank == 0 &&
         (options->lora_alpha != 0 || (options->lora_targets && *options->lora_targets)))

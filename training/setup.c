@@ -25,7 +25,7 @@ static ow_status refuse_unsupported(const ow_model *model, ow_error *err) {
 
 static ow_status add_slot(ow_setup *setup, const ow_weight *weight, bool trains, ow_error *err) {
     ow_slot slot = {weight->info.name, .rate_factor = 1,
-                    .weight_decay = setup->options.weight_decay};
+                    .weight_decay = setup->options.weight_decay, .stages = 1};
     OW_CHECK(ow_onnx_tensor_layout(weight->tensor, &slot.layout, err));
     bool is_large_float =
         ow_is_float(slot.layout.dtype) && ow_view_elements(&slot.layout) > MAX_CONSTANT_ELEMENTS;
@@ -38,7 +38,8 @@ static ow_status add_slot(ow_setup *setup, const ow_weight *weight, bool trains,
 
 ow_status ow_add_fresh_slot(ow_setup *setup, const char *name, ow_view layout, double bound,
                             ow_error *err) {
-    ow_slot slot = {name, OW_TRAINED, layout, 1, setup->options.weight_decay, .bound = bound};
+    ow_slot slot = {name,           OW_TRAINED, layout, 1, setup->options.weight_decay,
+                    .bound = bound, .stages = 1};
     return name && OW_PUSH(&setup->arena, &setup->slots, slot) ? OW_OK : ow_out_of_memory(err);
 }
 
@@ -178,6 +179,7 @@ ow_status ow_setup_init(ow_setup *setup, const ow_model *model, const ow_trainer
                         ow_error *err) {
     *setup = (ow_setup){
         .model = model, .options = *options, .logger = {options->log, options->log_context}};
+    setup->stage_count = setup->replica_count = 1;
     ow_trainer_options *kept = &setup->options;
     kept->train = kept->freeze = kept->no_decay = kept->disabled_passes = NULL;
     kept->lora_targets = NULL;

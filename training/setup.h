@@ -30,6 +30,8 @@ typedef struct ow_slot {
     bool is_adapter;
     double bound;    // One that is not the model's starts as uniform noise within this bound.
     uint64_t stages; // A bit for each stage of the pipeline that holds it.
+    int owner;       // The replica that updates it, or as in parallel/shards.h.
+    int bucket;      // In which its gradient travels between this stage's replicas, from 1. Or 0.
 } ow_slot;
 
 typedef struct ow_setup {
@@ -46,6 +48,9 @@ typedef struct ow_setup {
     OW_LIST(ow_value_info) inputs;
     const char **input_names;
     size_t labels; // The place of "labels" among them, with an attached loss.
+    int stage, stage_count, replica, replica_count; // Where this rank stands.
+    bool shares_update;                             // Whether weights have owners.
+    size_t *order; // Of the slots in memory. Those of a bucket are neighbours.
 } ow_setup;
 
 // Widens a struct from a program that may have been built against an older header. `full` holds

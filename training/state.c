@@ -13,7 +13,7 @@ static size_t padded_bytes(const ow_view *view) {
     return (size_t)ow_round_up((int64_t)ow_view_bytes(view), OW_BUFFER_ALIGNMENT);
 }
 
-static bool has_tensor(const ow_setup *setup, int kind, const ow_slot *slot) {
+bool ow_has_tensor(const ow_setup *setup, int kind, const ow_slot *slot) {
     if (kind == OW_WEIGHTS)
         return ow_is_held(slot);
     if (kind == OW_NARROW_WEIGHTS)
@@ -24,20 +24,32 @@ static bool has_tensor(const ow_setup *setup, int kind, const ow_slot *slot) {
 
 ow_status ow_state_init(ow_state *state, const ow_setup *setup, ow_backend *backend,
                         ow_error *err) {
-    *state = (ow_state){setup, backend,
-                        calloc(OW_STATE_KINDS * setup->slots.count + 1, sizeof(ow_view))};
+    *state = (ow_state){setup, backend};
+    state->views = calloc(OW_VIEW_KINDS * setup->slots.count + 1, sizeof *state->views);
     state->marks = calloc(setup->slots.count + 1, sizeof *state->marks);
-    if (!state->views || !state->marks)
-        return ow_out_of_memory(err);
+    return state->views && state->marks ? OW_OK : ow_out_of_memory(err);
+}
+
+static void lay_out_slot(ow_state *state, int kind, size_t index) {
+    const ow_setup *setup = state->setup;
+    const ow_slot *slot = &setup->slots.items[index];
+    bool is_shared_out = ow_is_shared_out(setup, kind);
+    if (!ow_has_tensor(setup, kind, slot) || !ow_is_in_stage(slot, setup->stage) ||
+        (is_shared_out && !ow_has_shard(slot, setup->replica)))
+        return;
+    ow_view whole = slot->layout, shard = ow_shard_of(setup, slot, setup->replica).layout;
+    if (kind == OW_NARROW_WEIGHTS)
+        whole.dtype = shard.dtype = setup->passes.half;
+    state->views[ow_state_index(setup, kind, index)] = is_shared_out ? shard : whole;
+    state->views[ow_state_index(setup, OW_SHARDS + kind, index)] = shard;
+    state->bytes[kind] += padded_bytes(is_shared_out ? &shard : &whole);
+}
+
+void ow_state_lay_out(ow_state *state) {
     for (int kind = 0; kind < OW_STATE_KINDS; kind++)
-        for (size_t i = 0; i < setup->slots.count; i++)
-            if (has_tensor(setup, kind, &setup->slots.items[i])) {
-                ow_view *view = &state->views[ow_state_index(setup, kind, i)];
-                *view = setup->slots.items[i].layout;
-                view->dtype = kind == OW_NARROW_WEIGHTS ? setup->passes.half : view->dtype;
-                state->bytes[kind] += padded_bytes(view);
-            }
-    return OW_OK;
+        for (size_t i = 0; i < state->setup->slots.count; i++)
+            lay_out_slot(state, kind, i);
+    state->is_laid_out = true;
 }
 
 void ow_state_drop(ow_state *state, int kind) {
@@ -56,14 +68,26 @@ void ow_state_release(ow_state *state) {
 
 // ---- Transfers
 
-static ow_status host_twin(const ow_view *view, ow_view *twin, ow_error *err) {
-    *twin = *view;
-    twin->data = malloc(ow_view_bytes(view) + 1);
+static ow_status host_twin(const ow_view *view, ow_dtype dtype, ow_view *twin, ow_error *err) {
+    *twin = ow_dense_view(NULL, dtype, view->rank, view->shape);
+    twin->data = calloc(ow_view_bytes(twin) + 1, 1);
     return twin->data ? OW_OK : ow_out_of_memory(err);
 }
 
 static bool is_laid_out_as(const ow_view *view, const ow_view *held) {
     return view->dtype == held->dtype && ow_view_is_dense(view);
+}
+
+// Where this rank's shard of a slot begins in the whole.
+static int64_t start_of_shard(const ow_state *state, size_t slot) {
+    const ow_setup *setup = state->setup;
+    return ow_shard_of(setup, &setup->slots.items[slot], setup->replica).first;
+}
+
+// What this rank holds of a dense host view of the whole tensor.
+static void *held_part(const ow_state *state, int kind, size_t slot, const ow_view *whole) {
+    return ow_view_at(whole,
+                      ow_is_shared_out(state->setup, kind) ? start_of_shard(state, slot) : 0);
 }
 
 // A weight as it is before any step, into a host view that is dense.
@@ -92,7 +116,7 @@ static ow_status read_constant(const ow_state *state, size_t slot, const ow_view
     if (is_laid_out_as(to, layout))
         return read_original(state, slot, to, err);
     ow_view twin;
-    OW_CHECK(host_twin(layout, &twin, err));
+    OW_CHECK(host_twin(layout, layout->dtype, &twin, err));
     ow_status status = read_original(state, slot, &twin, err);
     if (status == OW_OK)
         ow_view_copy(&twin, to);
@@ -106,10 +130,13 @@ ow_status ow_state_read(ow_state *state, int kind, size_t slot, const ow_view *t
     OW_CHECK(ow_state_require(state, kind, err));
     ow_backend *backend = state->backend;
     const ow_view *held = ow_state_view(state, kind, slot);
+    if (!ow_is_present(held))
+        return OW_OK;
     if (is_laid_out_as(to, held))
-        return backend->download(backend, to->data, held->data, ow_view_bytes(held), err);
+        return backend->download(backend, held_part(state, kind, slot, to), held->data,
+                                 ow_view_bytes(held), err);
     ow_view twin;
-    OW_CHECK(host_twin(held, &twin, err));
+    OW_CHECK(host_twin(to, held->dtype, &twin, err));
     ow_status status = ow_state_read(state, kind, slot, &twin, err);
     if (status == OW_OK)
         ow_view_copy(&twin, to);
@@ -128,15 +155,18 @@ ow_status ow_state_write(ow_state *state, int kind, size_t slot, const ow_view *
     OW_CHECK(ow_state_require(state, kind, err));
     ow_backend *backend = state->backend;
     const ow_view *held = ow_state_view(state, kind, slot);
+    if (!ow_is_present(held))
+        return OW_OK;
     if (is_laid_out_as(from, held)) {
         bool has_copy = kind == OW_WEIGHTS && state->memory[OW_NARROW_WEIGHTS] &&
                         ow_is_present(ow_state_view(state, OW_NARROW_WEIGHTS, slot));
         if (has_copy)
             OW_CHECK(ow_state_write(state, OW_NARROW_WEIGHTS, slot, from, err));
-        return backend->upload(backend, held->data, from->data, ow_view_bytes(held), err);
+        return backend->upload(backend, held->data, held_part(state, kind, slot, from),
+                               ow_view_bytes(held), err);
     }
     ow_view twin;
-    OW_CHECK(host_twin(held, &twin, err));
+    OW_CHECK(host_twin(from, held->dtype, &twin, err));
     ow_view_copy(from, &twin);
     ow_status status = ow_state_write(state, kind, slot, &twin, err);
     free(twin.data);
@@ -151,8 +181,8 @@ static ow_status load_weight(ow_state *state, size_t slot, ow_error *err) {
     if (state->backend->is_host && held->dtype == dtype)
         return read_original(state, slot, held, err);
     ow_status status = OW_OK;
-    ow_view stored = ow_dense_view(NULL, dtype, held->rank, held->shape);
-    OW_TRY(host_twin(&stored, &stored, err));
+    ow_view stored = {0};
+    OW_TRY(host_twin(held, dtype, &stored, err));
     OW_TRY(read_original(state, slot, &stored, err));
     OW_TRY(ow_state_write(state, OW_WEIGHTS, slot, &stored, err));
 done:
@@ -163,7 +193,8 @@ done:
 static ow_status narrow_weight(ow_state *state, size_t slot, ow_error *err) {
     ow_status status = OW_OK;
     ow_view narrow = {0};
-    OW_TRY(host_twin(ow_state_view(state, OW_NARROW_WEIGHTS, slot), &narrow, err));
+    OW_TRY(
+        host_twin(ow_state_view(state, OW_WEIGHTS, slot), state->setup->passes.half, &narrow, err));
     OW_TRY(ow_state_read(state, OW_WEIGHTS, slot, &narrow, err));
     OW_TRY(ow_state_write(state, OW_NARROW_WEIGHTS, slot, &narrow, err));
 done:
@@ -192,9 +223,12 @@ ow_status ow_state_require(ow_state *state, int kind, ow_error *err) {
     OW_CHECK(allocate(state, kind, err));
     ow_status status = OW_OK;
     char *next = state->memory[kind];
-    for (size_t slot = 0; slot < state->setup->slots.count && status == OW_OK; slot++) {
+    for (size_t i = 0; i < state->setup->slots.count && status == OW_OK; i++) {
+        size_t slot = state->setup->order[i];
         ow_view *view = &state->views[ow_state_index(state->setup, kind, slot)];
         view->data = next;
+        state->views[ow_state_index(state->setup, OW_SHARDS + kind, slot)].data = ow_view_at(
+            view, ow_is_shared_out(state->setup, kind) ? 0 : start_of_shard(state, slot));
         next += padded_bytes(view);
         if (kind == OW_WEIGHTS && ow_is_present(view))
             status = ow_context(err, load_weight(state, slot, err), "reading '%s' from '%s'",

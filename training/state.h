@@ -3,7 +3,7 @@
 
 #include "core/runtime/backend.h"
 #include "optimizers/update.h"
-#include "training/setup.h"
+#include "training/parallel/shards.h"
 
 // Each kind lies in one flat allocation, made when it is first needed.
 typedef enum ow_state_kind {
@@ -14,6 +14,10 @@ typedef enum ow_state_kind {
     // too.
     OW_NARROW_WEIGHTS,
     OW_STATE_KINDS,
+    // These have no memory of their own. For each kind, this rank's shard of a weight that is cut;
+    OW_SHARDS = OW_STATE_KINDS,
+    OW_PASSING_GRADIENTS = OW_SHARDS + OW_STATE_KINDS, // and the sums that it keeps no room for.
+    OW_VIEW_KINDS,
 } ow_state_kind;
 
 // What tells a checkpoint whether a weight still is what it was. ow_state_write keeps it true.
@@ -26,7 +30,8 @@ typedef struct ow_weight_marks {
 typedef struct ow_state {
     const ow_setup *setup;
     ow_backend *backend;
-    ow_view *views; // By ow_state_index. Absent where a slot has no tensor of a kind.
+    bool is_laid_out;
+    ow_view *views; // By ow_state_index. Absent where this rank holds nothing of a slot and kind.
     void *memory[OW_STATE_KINDS];
     size_t bytes[OW_STATE_KINDS];
     uint64_t random_key;    // For the weights that are not the model's.
@@ -46,9 +51,21 @@ static inline const ow_view *ow_state_view(const ow_state *state, int kind, size
     return &state->views[ow_state_index(state->setup, kind, slot)];
 }
 
-// Lays the tensors out, and allocates nothing on the device. Release it also after a failure.
+// Whether any rank holds such a tensor.
+bool ow_has_tensor(const ow_setup *setup, int kind, const ow_slot *slot);
+
+// Whether only a weight's owners hold it, and not every replica.
+static inline bool ow_is_shared_out(const ow_setup *setup, int kind) {
+    return kind == OW_GRADIENT_SUMS
+               ? ow_passes_gradients_on(setup)
+               : setup->shares_update && kind >= OW_MOMENTS && kind < OW_GRADIENT_SUMS;
+}
+
+// Release it also after a failure.
 OW_MUST_USE ow_status ow_state_init(ow_state *state, const ow_setup *setup, ow_backend *backend,
                                     ow_error *err);
+// Once the slots are shared out. It allocates nothing on the device.
+void ow_state_lay_out(ow_state *state);
 void ow_state_release(ow_state *state);
 
 // Makes sure that a kind exists: the weights are read from the model, their copies follow them,
@@ -58,7 +75,7 @@ OW_MUST_USE ow_status ow_state_require(ow_state *state, int kind, ow_error *err)
 void ow_state_drop(ow_state *state, int kind);
 
 // Between a tensor of the state, or a constant, and a host view of its shape, with any strides and
-// type. A constant can be written once its slot has data.
+// type. A constant can be written once its slot has data. What this rank does not hold is left out.
 OW_MUST_USE ow_status ow_state_read(ow_state *state, int kind, size_t slot, const ow_view *to,
                                     ow_error *err);
 OW_MUST_USE ow_status ow_state_write(ow_state *state, int kind, size_t slot, const ow_view *from,

@@ -53,6 +53,12 @@ static ow_status set_up(ow_trainer *trainer, const ow_model *model,
         return ow_out_of_memory(err);
     OW_CHECK(ow_state_init(&trainer->state, setup, trainer->backend, err));
     trainer->state.random_key = ow_random_key(trainer, OW_INITIALISING_STREAM, 0);
+    return setup->stage_count == 1 ? ow_lay_out_state(trainer, err) : OW_OK;
+}
+
+ow_status ow_lay_out_state(ow_trainer *trainer, ow_error *err) {
+    OW_CHECK(ow_share_out_slots(&trainer->setup, err));
+    ow_state_lay_out(&trainer->state);
     return OW_OK;
 }
 

@@ -6,6 +6,7 @@
 #include "training/checkpoint/checkpoint.h"
 #include "training/compile.h"
 #include "training/data.h"
+#include "training/parallel/layout.h"
 #include "training/profile.h"
 #include "training/state.h"
 
@@ -89,6 +90,7 @@ struct ow_trainer {
     ow_setup setup;
     ow_model *exported; // With the outputs that the options name, or NULL if they name none.
     ow_backend *backend;
+    ow_layout layout;
     ow_state state;
     ow_runtime runtime;
     ow_progress progress;
@@ -110,6 +112,9 @@ struct ow_trainer {
     ow_checkpoints checkpoints;
     bool is_fitting;
 };
+
+// Once it is known which stages hold each slot.
+OW_MUST_USE ow_status ow_lay_out_state(ow_trainer *trainer, ow_error *err);
 
 // Begins a public call that takes tensors.
 OW_MUST_USE ow_status ow_take_data(ow_trainer *trainer, ow_job job, const ow_tensor *tensors,

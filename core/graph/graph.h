@@ -36,7 +36,10 @@ struct ow_node {
 typedef struct ow_output {
     ow_value value;
     const char *name;
-    int state; // The state tensor that it replaces, or one of these:
+    int state; // The state tensor that it replaces, or one of those below.
+    // Outputs that are handed over during the run go in buckets, from 1; see ow_plan. No rewrite
+    // keeps this.
+    int bucket;
 } ow_output;
 
 enum {
@@ -64,6 +67,7 @@ typedef struct ow_graph {
     ow_table known_nodes; // Building the same node twice gives the first.
     const char *origin;   // New nodes get these two.
     ow_phase phase;
+    ow_phase bucket_phase; // No bucket is handed over before it. No rewrite keeps this.
 } ow_graph;
 
 void ow_compilation_init(ow_compilation *compilation); // It must not move afterwards.

@@ -151,6 +151,8 @@ ow_status ow_plan_make(ow_graph *g, ow_backend *backend, const ow_view *states, 
     *plan = (ow_plan){0};
     OW_TRY(ow_list_steps(g, states, &scratch, &plan->arena, &steps, err));
     OW_TRY(lay_out(plan, &steps, g->outputs.count, backend, &scratch, err));
+    plan->bucket_ends = steps.bucket_ends;
+    plan->bucket_count = steps.bucket_count;
 done:
     ow_arena_release(&scratch);
     if (status != OW_OK)

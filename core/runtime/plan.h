@@ -16,7 +16,12 @@ typedef struct ow_plan {
     OW_LIST(ow_task) tasks;
     OW_LIST(ow_feed) feeds;
     ow_view *results; // By the graph's outputs. Dense, and absent for those that replace a state.
-    size_t bytes;     // Of the block.
+    // By bucket: how many tasks must have run for it and those before it to be final. An output in
+    // a bucket may name a state that is absent. It is then a result, until the next bucket is
+    // final.
+    size_t *bucket_ends;
+    int bucket_count;
+    size_t bytes;         // Of the block.
     size_t literal_bytes; // It begins with the literals, which no task overwrites.
     void *literals;       // The host's copy of that part.
     OW_LIST(struct ow_address) addresses;

@@ -5,11 +5,9 @@
 // ---- Kept plans
 
 static void discard_sequences(ow_runtime *runtime, ow_kept_plan *kept) {
-    for (int first = 0; first < OW_PHASE_COUNT; first++)
-        for (int last = first; last < OW_PHASE_COUNT; last++) {
-            runtime->backend->discard(runtime->backend, kept->sequences[first][last]);
-            kept->sequences[first][last] = NULL;
-        }
+    for (size_t i = 0; i < kept->ranges.count; i++)
+        runtime->backend->discard(runtime->backend, kept->ranges.items[i].sequence);
+    kept->ranges.count = 0;
     if (runtime->resident == kept)
         runtime->resident = NULL;
 }
@@ -201,8 +199,8 @@ ow_status ow_run_feed(const ow_run *run, int index, const void *data, ow_memory 
     return OW_OK;
 }
 
-// The first task of this phase or a later one.
-static size_t start_of(const ow_plan *plan, int phase) {
+size_t ow_start_of_phase(const ow_run *run, int phase) {
+    const ow_plan *plan = &run->kept->plan;
     size_t at = 0;
     while (at < plan->tasks.count && (int)plan->tasks.items[at].phase < phase)
         at++;
@@ -210,15 +208,26 @@ static size_t start_of(const ow_plan *plan, int phase) {
 }
 
 ow_status ow_run_phases(ow_run *run, ow_phase first, ow_phase last, ow_error *err) {
+    return ow_run_tasks(run, ow_start_of_phase(run, first), ow_start_of_phase(run, (int)last + 1),
+                        err);
+}
+
+ow_status ow_run_tasks(ow_run *run, size_t start, size_t end, ow_error *err) {
     ow_backend *backend = run->runtime->backend;
-    const ow_plan *plan = &run->kept->plan;
-    ow_sequence **sequence = &run->kept->sequences[first][last];
-    if (!*sequence) {
-        size_t start = start_of(plan, first), end = start_of(plan, (int)last + 1);
-        if (start == end)
-            return OW_OK;
-        OW_CHECK(backend->prepare(backend, plan->tasks.items + start, end - start, sequence, err));
-    }
+    ow_kept_plan *kept = run->kept;
+    if (start >= end)
+        return OW_OK;
+    size_t at = 0;
+    while (at < kept->ranges.count &&
+           (kept->ranges.items[at].start != start || kept->ranges.items[at].end != end))
+        at++;
+    if (at == kept->ranges.count &&
+        !OW_PUSH(&kept->plan.arena, &kept->ranges, (ow_task_range){start, end}))
+        return ow_out_of_memory(err);
+    ow_sequence **sequence = &kept->ranges.items[at].sequence;
+    if (!*sequence)
+        OW_CHECK(
+            backend->prepare(backend, kept->plan.tasks.items + start, end - start, sequence, err));
     run->is_loaded = false; // Tasks reuse the inputs' memory.
     const ow_observer *observer = run->runtime->observer;
     ow_status status = backend->run(backend, *sequence, observer, err);

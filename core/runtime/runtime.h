@@ -7,12 +7,16 @@
 
 enum { OW_KEPT_PLANS = 32 };
 
+typedef struct ow_task_range {
+    size_t start, end;
+    ow_sequence *sequence;
+} ow_task_range;
+
 typedef struct ow_kept_plan {
     const ow_executable *executable; // NULL in a free entry.
     int64_t *sizes;                  // Of its symbols.
     ow_plan plan;
-    // By first and last phase, each made when it is first run.
-    ow_sequence *sequences[OW_PHASE_COUNT][OW_PHASE_COUNT];
+    OW_LIST(ow_task_range) ranges; // Each is made when it is first run.
     uint64_t last_use;
 } ow_kept_plan;
 
@@ -55,6 +59,11 @@ OW_MUST_USE ow_status ow_run_feed(const ow_run *run, int index, const void *data
 
 // Starts the tasks of these phases, and need not wait for them.
 OW_MUST_USE ow_status ow_run_phases(ow_run *run, ow_phase first, ow_phase last, ow_error *err);
+
+// The same for the plan's tasks from `start` up to `end`.
+OW_MUST_USE ow_status ow_run_tasks(ow_run *run, size_t start, size_t end, ow_error *err);
+// The first task of this phase or a later one.
+size_t ow_start_of_phase(const ow_run *run, int phase);
 
 // The graph's output number `index`, on the device.
 static inline const ow_view *ow_run_result(const ow_run *run, size_t index) {

@@ -202,8 +202,8 @@ bool ow_may_overwrite(const ow_step *step, int output, const ow_buffer *buffer) 
 static bool may_become(const lister *l, const ow_place *fresh, const ow_buffer *state) {
     const ow_buffer *buffer = fresh->buffer;
     int first = buffer->life.first;
-    if (buffer->feed || buffer->state || buffer->same_as || !ow_fills_buffer(fresh) ||
-        state->life.last > first || first == (int)l->out->steps.count)
+    if (buffer->feed || buffer->state || buffer->same_as || buffer->is_set_apart ||
+        !ow_fills_buffer(fresh) || state->life.last > first || first == (int)l->out->steps.count)
         return false;
     const ow_step *step = &l->out->steps.items[first];
     for (int i = 0; state->life.last == first && i < step->task.output_count; i++)
@@ -215,7 +215,7 @@ static bool may_become(const lister *l, const ow_place *fresh, const ow_buffer *
 // A copy is made in the node's own phase, and before a state that it reads can be replaced.
 static ow_status keep_for_caller(lister *l, ow_value value, ow_place *result) {
     *result = l->places[value->id];
-    if (!ow_view_is_dense(&result->view) || result->buffer->state)
+    if (!ow_view_is_dense(&result->view) || result->buffer->state || result->buffer->is_set_apart)
         OW_CHECK(dense_place(l, value, result));
     result->buffer->life.last = INT_MAX;
     return OW_OK;
@@ -244,9 +244,78 @@ static ow_status replace_state(lister *l, const ow_output *output) {
     return OW_OK;
 }
 
-static ow_status list_graph(lister *l, const ow_graph *g, ow_place *kept, bool *is_kept) {
+// ---- Buckets
+
+static bool passes_through(const lister *l, const ow_output *output) {
+    return output->bucket > 0 && !ow_is_present(&l->states[output->state]);
+}
+
+// Its taker may overwrite it, so it needs a buffer to itself.
+static ow_status set_apart(lister *l, ow_value value, ow_place *result) {
+    const ow_place *place = &l->places[value->id];
+    const ow_buffer *buffer = place->buffer;
+    *result = *place;
+    if (!ow_fills_buffer(place) || buffer->feed || buffer->state || buffer->is_set_apart ||
+        buffer->life.last == INT_MAX) {
+        OW_CHECK(new_place(l, &place->view, result));
+        OW_CHECK(add_copy(l, place, result));
+    }
+    result->buffer->is_set_apart = true;
+    return OW_OK;
+}
+
+static ow_status find_bucket_end(lister *l, const ow_output *output, const ow_place *result) {
+    ow_place state = *result;
+    if (!passes_through(l, output))
+        OW_CHECK(state_place(l, output->state, &state));
+    int64_t last =
+        ow_max_i64(state.buffer->life.last, l->places[output->value->id].buffer->life.last);
+    size_t *end = &l->out->bucket_ends[output->bucket];
+    *end = (size_t)ow_max_i64((int64_t)*end, ow_min_i64(last + 1, (int64_t)l->out->steps.count));
+    return OW_OK;
+}
+
+static ow_status end_buckets(lister *l, const ow_graph *g) {
+    ow_steps *out = l->out;
+    const ow_output *outputs = g->outputs.items;
     for (size_t i = 0; i < g->outputs.count; i++)
-        is_kept[g->outputs.items[i].value->id] |= g->outputs.items[i].state == OW_TO_CALLER;
+        out->bucket_count = (int)ow_max_i64(out->bucket_count, outputs[i].bucket);
+    size_t *ends = out->bucket_ends = OW_NEW(l->lasting, size_t, (size_t)out->bucket_count + 1);
+    if (!ends)
+        return ow_out_of_memory(l->err);
+    while (ends[0] < out->steps.count && out->steps.items[ends[0]].task.phase < g->bucket_phase)
+        ends[0]++;
+    for (size_t i = 0; i < g->outputs.count; i++)
+        if (outputs[i].bucket > 0)
+            OW_CHECK(find_bucket_end(l, &outputs[i], &out->results[i]));
+    for (int b = 1; b <= out->bucket_count; b++)
+        ends[b] = ends[b] > ends[b - 1] ? ends[b] : ends[b - 1];
+    for (size_t i = 0; i < g->outputs.count; i++) {
+        int next = outputs[i].bucket + 1;
+        if (passes_through(l, &outputs[i]))
+            out->results[i].buffer->life.last =
+                next > out->bucket_count ? INT_MAX : (int)ends[next];
+    }
+    return OW_OK;
+}
+
+// ---- The whole
+
+static ow_status list_results_of(lister *l, const ow_graph *g, ow_value x) {
+    for (size_t i = 0; i < g->outputs.count; i++) {
+        const ow_output *output = &g->outputs.items[i];
+        if (output->value == x && output->state == OW_TO_CALLER)
+            OW_CHECK(keep_for_caller(l, x, &l->out->results[i]));
+        else if (output->value == x && passes_through(l, output))
+            OW_CHECK(set_apart(l, x, &l->out->results[i]));
+    }
+    return OW_OK;
+}
+
+static ow_status list_graph(lister *l, const ow_graph *g, bool *is_kept) {
+    for (const ow_output *output = g->outputs.items; output < g->outputs.items + g->outputs.count;
+         output++)
+        is_kept[output->value->id] |= output->state == OW_TO_CALLER || passes_through(l, output);
     for (size_t i = 0; i < g->nodes.count; i++) {
         l->node = g->nodes.items[i];
         if (!ow_is_live(l->node, l->uses))
@@ -254,16 +323,14 @@ static ow_status list_graph(lister *l, const ow_graph *g, ow_place *kept, bool *
         OW_CHECK(list_node(l));
         for (ow_value x = l->node->outputs; x < l->node->outputs + l->node->output_count; x++)
             if (is_kept[x->id])
-                OW_CHECK(keep_for_caller(l, x, &kept[x->id]));
+                OW_CHECK(list_results_of(l, g, x));
     }
     for (size_t i = 0; i < g->outputs.count; i++) {
         const ow_output *output = &g->outputs.items[i];
-        if (output->state == OW_TO_CALLER)
-            l->out->results[i] = kept[output->value->id];
-        else
+        if (output->state != OW_TO_CALLER && !passes_through(l, output))
             OW_CHECK(replace_state(l, output));
     }
-    return OW_OK;
+    return end_buckets(l, g);
 }
 
 ow_status ow_list_steps(ow_graph *g, const ow_view *states, ow_arena *arena, ow_arena *lasting,
@@ -279,9 +346,8 @@ ow_status ow_list_steps(ow_graph *g, const ow_view *states, ow_arena *arena, ow_
                 OW_NEW(arena, ow_place, values),
                 .err = err};
     *out = (ow_steps){.results = OW_NEW(arena, ow_place, g->outputs.count)};
-    ow_place *kept = OW_NEW(arena, ow_place, values);
     bool *is_kept = OW_NEW(arena, bool, values);
-    if (!l.uses || !l.places || !l.dense_copies || !out->results || !kept || !is_kept)
+    if (!l.uses || !l.places || !l.dense_copies || !out->results || !is_kept)
         return ow_out_of_memory(err);
-    return list_graph(&l, g, kept, is_kept);
+    return list_graph(&l, g, is_kept);
 }

@@ -9,6 +9,7 @@ typedef struct ow_buffer {
     const ow_node *feed;       // The Input or literal that fills it, if no task does.
     const ow_view *state;      // The tensor that it is, if it lies outside the block.
     struct ow_buffer *same_as; // The buffer whose memory it has taken over.
+    bool is_set_apart;         // For a result in a bucket.
 } ow_buffer;
 
 // A tensor within a buffer. The view's address stands for `ow_place_offset` bytes into it.
@@ -29,7 +30,9 @@ typedef struct ow_steps {
     OW_LIST(ow_step) steps;
     OW_LIST(ow_buffer *) buffers;
     OW_LIST(ow_place) feeds;
-    ow_place *results; // By the graph's outputs.
+    ow_place *results;   // By the graph's outputs.
+    size_t *bucket_ends; // As in ow_plan.
+    int bucket_count;
 } ow_steps;
 
 // Resolves views, adds the copies that kernels need, and lets a result that replaces a state be
