@@ -77,6 +77,10 @@ static void build_forward(ow_graph *g, const ow_compile_request *request, ow_com
         numbers[OW_REPORT_LOSS] = compiled->share.loss;
         compiled->share.loss = NULL;
     }
+    if (ow_has_gradients(job) && job != OW_JOB_DIAGNOSE)
+        compiled->buffers = ow_output_buffer_terms(g, setup, &forward.model);
+    if (!compiled->share.interaction && forward.model.observations.count > 0)
+        compiled->share.interaction = forward.model.observations.items[0].origin;
     if (job == OW_JOB_EVALUATE) {
         ow_add_output(g, numbers[OW_REPORT_LOSS], NULL, OW_TO_CALLER); // To show what it reads.
         ow_value tallies = ow_count_correct(g, forward.examples, compiled, numbers);
@@ -176,6 +180,7 @@ static ow_value build_apply(ow_graph *g, const ow_setup *setup, const bool *reac
         if (sums[i])
             ow_add_output(g, ow_full(g, sums[i]->type, 0), NULL,
                           ow_state_index(setup, OW_GRADIENT_SUMS, i));
+    ow_apply_buffer_changes(g, setup, norm);
     return norm;
 }
 
@@ -220,6 +225,16 @@ static void build_backward(ow_graph *g, const ow_compile_request *request, repor
                                                      : ow_norm_of(g, gradients, setup->slots.count);
 }
 
+static void move_buffers(ow_graph *g, const ow_setup *setup, const ow_compiled *compiled,
+                         ow_value norm) {
+    if (compiled->recipe.job == OW_JOB_STEP)
+        ow_update_buffers(g, setup, compiled->buffers, norm);
+    else if (ow_accumulates(compiled->recipe.job))
+        ow_accumulate_buffers(g, setup, compiled->buffers);
+    else
+        ow_report_buffers(g, setup, compiled->buffers);
+}
+
 // ---- The whole
 
 static void output_report(ow_graph *g, report numbers) {
@@ -262,8 +277,6 @@ ow_status ow_compile(const ow_compile_request *request, ow_compiled *out, ow_err
     ow_pass_options passes = setup->passes;
     passes.recomputes = request->recipe.recomputes;
     passes.keeps_operations_apart = job == OW_JOB_DIAGNOSE;
-    bool has_gradients = job != OW_JOB_INFER && job != OW_JOB_FORWARD && job != OW_JOB_EVALUATE &&
-                         job != OW_JOB_APPLY;
 
     report numbers = {NULL};
     if (job == OW_JOB_APPLY) {
@@ -272,8 +285,10 @@ ow_status ow_compile(const ow_compile_request *request, ow_compiled *out, ow_err
     } else {
         build_forward(g, request, out, numbers);
     }
-    if (has_gradients)
+    if (ow_has_gradients(job)) {
         build_backward(g, request, numbers);
+        move_buffers(g, setup, out, numbers[OW_REPORT_NORM]);
+    }
     if (ow_has_report(job))
         output_report(g, numbers);
     ow_run_passes(g, OW_AFTER_GRADIENTS, &passes);

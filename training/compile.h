@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gradients/backward.h"
+#include "training/buffers.h"
 #include "training/shares.h"
 
 typedef enum ow_job {
@@ -29,6 +30,11 @@ static inline bool ow_accumulates(ow_job job) {
     return job == OW_JOB_ACCUMULATE || job == OW_JOB_HALVES;
 }
 
+static inline bool ow_has_gradients(ow_job job) {
+    return job != OW_JOB_INFER && job != OW_JOB_FORWARD && job != OW_JOB_EVALUATE &&
+           job != OW_JOB_APPLY;
+}
+
 typedef struct ow_recipe {
     ow_job job;
     bool recomputes;
@@ -51,8 +57,9 @@ typedef struct ow_compiled {
     size_t first_fetch;         // Among the graph's outputs.
     const bool *fetch_has_rows; // Whether its first axis runs over the examples.
     ow_share share;             // Without its value, which is gone.
-    bool predicts_tokens; // Whether its loss is one cross-entropy with many labels an example.
-    bool has_tallies;     // As its last output. See scores.h.
+    bool predicts_tokens;    // Whether its loss is one cross-entropy with many labels an example.
+    bool has_tallies;        // As its last output. See scores.h.
+    ow_buffer_terms buffers; // Only while it is being compiled.
 } ow_compiled;
 
 typedef struct ow_compile_request {

@@ -112,6 +112,7 @@ void ow_drop_gradient_sums(ow_trainer *trainer) {
     ow_drop_begun_work(trainer);
     ow_runtime_release_block(&trainer->runtime); // With it go the tasks that point at the sums.
     ow_state_drop(&trainer->state, OW_GRADIENT_SUMS);
+    ow_state_drop(&trainer->state, OW_BUFFER_CHANGES);
 }
 
 // ---- Before anything runs

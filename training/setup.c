@@ -30,6 +30,7 @@ static ow_status add_slot(ow_setup *setup, const ow_weight *weight, bool trains,
     bool is_large_float =
         ow_is_float(slot.layout.dtype) && ow_view_elements(&slot.layout) > MAX_CONSTANT_ELEMENTS;
     slot.role = weight->transpose_of >= 0                ? OW_TIED
+                : weight->is_running                     ? OW_UPDATED
                 : weight->is_parameter && trains         ? OW_TRAINED
                 : weight->is_parameter || is_large_float ? OW_FROZEN
                                                          : OW_CONSTANT;
@@ -134,7 +135,7 @@ static ow_status choose_roles(ow_setup *setup, const ow_trainer_options *options
     OW_CHECK(change_slots(setup, options->no_decay, spare_decay, err));
     for (size_t i = 0; i < setup->slots.count; i++) {
         ow_slot *slot = &setup->slots.items[i];
-        if (slot->role == OW_TRAINED)
+        if (slot->role == OW_TRAINED || slot->role == OW_UPDATED)
             slot->layout.dtype = ow_wide_dtype(slot->layout.dtype);
     }
     return OW_OK;

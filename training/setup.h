@@ -9,6 +9,7 @@ typedef enum ow_role {
     OW_TIED,     // Read as the transpose of another weight.
     OW_FROZEN,
     OW_TRAINED,
+    OW_UPDATED, // A buffer that each step moves. See buffers.h.
 } ow_role;
 
 // One of PyTorch's names for the weight in a slot.
@@ -22,7 +23,7 @@ typedef struct ow_named_weight {
 typedef struct ow_slot {
     const char *name;
     ow_role role;
-    // As it is held: one that trains is at least f32. Only a constant that has been set has data.
+    // As it is held: one that steps move is at least f32. Only a constant that was set has data.
     ow_view layout;
     double rate_factor, weight_decay;
     const ow_named_weight *named; // Its first name, or NULL if it is the exporter's own.

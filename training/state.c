@@ -5,9 +5,9 @@
 
 #include "core/graph/scalar.h"
 
-static const char *const kind_names[OW_STATE_KINDS] = {"the weights", "the optimizer's state",
-                                                       "the optimizer's state", "the gradients",
-                                                       "the 16-bit weights"};
+static const char *const kind_names[OW_STATE_KINDS] = {
+    "the weights",   "the optimizer's state", "the optimizer's state",
+    "the gradients", "the 16-bit weights",    "the buffers' changes"};
 
 static size_t padded_bytes(const ow_view *view) {
     return (size_t)ow_round_up((int64_t)ow_view_bytes(view), OW_BUFFER_ALIGNMENT);
@@ -18,6 +18,8 @@ bool ow_has_tensor(const ow_setup *setup, int kind, const ow_slot *slot) {
         return ow_is_held(slot);
     if (kind == OW_NARROW_WEIGHTS)
         return ow_has_narrow_copy(setup, slot);
+    if (kind == OW_BUFFER_CHANGES)
+        return slot->role == OW_UPDATED;
     return slot->role == OW_TRAINED &&
            (kind == OW_GRADIENT_SUMS || kind - OW_MOMENTS < ow_moment_count(&setup->options));
 }

@@ -13,6 +13,7 @@ typedef enum ow_state_kind {
     // In mixed precision, each matrix of weights in 16 bits. Whatever writes a weight writes this
     // too.
     OW_NARROW_WEIGHTS,
+    OW_BUFFER_CHANGES, // What the accumulated parts would add to each buffer that steps update.
     OW_STATE_KINDS,
     // These have no memory of their own. For each kind, this rank's shard of a weight that is cut;
     OW_SHARDS = OW_STATE_KINDS,
@@ -40,6 +41,11 @@ typedef struct ow_state {
 
 static inline int ow_state_index(const ow_setup *setup, int kind, size_t slot) {
     return (int)((size_t)kind * setup->slots.count + slot);
+}
+
+// Whether only a step that is taken in parts needs this kind.
+static inline bool ow_is_accumulated(int kind) {
+    return kind == OW_GRADIENT_SUMS || kind == OW_BUFFER_CHANGES;
 }
 
 static inline bool ow_has_narrow_copy(const ow_setup *setup, const ow_slot *slot) {

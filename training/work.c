@@ -94,7 +94,7 @@ ow_status ow_work_load(ow_trainer *trainer, ow_work *work, const ow_number *sett
     ow_job job = work->compiled.recipe.job;
     for (int kind = 0; kind < OW_STATE_KINDS; kind++) {
         bool is_needed = kind == OW_WEIGHTS || kind == OW_NARROW_WEIGHTS || job == OW_JOB_APPLY ||
-                         (kind == OW_GRADIENT_SUMS ? ow_accumulates(job) : job == OW_JOB_STEP);
+                         (ow_is_accumulated(kind) ? ow_accumulates(job) : job == OW_JOB_STEP);
         if (is_needed)
             OW_CHECK(ow_state_require(&trainer->state, kind, err));
     }

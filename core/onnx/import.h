@@ -17,9 +17,20 @@ typedef struct ow_import_request {
     const ow_logger *logger;
 } ow_import_request;
 
+// A node in training mode asks that `running` become momentum * running + (1 - momentum) *
+// estimate.
+typedef struct ow_observation {
+    ow_value running, estimate;
+    double momentum;
+    const char *origin;
+} ow_observation;
+
+typedef OW_LIST(ow_observation) ow_observations;
+
 typedef struct ow_imported {
     ow_value *outputs; // One for each of the model's.
     ow_table names;
+    ow_observations observations; // In the order of their nodes.
 } ow_imported;
 
 // The result lasts as long as the graph. After a failure its outputs may be NULL.

@@ -21,8 +21,9 @@ typedef struct ow_weight {
     bool is_parameter;
     // The weight that this one is a transposed copy of, where the exporter cut a tie, or -1.
     int transpose_of;
-    int input_axis; // Of a linear layer's matrix: the axis that the product sums over. Else -1.
-    bool is_table;  // A matrix whose rows are looked up.
+    int input_axis;  // Of a linear layer's matrix: the axis that the product sums over. Else -1.
+    bool is_running; // A statistic that a node in training mode updates.
+    bool is_table;   // A matrix whose rows are looked up.
 } ow_weight;
 
 // An entry of the exported module's state_dict. Those that are tied have the same weight.

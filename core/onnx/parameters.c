@@ -116,16 +116,48 @@ static bool reach_nodes(const ow_model *model, ow_onnx_node *const *nodes, size_
     return true;
 }
 
+// ---- Batch normalisation's statistics
+
+// Before opset 14, the further outputs are the only sign of training.
+static bool may_train(const ow_onnx_node *norm) {
+    for (size_t i = 0; i < norm->n_attribute; i++)
+        if (strcmp(norm->attribute[i]->name, "training_mode") == 0)
+            return norm->attribute[i]->i || *norm->attribute[i]->ref_attr_name;
+    return norm->n_output > 1;
+}
+
+static bool find_statistics(const ow_model *model, ow_onnx_node *const *nodes, size_t count,
+                            bool only_running, names *found);
+
+static bool find_passed_statistics(const ow_model *model, const ow_onnx_node *call,
+                                   const ow_onnx_function *f, bool only_running, names *found) {
+    ow_arena scratch = {0};
+    names inside = {&scratch};
+    bool ok = find_statistics(model, f->node, f->n_node, only_running, &inside);
+    for (size_t i = 0; ok && i < call->n_input && i < f->n_input; i++)
+        ok = !has(&inside, f->input[i]) || add(found, call->input[i]);
+    ow_arena_release(&scratch);
+    return ok;
+}
+
 // An exporter may merge a running mean with an equal bias, and training that would spoil the mean.
-static bool find_statistics(const ow_onnx_graph *graph, names *statistics) {
+static bool find_statistics(const ow_model *model, ow_onnx_node *const *nodes, size_t count,
+                            bool only_running, names *found) {
     bool ok = true;
-    for (size_t i = graph->n_node; ok && i-- > 0;) {
-        const ow_onnx_node *node = graph->node[i];
-        if (ow_onnx_node_is(node, "BatchNormalization"))
-            ok = add(statistics, ow_onnx_input_name(node, 3)) &&
-                 add(statistics, ow_onnx_input_name(node, 4));
-        if (ow_onnx_node_is(node, "Identity") && node->n_output && has(statistics, node->output[0]))
-            ok = add(statistics, ow_onnx_input_name(node, 0));
+    while (ok && count-- > 0) {
+        const ow_onnx_node *node = nodes[count];
+        const ow_onnx_function *callee = ow_onnx_callee(model, node);
+        bool copies = ow_onnx_node_is(node, "Identity") || ow_onnx_node_is(node, "Cast");
+        if (callee)
+            ok = find_passed_statistics(model, node, callee, only_running, found);
+        else if (ow_onnx_node_is(node, "BatchNormalization") && (!only_running || may_train(node)))
+            ok = add(found, ow_onnx_input_name(node, 3)) && add(found, ow_onnx_input_name(node, 4));
+        else if (copies && node->n_output && has(found, node->output[0]))
+            ok = add(found, ow_onnx_input_name(node, 0));
+        for (size_t i = 0; ok && i < node->n_attribute; i++) {
+            const ow_onnx_graph *inner = node->attribute[i]->g;
+            ok = !inner || find_statistics(model, inner->node, inner->n_node, only_running, found);
+        }
     }
     return ok;
 }
@@ -164,8 +196,10 @@ static bool name_folded_weights(ow_model *model, ow_export *export) {
 
 ow_status ow_onnx_find_parameters(ow_model *model, ow_export *export, ow_error *err) {
     const ow_onnx_graph *graph = model->proto->graph;
-    names reached = {&export->arena}, statistics = {&export->arena};
-    if (!reach_graph(model, graph, &reached) || !find_statistics(graph, &statistics) ||
+    names reached = {&export->arena}, statistics = {&export->arena}, running = {&export->arena};
+    if (!reach_graph(model, graph, &reached) ||
+        !find_statistics(model, graph->node, graph->n_node, false, &statistics) ||
+        !find_statistics(model, graph->node, graph->n_node, true, &running) ||
         (!export->has_signature && !name_folded_weights(model, export)))
         return ow_out_of_memory(err);
     export->reached = reached.table;
@@ -177,6 +211,8 @@ ow_status ow_onnx_find_parameters(ow_model *model, ow_export *export, ow_error *
         weight->is_parameter = ow_is_float(weight->info.dtype) && has(&reached, name) &&
                                !has(&statistics, name) &&
                                (!export->has_signature || origin->parameter_count > 0);
+        weight->is_running =
+            ow_is_float(weight->info.dtype) && has(&running, name) && !has(&reached, name);
         if (weight->is_parameter && origin->parameter_count == 1)
             weight->torch_name = ow_arena_format(&model->arena, "%s", origin->parameter);
         if (!weight->torch_name)

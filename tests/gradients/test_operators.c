@@ -135,6 +135,7 @@ static const model_case cases[] = {
        "same = Neg(ReduceMean<keepdims=0>(GatherElements<axis=1>(logs, Unsqueeze(labels, [1])))); loss = Add(y, Mul(same, 2.0))"},
     {X LABELS "t = Transpose<perm=[0,2,1]>(x); y = NegativeLogLikelihoodLoss<ignore_index=-100>(LogSoftmax<axis=1>(t), labels, [0.5, 1.0, 2.0, 3.0]);"
        "same = SoftmaxCrossEntropyLoss<ignore_index=-100>(t, labels, [0.5, 1.0, 2.0, 3.0])"},
+#include "tests/gradients/vision.def"
     {X "y = Dropout(x, 0.5, true)", .skips_export = true},
     {X "d, kept = Dropout(x, 0.25, true); y = Identity(d); same = Where(kept, Div(x, 0.75), 0.0)", .skips_export = true},
     {X "y, mask = Dropout(x, 0.0, true); same = Identity(x)"},

@@ -1,5 +1,6 @@
 #include "tests/support/model_case.h"
 
+#include "core/base/text.h"
 #include "tests/support/check.h"
 #include "tests/support/devices.h"
 #include "tests/support/text.h"
@@ -31,7 +32,8 @@ typedef struct trial {
     test_model exact, single; // In float64 and in float32.
     results expected[SHAPES];
     const char *disabled[2];
-    ow_text where; // For messages.
+    bool is_exported; // An exported model gives no buffers.
+    ow_text where;    // For messages.
 } trial;
 
 ow_trainer_options test_options(void) {
@@ -101,7 +103,8 @@ static void compare(const trial *t, int shape, const ow_tensor *expected, const 
 static void compare_all(const trial *t, int shape, const ow_tensors *expected, ow_tensors *found) {
     for (size_t i = 0; i < ow_tensors_count(expected); i++) {
         const ow_tensor *tensor = &ow_tensors_items(expected)[i];
-        compare(t, shape, tensor, ow_tensors_find(found, tensor->name));
+        if (!t->is_exported || !ow_starts_with(tensor->name, "state."))
+            compare(t, shape, tensor, ow_tensors_find(found, tensor->name));
     }
     ow_tensors_destroy(found);
 }
@@ -251,6 +254,7 @@ static void check_export(trial *t) {
     char path[] = "/tmp/onward-gradients-XXXXXX";
     ck_assert_int_eq(close(mkstemp(path)), 0);
     t->where = (ow_text){"exported"};
+    t->is_exported = true;
     ow_model *exported = NULL;
     ow_status status = ow_model_export_gradients(test_model_load(&t->single), &options, path, &err);
     if (status == OW_OK)

@@ -97,7 +97,7 @@ ow_value ow_pinned(ow_graph *g, ow_value x) {
     return pinned && ow_constant_view(pinned, &view) ? pinned : NULL;
 }
 
-static ow_value known(ow_graph *g, ow_value x) {
+ow_value ow_known(ow_graph *g, ow_value x) {
     ow_view view;
     bool can_pin = g->compilation->dims.has_batch || ow_constant_view(x, &view);
     ow_value pinned = can_pin ? ow_pinned(g, x) : NULL;
@@ -113,7 +113,7 @@ ow_dim_list ow_dims_arg(ow_site *n, int index, const char *attribute) {
     if (x) {
         list.count = ow_known_dims(x, list.items);
         if (list.count < 0)
-            list.count = ow_known_dims(known(n->g, x), list.items);
+            list.count = ow_known_dims(ow_known(n->g, x), list.items);
     } else if (given && given->n_ints <= OW_MAX_KNOWN_DIMS) {
         list.count = (int)given->n_ints;
         for (int i = 0; i < list.count; i++)
@@ -135,7 +135,7 @@ ow_axes ow_axes_of(ow_graph *g, const ow_dim_list *list, int rank) {
 double ow_number_arg(ow_site *n, int index, double fallback) {
     ow_value x = ow_optional_arg(n, index);
     double number = fallback;
-    if (x && !ow_is_splat(known(n->g, x), &number))
+    if (x && !ow_is_splat(ow_known(n->g, x), &number))
         ow_reject(n->g, OW_INVALID_MODEL, "%s is not a single number", ow_value_text(x).chars);
     return number;
 }

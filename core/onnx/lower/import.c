@@ -117,7 +117,7 @@ static void lower_nodes(ow_graph *g, ow_scope *scope, ow_onnx_node *const *nodes
 ow_imported ow_import(ow_graph *g, const ow_import_request *request) {
     const ow_model *model = request->model;
     const ow_onnx_model *proto = model->proto;
-    ow_importer importer = {request};
+    ow_importer importer = {request, g};
     ow_scope scope = {
         &importer, .opset = ow_onnx_standard_opset(proto->opset_import, proto->n_opset_import, 0)};
     for (size_t i = 0; i < model->inputs.count; i++)
@@ -130,7 +130,8 @@ ow_imported ow_import(ow_graph *g, const ow_import_request *request) {
     }
     lower_nodes(g, &scope, proto->graph->node, proto->graph->n_node);
 
-    ow_imported imported = {OW_SCRATCH(g, ow_value, model->outputs.count), scope.names};
+    ow_imported imported = {OW_SCRATCH(g, ow_value, model->outputs.count), scope.names,
+                            importer.observations};
     for (size_t i = 0; i < model->outputs.count && !ow_failed(g); i++) {
         const char *name = model->outputs.items[i].name;
         imported.outputs[i] = ow_imported_value(&imported, name);

@@ -14,7 +14,9 @@ typedef struct ow_binding {
 
 typedef struct ow_importer {
     const ow_import_request *request;
+    const ow_graph *graph; // The outermost.
     int64_t dropout_nodes;
+    ow_observations observations;
 } ow_importer;
 
 // The names of one graph, or of one call of a function.
@@ -54,6 +56,9 @@ typedef struct ow_operator {
 extern const ow_operator ow_elementwise_operators[], ow_shape_operators[], ow_indexing_operators[],
     ow_reduction_operators[], ow_layer_operators[], ow_control_operators[];
 
+extern const ow_operator ow_norm_operators[], ow_image_operators[];
+ow_lowering ow_lower_resize, ow_lower_grid_sample;
+
 const ow_operator *ow_find_operator(const ow_onnx_node *node);
 
 // ---- Inputs and outputs
@@ -79,6 +84,8 @@ ow_axes ow_axes_of(ow_graph *g, const ow_dim_list *list, int rank);
 double ow_number_arg(ow_site *n, int index, double fallback);
 // The constant that `x` is for the batch at hand, under guards, if shapes alone decide it. Or NULL.
 ow_value ow_pinned(ow_graph *g, ow_value x);
+// The same, but without a batch it refuses anything but a constant.
+ow_value ow_known(ow_graph *g, ow_value x);
 
 // ---- Attributes
 

@@ -1,0 +1,278 @@
+// Operators that warp, crop or rearrange images: tensors of examples, channels and further axes.
+#include "core/onnx/lower/lowering.h"
+#include "core/onnx/lower/taps.h"
+
+// ---- Sampling at points
+
+// The elements around some points. The taps of each axis so far lie along a leading axis of their
+// own, and the points along the axes after those.
+typedef struct neighbourhood {
+    ow_value places; // Among the examples and the axes so far, as one.
+    ow_value weights;
+    int axes;
+} neighbourhood;
+
+// A tap outside the image reads its edge.
+static void add_axis(ow_graph *g, neighbourhood *around, ow_taps taps, ow_dim size) {
+    for (int i = 0; i < around->axes; i++) {
+        taps.places = ow_unsqueeze(g, taps.places, 1);
+        taps.weights = ow_unsqueeze(g, taps.weights, 1);
+    }
+    ow_value earlier = ow_mul(g, around->places, ow_dim_scalar(g, size));
+    around->places = ow_add(g, earlier, ow_edge_indices(g, taps.places, size));
+    around->weights = around->weights ? ow_mul(g, around->weights, taps.weights) : taps.weights;
+    around->axes++;
+}
+
+// Each tap times its weight, with the channels as a further axis.
+static ow_value weighted_taps(ow_graph *g, ow_value image, const neighbourhood *around) {
+    ow_dtype wide = ow_wide_dtype(ow_dtype_of(image));
+    ow_value pixels = ow_as_matrix(g, ow_move_axis(g, image, 1, -1), -1);
+    ow_value taken = ow_cast(g, ow_gather(g, pixels, around->places), wide);
+    return ow_mul(g, taken, ow_unsqueeze(g, ow_cast(g, around->weights, wide), -1));
+}
+
+static ow_value image_arg(ow_site *n, int rank) {
+    ow_value image = ow_arg(n, 0);
+    if (rank < 3 || ow_rank(image) != rank || !ow_is_float(ow_dtype_of(image)) ||
+        ow_dim_is(ow_type_product(&image->type, 2, rank), 0))
+        return ow_reject(n->g, OW_INVALID_MODEL, "%s is no image of floats with %d axes",
+                         ow_value_text(image).chars, rank);
+    return image;
+}
+
+// One place along the last axis, which is dropped.
+static ow_value component(ow_graph *g, ow_value x, int index) {
+    ow_value part = ow_slice(g, x, -1, ow_dim_of(index), ow_dim_of(1), 1);
+    return ow_cast(g, ow_squeeze(g, part, -1), ow_wide_dtype(ow_dtype_of(x)));
+}
+
+// ---- GridSample and AffineGrid
+
+enum { LINEAR, NEAREST, CUBIC, BILINEAR, BICUBIC };
+enum { ZEROS, BORDER, REFLECTION };
+
+// How far it is from -1 to 1: between the outer elements' centres, or between their far edges.
+static ow_value extent_of(ow_graph *g, ow_value like, ow_dim size, bool aligns_corners) {
+    return ow_size_like(g, like, ow_dim_sub(size, ow_dim_of(aligns_corners)));
+}
+
+static ow_value reflected(ow_graph *g, ow_value at, ow_dim size, bool aligns_corners) {
+    double margin = aligns_corners ? 0 : 0.5;
+    ow_value period = ow_times(g, extent_of(g, at, size, aligns_corners), 2);
+    period = ow_binary(g, OW_OP_Max, period, ow_like(g, at, 1));
+    at = ow_binary(g, OW_OP_Rem, ow_abs(g, ow_plus(g, at, margin)), period);
+    return ow_plus(g, ow_binary(g, OW_OP_Min, at, ow_sub(g, period, at)), -margin);
+}
+
+static ow_taps grid_taps(ow_site *n, ow_value coordinates, ow_dim size) {
+    ow_graph *g = n->g;
+    int mode = ow_choice_attribute(n, "mode", "linear|nearest|cubic|bilinear|bicubic");
+    int padding = ow_choice_attribute(n, "padding_mode", "zeros|border|reflection");
+    bool aligns_corners = ow_int_attribute(n, "align_corners", false);
+    ow_value at = ow_plus(g, coordinates, 1);
+    at = ow_mul(g, at, extent_of(g, at, size, aligns_corners));
+    at = ow_times(g, aligns_corners ? at : ow_plus(g, at, -1), 0.5);
+    ow_taps taps;
+    if (mode == NEAREST) {
+        at = ow_unsqueeze(g, ow_detach(g, at), 0);
+        at = padding == REFLECTION ? reflected(g, at, size, aligns_corners) : at;
+        taps.places = ow_unary(g, OW_OP_Round, at);
+        taps.weights = ow_full(g, at->type, 1);
+    } else {
+        taps = ow_taps_around(g, at, &(ow_filter){mode == CUBIC || mode == BICUBIC, -0.75});
+        if (padding == REFLECTION)
+            taps.places = reflected(g, taps.places, size, aligns_corners);
+    }
+    if (padding == ZEROS)
+        taps.weights = ow_only_where(g, ow_is_inside(g, taps.places, size), taps.weights);
+    return taps;
+}
+
+// A point's first coordinate is along the image's last axis.
+ow_value ow_lower_grid_sample(ow_graph *g, ow_site *n) {
+    ow_value grid = ow_arg(n, 1), image = image_arg(n, ow_rank(grid));
+    int axes = ow_rank(grid) - 2;
+    grid = ow_require_size(g, ow_require_size(g, grid, 0, ow_size(image, 0)), -1, ow_dim_of(axes));
+    ow_type points = OW_SHAPE(ow_size(grid, 0), ow_type_product(&grid->type, 1, axes + 1));
+    neighbourhood around = {ow_positions(g, OW_I64, &points, 0)};
+    for (int i = 0; i < axes && !ow_failed(g); i++) {
+        ow_value coordinates = ow_reshape(g, component(g, grid, axes - 1 - i), points);
+        add_axis(g, &around, grid_taps(n, coordinates, ow_size(image, 2 + i)),
+                 ow_size(image, 2 + i));
+    }
+    if (ow_failed(g))
+        return image;
+    ow_value sum = ow_sum(g, weighted_taps(g, image, &around), (1U << axes) - 1);
+    sum = ow_reshape(g, sum, ow_with_size(grid->type, -1, ow_size(image, 1)));
+    return ow_move_axis(g, ow_cast(g, sum, ow_dtype_of(image)), -1, 1);
+}
+
+// From -1 to 1 along an axis of `shape`.
+static ow_value even_coordinates(ow_graph *g, const ow_type *shape, int axis, bool aligns_corners) {
+    ow_value at = ow_times(g, ow_positions(g, shape->dtype, shape, axis), 2);
+    ow_value extent = extent_of(g, at, shape->dims[axis], aligns_corners);
+    extent = ow_binary(g, OW_OP_Max, extent, ow_like(g, at, 1));
+    return ow_plus(g, ow_div(g, aligns_corners ? at : ow_plus(g, at, 1), extent), -1);
+}
+
+// This is no MatMul, because mixed precision would round the coordinates to 16 bits.
+OW_LOWERING(affine_grid) {
+    ow_value theta = ow_arg(n, 0);
+    ow_dim_list size = ow_dims_arg(n, 1, NULL);
+    bool aligns_corners = ow_int_attribute(n, "align_corners", false);
+    int axes = size.count - 2;
+    if (axes != 2 && axes != 3)
+        return ow_reject(g, OW_INVALID_MODEL, "its size must have 4 or 5 elements");
+    theta = ow_reshape(g, theta, OW_SHAPE(ow_size(theta, 0), ow_dim_of(axes), ow_dim_of(axes + 1)));
+    ow_type grid = {ow_wide_dtype(ow_dtype_of(theta)), 1, {ow_size(theta, 0)}};
+    for (int i = 0; i < axes; i++) {
+        if (ow_dim_at_most(ow_dim_of(0), size.items[2 + i]) == OW_NO)
+            return ow_reject(g, OW_INVALID_MODEL, "a size is below 0");
+        ow_append_axis(g, &grid, size.items[2 + i]);
+        theta = ow_unsqueeze(g, theta, 1);
+    }
+    ow_append_axis(g, &grid, ow_dim_of(axes));
+    ow_value sum = component(g, theta, axes);
+    for (int i = 0; i < axes; i++) {
+        ow_value along = even_coordinates(g, &grid, axes - i, aligns_corners);
+        sum = ow_add(g, sum, ow_mul(g, component(g, theta, i), along));
+    }
+    return ow_cast(g, sum, ow_dtype_of(theta));
+}
+
+// ---- RoiAlign
+
+// The points are [samples down, samples across, regions, bins down, bins across].
+enum { SAMPLES = 0, REGIONS = 2, BINS = 3 };
+
+static ow_value by_region(ow_graph *g, ow_value list, const ow_type *points) {
+    const ow_dim one = ow_dim_of(1);
+    return ow_reshape(g, list, OW_SHAPE(one, one, points->dims[REGIONS], one, one));
+}
+
+// Along axis 0, down, or 1, across. A point more than an element outside the image counts as 0.
+static ow_taps region_taps(ow_site *n, const ow_type *points, int axis, ow_dim size) {
+    ow_graph *g = n->g;
+    bool is_shifted =
+        n->scope->opset >= 16 &&
+        !ow_choice_attribute(n, "coordinate_transformation_mode", "half_pixel|output_half_pixel");
+    ow_value corners = ow_require_size(g, ow_detach(g, ow_arg(n, 1)), -1, ow_dim_of(4));
+    corners = ow_cast(g, corners, ow_wide_dtype(ow_dtype_of(corners)));
+    corners = ow_times(g, corners, ow_float_attribute(n, "spatial_scale", 1));
+    ow_value start = by_region(g, component(g, corners, 1 - axis), points);
+    ow_value length = ow_sub(g, by_region(g, component(g, corners, 3 - axis), points), start);
+    length = is_shifted ? length : ow_binary(g, OW_OP_Max, length, ow_like(g, length, 1));
+
+    ow_value at = ow_plus(g, ow_positions(g, ow_dtype_of(start), points, SAMPLES + axis), 0.5);
+    at = ow_div(g, at, ow_size_like(g, at, points->dims[SAMPLES + axis]));
+    at = ow_add(g, at, ow_positions(g, ow_dtype_of(start), points, BINS + axis));
+    at = ow_mul(g, at, ow_div(g, length, ow_size_like(g, at, points->dims[BINS + axis])));
+    at = ow_add(g, at, ow_plus(g, start, is_shifted ? -0.5 : 0));
+    ow_value is_near = ow_is_inside(g, ow_plus(g, at, 1), ow_dim_add(size, ow_dim_of(2)));
+    at = ow_binary(g, OW_OP_Min, at, ow_size_like(g, at, ow_dim_sub(size, ow_dim_of(1))));
+    ow_taps taps = ow_taps_around(g, ow_unary(g, OW_OP_Relu, at), &(ow_filter){0});
+    taps.weights = ow_only_where(g, is_near, taps.weights);
+    return taps;
+}
+
+static ow_dim count_attribute(ow_site *n, const char *name, int64_t fallback) {
+    int64_t count = ow_int_attribute(n, name, fallback);
+    if (count < 1 || count > 1 << 15)
+        ow_reject(n->g, OW_UNSUPPORTED, "%s is %" PRId64 ", and must be from 1 to 32768", name,
+                  count);
+    return ow_dim_of(ow_failed(n->g) ? 1 : count);
+}
+
+// A sampling_ratio of 0 would have each region's size decide its number of samples.
+OW_LOWERING(roi_align) {
+    ow_value image = image_arg(n, 4), examples = ow_arg(n, 2);
+    bool takes_largest = ow_choice_attribute(n, "mode", "avg|max");
+    ow_dim samples = count_attribute(n, "sampling_ratio", 0);
+    ow_dim height = count_attribute(n, "output_height", 1),
+           width = count_attribute(n, "output_width", 1);
+    ow_type points = OW_SHAPE(samples, samples, ow_size(examples, 0), height, width);
+    examples = ow_index(g, examples, ow_size(image, 0), false, "images that a region may lie in");
+    neighbourhood around = {by_region(g, examples, &points)};
+    for (int axis = 0; axis < 2; axis++) {
+        ow_dim size = ow_size(image, 2 + axis);
+        add_axis(g, &around, region_taps(n, &points, axis, size), size);
+    }
+    ow_value bins = ow_reduce(g, takes_largest ? OW_MAX : OW_SUM, weighted_taps(g, image, &around),
+                              (1U << (around.axes + REGIONS)) - 1);
+    if (!takes_largest)
+        bins = ow_div(g, bins, ow_size_like(g, bins, ow_dim_mul(samples, samples)));
+    bins = ow_reshape(g, bins, OW_SHAPE(points.dims[REGIONS], height, width, ow_size(image, 1)));
+    return ow_move_axis(g, ow_cast(g, bins, ow_dtype_of(image)), -1, 1);
+}
+
+// ---- Blocks of pixels as channels
+
+static ow_value four_axes_arg(ow_site *n) {
+    ow_value x = ow_arg(n, 0);
+    return ow_rank(x) == 4 ? x
+                           : ow_reject(n->g, OW_INVALID_MODEL, "%s does not have four axes",
+                                       ow_value_text(x).chars);
+}
+
+OW_LOWERING(depth_to_space) {
+    ow_value x = four_axes_arg(n);
+    bool has_channels_first = ow_choice_attribute(n, "mode", "DCR|CRD");
+    ow_dim block = count_attribute(n, "blocksize", 0), height = ow_size(x, 2),
+           width = ow_size(x, 3);
+    ow_dim examples = ow_size(x, 0),
+           channels = ow_dim_floor_div(ow_size(x, 1), ow_dim_mul(block, block));
+    if (has_channels_first)
+        x = ow_reshape(g, x, OW_SHAPE(examples, channels, block, block, height, width));
+    else
+        x = ow_move_axis(
+            g, ow_reshape(g, x, OW_SHAPE(examples, block, block, channels, height, width)), 3, 1);
+    x = ow_permute(g, x, (uint8_t[OW_MAX_RANK]){0, 1, 4, 2, 5, 3});
+    return ow_reshape(
+        g, x, OW_SHAPE(examples, channels, ow_dim_mul(height, block), ow_dim_mul(width, block)));
+}
+
+OW_LOWERING(space_to_depth) {
+    ow_value x = four_axes_arg(n);
+    ow_dim block = count_attribute(n, "blocksize", 0), examples = ow_size(x, 0),
+           channels = ow_size(x, 1);
+    ow_dim height = ow_dim_floor_div(ow_size(x, 2), block),
+           width = ow_dim_floor_div(ow_size(x, 3), block);
+    x = ow_reshape(g, x, OW_SHAPE(examples, channels, height, block, width, block));
+    x = ow_permute(g, x, (uint8_t[OW_MAX_RANK]){0, 3, 5, 1, 2, 4});
+    return ow_reshape(
+        g, x, OW_SHAPE(examples, ow_dim_mul(channels, ow_dim_mul(block, block)), height, width));
+}
+
+// ---- Cropping
+
+OW_LOWERING(center_crop_pad) {
+    const ow_dim two = ow_dim_of(2);
+    ow_value x = ow_arg(n, 0);
+    ow_dim_list sizes = ow_dims_arg(n, 1, NULL), axes = ow_dims_arg(n, -1, "axes");
+    if (sizes.count != (axes.count < 0 ? ow_rank(x) : axes.count))
+        return ow_reject(g, OW_INVALID_MODEL, "it needs a size for each axis");
+    for (int i = 0; i < sizes.count; i++) {
+        int axis = ow_axis(g, axes.count < 0 ? i : axes.items[i].constant, ow_rank(x));
+        if (ow_dim_at_most(ow_dim_of(0), sizes.items[i]) == OW_NO)
+            return ow_reject(g, OW_INVALID_MODEL, "a size is below 0");
+        ow_dim kept = ow_dim_min(ow_size(x, axis), sizes.items[i]);
+        ow_dim added = ow_dim_sub(sizes.items[i], kept), before = ow_dim_floor_div(added, two);
+        x = ow_slice(g, x, axis, ow_dim_floor_div(ow_dim_sub(ow_size(x, axis), kept), two), kept,
+                     1);
+        x = ow_pad(g, x, axis, before, ow_dim_sub(added, before), ow_like(g, x, 0));
+    }
+    return x;
+}
+
+const ow_operator ow_image_operators[] = {
+    {"AffineGrid", affine_grid},
+    {"CenterCropPad", center_crop_pad},
+    {"DepthToSpace", depth_to_space},
+    {"GridSample", ow_lower_grid_sample},
+    {"Resize", ow_lower_resize},
+    {"RoiAlign", roi_align},
+    {"SpaceToDepth", space_to_depth},
+    {"Upsample", ow_lower_resize},
+    {0},
+};

@@ -1,0 +1,156 @@
+// Normalisation by channel, which is axis 1, and along chosen axes.
+#include "core/onnx/lower/lowering.h"
+
+static ow_value widened(ow_graph *g, ow_value x) {
+    return ow_cast(g, x, ow_wide_dtype(ow_dtype_of(x)));
+}
+
+// The first input, in the type in which its statistics are taken.
+static ow_value channels_arg(ow_site *n) {
+    ow_value x = ow_arg(n, 0);
+    if (ow_rank(x) < 2 || !ow_is_float(ow_dtype_of(x)))
+        return ow_reject(n->g, OW_INVALID_MODEL, "%s is not floats with an axis of channels",
+                         ow_value_text(x).chars);
+    return widened(n->g, x);
+}
+
+// A list with an element for each place along axis 1 of `x`, in a form that broadcasts to `x`.
+static ow_value by_channel(ow_graph *g, ow_value list, ow_value x) {
+    ow_type shape = x->type;
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.dims[axis] = axis == 1 ? shape.dims[1] : ow_dim_of(1);
+    return ow_reshape(g, ow_cast(g, list, ow_dtype_of(x)), shape);
+}
+
+static ow_value scale_and_shift(ow_site *n, ow_value x) {
+    ow_value scaled = ow_mul(n->g, x, by_channel(n->g, ow_arg(n, 1), x));
+    return ow_add(n->g, scaled, by_channel(n->g, ow_arg(n, 2), x));
+}
+
+static ow_value variance_of(ow_graph *g, ow_value centred, ow_axes axes) {
+    return ow_mean(g, ow_mul(g, centred, centred), axes);
+}
+
+// ---- Over a batch
+
+// The result, and the statistics by which it was normalised.
+typedef struct normalised {
+    ow_value y, mean, variance;
+} normalised;
+
+// With the batch's own statistics, unless they are given.
+static normalised batch_norm(ow_site *n, ow_value x, ow_value mean, ow_value variance) {
+    const ow_axes others = ~(1U << 1);
+    ow_graph *g = n->g;
+    mean = mean ? by_channel(g, mean, x) : ow_mean(g, x, others);
+    ow_value centred = ow_sub(g, x, mean);
+    variance = variance ? by_channel(g, variance, x) : variance_of(g, centred, others);
+    ow_value deviation = ow_sqrt(g, ow_plus(g, variance, ow_float_attribute(n, "epsilon", 1e-5F)));
+    ow_value scaled = ow_mul(g, centred, ow_div(g, by_channel(g, ow_arg(n, 1), x), deviation));
+    ow_value y = ow_add(g, scaled, by_channel(g, ow_arg(n, 2), x));
+    return (normalised){y, ow_flatten(g, mean), ow_flatten(g, variance)};
+}
+
+// count / (count - 1), or 1 where each channel has a single value.
+static ow_value bessel_correction(ow_graph *g, ow_value x) {
+    ow_dim values = ow_dim_mul(ow_size(x, 0), ow_type_product(&x->type, 2, ow_rank(x)));
+    ow_value count = ow_cast(g, ow_dim_scalar(g, values), ow_dtype_of(x));
+    return ow_div(g, count, ow_binary(g, OW_OP_Max, ow_plus(g, count, -1), ow_like(g, x, 1)));
+}
+
+// The node's output follows ONNX, and takes the statistic as it is. The trainer is told of
+// `estimate`, which is what PyTorch would take.
+static void follow_statistic(ow_site *n, int which, double momentum, ow_value statistic,
+                             ow_value estimate) {
+    ow_graph *g = n->g;
+    ow_value running = ow_arg(n, 3 + which);
+    ow_value kept = ow_times(g, ow_cast(g, running, ow_dtype_of(statistic)), momentum);
+    ow_value next = ow_add(g, ow_flatten(g, kept), ow_times(g, statistic, 1 - momentum));
+    ow_set_output(n, 1 + which, ow_cast(g, next, ow_dtype_of(running)));
+    ow_set_output(n, 3 + which, ow_cast(g, statistic, ow_dtype_of(running)));
+    ow_importer *importer = n->scope->importer;
+    if (g != importer->graph)
+        ow_reject(g, OW_UNSUPPORTED, "running statistics cannot be updated inside a loop");
+    OW_APPEND(g, &importer->observations,
+              (ow_observation){running, ow_detach(g, estimate), momentum, g->origin});
+}
+
+OW_LOWERING(batch_normalization) {
+    ow_value x = channels_arg(n), mean = ow_arg(n, 3), variance = ow_arg(n, 4);
+    double momentum = ow_float_attribute(n, "momentum", 0.9F);
+    if (!ow_int_attribute(n, "spatial", true))
+        return ow_reject(g, OW_UNSUPPORTED, "spatial=0 is not supported");
+    // Before opset 14, the further outputs are the only sign of training.
+    bool trains = ow_int_attribute(n, "training_mode", n->scope->opset < 14 && n->output_count > 1);
+    if (!trains || !n->scope->importer->request->is_training) {
+        for (int i = 1; i < n->output_count; i++)
+            ow_set_output(n, i, i % 2 ? mean : variance);
+        return ow_cast(g, batch_norm(n, x, mean, variance).y, ow_dtype_of(ow_arg(n, 0)));
+    }
+    normalised own = batch_norm(n, x, NULL, NULL);
+    follow_statistic(n, 0, momentum, own.mean, own.mean);
+    follow_statistic(n, 1, momentum, own.variance,
+                     ow_mul(g, own.variance, bessel_correction(g, x)));
+    return ow_cast(g, own.y, ow_dtype_of(ow_arg(n, 0)));
+}
+
+// ---- Within an example
+
+static ow_value standardised(ow_site *n, ow_value groups) {
+    return ow_norm(n->g, groups, 2, NULL, NULL, ow_float_attribute(n, "epsilon", 1e-5F), true);
+}
+
+OW_LOWERING(instance_normalization) {
+    ow_value y = scale_and_shift(n, standardised(n, channels_arg(n)));
+    return ow_cast(g, y, ow_dtype_of(ow_arg(n, 0)));
+}
+
+// Opset 18 has a scale for each group, and opset 21 one for each channel.
+OW_LOWERING(group_normalization) {
+    ow_value x = channels_arg(n);
+    int64_t count = ow_int_attribute(n, "num_groups", 0), channels = ow_fixed(g, ow_size(x, 1));
+    (void)ow_attribute(n, "stash_type"); // Statistics are never kept in less than f32.
+    if (count < 1 || channels % count != 0)
+        return ow_reject(g, OW_INVALID_MODEL, "the channels of %s do not make %" PRId64 " groups",
+                         ow_value_text(x).chars, count);
+    ow_type groups = OW_SHAPE(ow_size(x, 0), ow_dim_of(count), ow_dim_of(channels / count),
+                              ow_type_product(&x->type, 2, ow_rank(x)));
+    ow_value y = standardised(n, ow_reshape(g, x, groups));
+    bool is_by_group = ow_dim_is(ow_elements(ow_arg(n, 1)), count);
+    y = scale_and_shift(n, is_by_group ? y : ow_reshape(g, y, x->type));
+    return ow_cast(g, ow_reshape(g, y, x->type), ow_dtype_of(ow_arg(n, 0)));
+}
+
+// ---- Along chosen axes
+
+// A vector of zeros stays one.
+OW_LOWERING(lp_normalization) {
+    ow_value x = widened(g, ow_arg(n, 0));
+    ow_axes along = 1U << ow_axis_attribute(n, -1, ow_rank(x));
+    int64_t p = ow_int_attribute(n, "p", 2);
+    if (p != 1 && p != 2)
+        return ow_reject(g, OW_UNSUPPORTED, "p is %" PRId64 ", and must be 1 or 2", p);
+    ow_value sum =
+        p == 1 ? ow_sum(g, ow_abs(g, x), along) : ow_reduce(g, OW_SUM_OF_SQUARES, x, along);
+    ow_value is_zero = ow_equal(g, sum, ow_like(g, sum, 0));
+    sum = ow_where(g, is_zero, ow_like(g, sum, 1), sum);
+    return ow_cast(g, ow_div(g, x, p == 1 ? sum : ow_sqrt(g, sum)), ow_dtype_of(ow_arg(n, 0)));
+}
+
+OW_LOWERING(mean_variance_normalization) {
+    ow_value x = widened(g, ow_arg(n, 0));
+    ow_dim_list listed = ow_dims_arg(n, -1, "axes");
+    ow_axes axes = listed.count < 0 ? 1U | 1U << 2 | 1U << 3 : ow_axes_of(g, &listed, ow_rank(x));
+    ow_value centred = ow_sub(g, x, ow_mean(g, x, axes));
+    ow_value deviation = ow_plus(g, ow_sqrt(g, variance_of(g, centred, axes)), 1e-9F);
+    return ow_cast(g, ow_div(g, centred, deviation), ow_dtype_of(ow_arg(n, 0)));
+}
+
+const ow_operator ow_norm_operators[] = {
+    {"BatchNormalization", batch_normalization},
+    {"GroupNormalization", group_normalization},
+    {"InstanceNormalization", instance_normalization},
+    {"LpNormalization", lp_normalization},
+    {"MeanVarianceNormalization", mean_variance_normalization},
+    {0},
+};
