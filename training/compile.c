@@ -100,6 +100,11 @@ ow_value *ow_build_gradients(ow_graph *g, const ow_setup *setup, const ow_gradie
     bool trains = false;
     for (size_t i = 0; i < seed_count; i++)
         trains |= seeds[i].of->needs_gradient;
+    if (setup->model->integer_product)
+        ow_reject(
+            g, OW_UNSUPPORTED,
+            "%s has no gradient, since the model is quantized to integers; " OW_FLOAT_FILE_ADVICE,
+            setup->model->integer_product);
     if (!trains)
         ow_reject(g, OW_INVALID_MODEL, "the loss depends on no parameter that trains");
     ow_value *weights = ow_trained_inputs(g, setup), *gradients = OW_SCRATCH(g, ow_value, count);

@@ -41,13 +41,9 @@ ow_status ow_check_tensor(const ow_tensor *tensor, ow_error *err) {
     return OW_OK;
 }
 
-static bool repeats(const ow_data *data, size_t input) {
-    return data->repeats && data->repeats[input];
-}
-
 static bool is_split(const ow_data *data, size_t input) {
     return ow_is_per_example(data->setup, input) && data->inputs[input]->rank > 0 &&
-           !repeats(data, input);
+           !data->repeats[input];
 }
 
 // The first input whose number of examples is not the first one's, or the count of inputs.
@@ -68,7 +64,9 @@ static size_t count_examples(const ow_data *data, size_t *first, int64_t *exampl
 ow_status ow_match_data(const ow_setup *setup, size_t input_count, const ow_tensor *tensors,
                         size_t count, ow_arena *arena, ow_data *out, ow_error *err) {
     *out = (ow_data){setup, input_count, OW_NEW(arena, const ow_tensor *, input_count)};
-    if (!out->inputs)
+    out->repeats = OW_NEW(arena, bool, input_count);
+    out->assumed = OW_NEW(arena, bool, input_count);
+    if (!out->inputs || !out->repeats || !out->assumed)
         return ow_out_of_memory(err);
     if (setup->options.window > 0)
         OW_CHECK(ow_cut_windows(out, tensors, count, arena, err));
@@ -83,9 +81,14 @@ ow_status ow_match_data(const ow_setup *setup, size_t input_count, const ow_tens
                 return ow_fail(err, OW_INVALID_DATA, "two tensors are named '%s'", info->name);
             out->inputs[i] = &tensors[j];
         }
+        if (out->inputs[i])
+            OW_CHECK(ow_check_tensor(out->inputs[i], err));
+    }
+    for (size_t i = 0; i < input_count; i++) {
         if (!out->inputs[i])
-            return refuse_missing(info, tensors, count, err);
-        OW_CHECK(ow_check_tensor(out->inputs[i], err));
+            OW_CHECK(ow_give_default(out, i, arena, err));
+        if (!out->inputs[i])
+            return refuse_missing(&setup->inputs.items[i], tensors, count, err);
     }
     size_t first = 0;
     if (count_examples(out, &first, &out->examples) < input_count)
@@ -211,9 +214,9 @@ static ow_status take_input(const ow_data *data, size_t input, ow_rows rows, ow_
     const ow_value_info *info = &data->setup->inputs.items[input];
     const ow_tensor *tensor = data->inputs[input];
     ow_view view = ow_tensor_view(tensor);
-    if (repeats(data, input) && rows.count > 0)
+    if (data->repeats[input] && rows.count > 0)
         OW_CHECK(repeat_row(&rows, arena, err));
-    if (!(is_split(data, input) || repeats(data, input)) || rows.count < 0)
+    if (!(is_split(data, input) || data->repeats[input]) || rows.count < 0)
         rows = (ow_rows){0};
     else
         view.shape[0] = rows.count;

@@ -10,7 +10,8 @@ typedef struct ow_data {
     size_t count;             // Of the setup's inputs, those that this use needs.
     const ow_tensor **inputs; // The caller's tensor for each.
     int64_t examples;         // -1 if the tensors do not agree on their first axis.
-    bool *repeats;            // Whether each is one row that every example gets. NULL if none is.
+    bool *repeats;            // Whether each is one row that every example gets.
+    bool *assumed;            // Whether the caller has left it to its default.
 } ow_data;
 
 // Some of a data set's examples: `count` of them, from place `first` of `order` on.
@@ -28,6 +29,14 @@ OW_MUST_USE ow_status ow_match_data(const ow_setup *setup, size_t input_count,
 OW_MUST_USE ow_status ow_cut_windows(ow_data *data, const ow_tensor *tensors, size_t count,
                                      ow_arena *arena, ow_error *err);
 OW_MUST_USE ow_status ow_check_tensor(const ow_tensor *tensor, ow_error *err);
+
+// Whether an input counts along the tokens, as position_ids does, or is the same for each.
+bool ow_is_ramp(const char *input);
+OW_MUST_USE ow_status ow_give_ramp(ow_data *data, size_t input, int64_t length, ow_arena *arena,
+                                   ow_error *err);
+// Fills in an input that the caller has left out, if it has a default.
+OW_MUST_USE ow_status ow_give_default(ow_data *data, size_t input, ow_arena *arena, ow_error *err);
+bool ow_log_defaults(const ow_data *data); // Whether it had any to tell of.
 
 // Fails unless the data is a set of one example or more.
 OW_MUST_USE ow_status ow_require_examples(const ow_data *data, ow_error *err);

@@ -4,13 +4,13 @@
 static size_t state_bytes(const ow_state *state, ow_job job) {
     size_t bytes = 0;
     for (int kind = 0; kind < OW_STATE_KINDS; kind++)
-        bytes += kind != OW_GRADIENT_SUMS || job == OW_JOB_ACCUMULATE ? state->bytes[kind] : 0;
+        bytes += !ow_is_accumulated(kind) || job == OW_JOB_ACCUMULATE ? state->bytes[kind] : 0;
     return bytes;
 }
 
 static ow_status try_split(ow_trainer *trainer, ow_recipe recipe, const ow_data *data, ow_rows rows,
                            int64_t parts, ow_split_batch *split, ow_error *err) {
-    if (parts > 1) {
+    if (parts > 1 || (rows.count > 1 && ow_takes_one_example(&trainer->setup))) {
         OW_CHECK(ow_require_examples(data, err));
         recipe.job = OW_JOB_ACCUMULATE;
     }

@@ -17,8 +17,10 @@ static ow_status refuse_unsupported(const ow_model *model, ow_error *err) {
     for (size_t i = 0; i < count; i++)
         ow_set_error(&list, OW_OK, "%s%s%.80s", list.message, i ? ", " : "",
                      model->unsupported_operators.items[i]);
-    return ow_fail(err, OW_UNSUPPORTED, "'%s' has operators that Onward does not support: %s",
-                   model->label, list.message);
+    return ow_fail(err, OW_UNSUPPORTED, "'%s' has operators that Onward does not support: %s%s",
+                   model->label, list.message,
+                   model->integer_product ? ". It is quantized to integers; " OW_FLOAT_FILE_ADVICE
+                                          : "");
 }
 
 // ---- Weights
@@ -174,6 +176,17 @@ bool ow_is_per_example(const ow_setup *setup, size_t input) {
         if (setup->inputs.items[i].rank > 0 && setup->inputs.items[i].shape[0] < 0)
             return false;
     return true;
+}
+
+bool ow_takes_one_example(const ow_setup *setup) {
+    bool is_fixed = false;
+    for (size_t i = 0; i < setup->model->inputs.count; i++) {
+        const ow_value_info *info = &setup->inputs.items[i];
+        if (info->rank > 0 && info->shape[0] != 1)
+            return false;
+        is_fixed |= info->rank > 0;
+    }
+    return is_fixed;
 }
 
 ow_status ow_setup_init(ow_setup *setup, const ow_model *model, const ow_trainer_options *options,

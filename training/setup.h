@@ -69,12 +69,15 @@ void ow_setup_release(ow_setup *setup);
 OW_MUST_USE ow_status ow_check_options(const ow_trainer_options *options, ow_error *err);
 
 static inline bool ow_is_held(const ow_slot *slot) {
-    return slot->role == OW_FROZEN || slot->role == OW_TRAINED;
+    return slot->role == OW_FROZEN || slot->role == OW_TRAINED || slot->role == OW_UPDATED;
 }
 
 // Whether an input's first axis counts examples. A scalar's does not, nor a fixed one where the
 // batch size is dynamic: every batch gets such an input whole.
 bool ow_is_per_example(const ow_setup *setup, size_t input);
+
+// Whether the model fixes its batch size at 1, so that a batch must be taken an example at a time.
+bool ow_takes_one_example(const ow_setup *setup);
 
 // Adds a parameter that trains. A name that is NULL means that memory ran out.
 OW_MUST_USE ow_status ow_add_fresh_slot(ow_setup *setup, const char *name, ow_view layout,

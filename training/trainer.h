@@ -104,7 +104,7 @@ struct ow_trainer {
     ow_fetches fetches;
     size_t update_bytes; // The block of OW_JOB_APPLY, once it has been measured.
     int64_t most_parts;  // These are what the log has been told.
-    bool has_recomputed, has_warned_of_loss, has_warned_of_parts;
+    bool has_recomputed, has_warned_of_loss, has_warned_of_parts, has_told_of_defaults;
     ow_arena call_memory, batch_memory; // Reset for each public call, and for each batch.
     ow_batch batch;
     ow_ranges ranges;

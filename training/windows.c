@@ -2,19 +2,6 @@
 // same memory with another shape.
 #include "training/data.h"
 
-// Inputs that are the same for every window: `first`, `first + step` and so on.
-static const struct ramp {
-    const char *input;
-    int64_t first, step;
-} ramps[] = {{"attention_mask", 1, 0}, {"token_type_ids", 0, 0}, {"position_ids", 0, 1}};
-
-static const struct ramp *ramp_for(const char *input) {
-    for (size_t i = 0; i < OW_COUNT(ramps); i++)
-        if (strcmp(ramps[i].input, input) == 0)
-            return &ramps[i];
-    return NULL;
-}
-
 // The tensor that has the input's name, or else the only one.
 static ow_status find_tokens(const char *input, int64_t window, const ow_tensor *tensors,
                              size_t count, const ow_tensor **out, ow_error *err) {
@@ -42,7 +29,7 @@ static ow_status find_tokens(const char *input, int64_t window, const ow_tensor 
 static const char *token_input(const ow_setup *setup) {
     for (size_t i = 0; i < setup->inputs.count; i++) {
         const char *name = setup->inputs.items[i].name;
-        if (ow_is_per_example(setup, i) && !ramp_for(name) && strcmp(name, "labels") != 0)
+        if (ow_is_per_example(setup, i) && !ow_is_ramp(name) && strcmp(name, "labels") != 0)
             return name;
     }
     return "input_ids";
@@ -56,26 +43,18 @@ ow_status ow_cut_windows(ow_data *data, const ow_tensor *tensors, size_t count, 
     const ow_tensor *tokens = NULL;
     OW_CHECK(find_tokens(token_name, window, tensors, count, &tokens, err));
     ow_tensor *made = OW_NEW(arena, ow_tensor, data->count);
-    data->repeats = OW_NEW(arena, bool, data->count);
-    if (!made || !data->repeats)
+    if (!made)
         return ow_out_of_memory(err);
     for (size_t i = 0; i < data->count; i++) {
         const char *name = setup->inputs.items[i].name;
-        const struct ramp *ramp = ramp_for(name);
-        if (ramp) {
-            int64_t *row = OW_NEW(arena, int64_t, (size_t)window);
-            if (!row)
-                return ow_out_of_memory(err);
-            for (int64_t at = 0; at < window; at++)
-                row[at] = ramp->first + at * ramp->step;
-            made[i] = (ow_tensor){name, OW_I64, 2, {1, window}, row};
+        if (ow_is_ramp(name)) {
+            OW_CHECK(ow_give_ramp(data, i, window, arena, err));
         } else if (strcmp(name, token_name) == 0 || strcmp(name, "labels") == 0) {
             made[i] =
                 (ow_tensor){name,         tokens->dtype, 2, {tokens->shape[0] / window, window},
                             tokens->data, tokens->memory};
+            data->inputs[i] = &made[i];
         }
-        data->inputs[i] = made[i].name ? &made[i] : NULL;
-        data->repeats[i] = ramp != NULL;
     }
     return OW_OK;
 }

@@ -8,8 +8,10 @@ ow_status ow_take_data(ow_trainer *trainer, ow_job job, const ow_tensor *tensors
                        ow_data *out, ow_error *err) {
     const ow_setup *setup = &trainer->setup;
     ow_arena_reset(&trainer->call_memory);
-    return ow_match_data(setup, ow_has_loss(job) ? setup->inputs.count : setup->model->inputs.count,
-                         tensors, count, &trainer->call_memory, out, err);
+    size_t needed = ow_has_loss(job) ? setup->inputs.count : setup->model->inputs.count;
+    OW_CHECK(ow_match_data(setup, needed, tensors, count, &trainer->call_memory, out, err));
+    trainer->has_told_of_defaults = trainer->has_told_of_defaults || ow_log_defaults(out);
+    return OW_OK;
 }
 
 void ow_drop_begun_work(ow_trainer *trainer) {
@@ -126,6 +128,9 @@ static ow_status begin_part(ow_trainer *trainer, ow_split_batch *split, int64_t 
 
 ow_status ow_split_begin(ow_trainer *trainer, ow_recipe recipe, const ow_data *data, ow_rows rows,
                          int64_t parts, ow_split_batch *split, ow_error *err) {
+    if ((recipe.job == OW_JOB_EVALUATE || recipe.job == OW_JOB_ACCUMULATE) &&
+        ow_takes_one_example(&trainer->setup))
+        parts = rows.count;
     *split = (ow_split_batch){recipe, data, rows, ow_max_i64(1, ow_min_i64(parts, rows.count)),
                               .whole_examples = rows.count};
     ow_fill_settings(trainer, split->settings);

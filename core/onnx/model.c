@@ -60,13 +60,6 @@ static ow_status tidy_opset(void *context, void *opset, ow_error *err) {
     return OW_OK;
 }
 
-static ow_status refuse_sparse(void *context, void *message, ow_error *err) {
-    (void)context;
-    const Ow__Onnx__SparseTensorProto *sparse = message;
-    return ow_fail(err, OW_UNSUPPORTED, "initializer '%s' is sparse; save it as a dense tensor",
-                   sparse->values ? sparse->values->name : "");
-}
-
 // ---- Weights, inputs and outputs
 
 static ow_status describe_weight(ow_model *model, const ow_onnx_tensor *tensor, ow_weight *out,
@@ -183,9 +176,8 @@ static ow_status read_model(ow_model *model, ow_error *err) {
     ProtobufCMessage *root = &model->proto->base;
     OW_CHECK(ow_onnx_visit(root, &ow__onnx__node_proto__descriptor, tidy_node, NULL, err));
     OW_CHECK(ow_onnx_visit(root, &ow__onnx__operator_set__descriptor, tidy_opset, NULL, err));
-    OW_CHECK(
-        ow_onnx_visit(root, &ow__onnx__sparse_tensor_proto__descriptor, refuse_sparse, NULL, err));
     OW_CHECK(ow_onnx_locate_tensors(model, err));
+    OW_CHECK(ow_onnx_densify(model, err));
     return study(model, err);
 }
 

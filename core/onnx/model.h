@@ -45,6 +45,8 @@ struct ow_model {
     OW_LIST(const char *) lost_names; // Of the state_dict, where the file shows that it lacks them.
     ow_table weight_names, functions;
     OW_LIST(const char *) unsupported_operators, warnings;
+    const char
+        *integer_product; // An operator of its that multiplies by quantized weights, or NULL.
     struct ow_onnx_storage *storage;
     const ow_model *base; // What it is a revision of, and borrows its label and storage from.
     ow_loss head_loss;    // What a trainer attaches unless it is told otherwise.
@@ -60,6 +62,9 @@ enum { OW_MAX_NESTING = 32, OW_MAX_NODES = 1 << 21 };
 // Makes a model of an edited copy of `base`'s messages. Takes over their arena, and empties it.
 OW_MUST_USE ow_status ow_onnx_adopt(const ow_model *base, ow_onnx_model *proto, ow_arena *arena,
                                     ow_model **out, ow_error *err);
+
+#define OW_FLOAT_FILE_ADVICE                                                                       \
+    "train the float file that it was made from, such as model.onnx, and quantize the result"
 
 // The version of the default domain among `count` opsets, or else `fallback`.
 int64_t ow_onnx_standard_opset(Ow__Onnx__OperatorSet *const *sets, size_t count, int64_t fallback);

@@ -79,6 +79,18 @@ static ow_status note_unsupported(survey *s, const ow_onnx_node *node) {
     return is_noted ? OW_OK : ow_out_of_memory(s->err);
 }
 
+// Of ONNX, and of ONNX Runtime's own domain.
+static bool is_integer_product(const ow_onnx_node *node) {
+    static const char *const names[] = {
+        "ConvInteger",   "DynamicQuantizeLSTM",  "DynamicQuantizeMatMul", "MatMulBnb4",
+        "MatMulInteger", "MatMulIntegerToFloat", "MatMulNBits",           "QAttention",
+        "QGemm",         "QLinearConv",          "QLinearMatMul"};
+    for (size_t i = 0; i < OW_COUNT(names); i++)
+        if (strcmp(node->op_type, names[i]) == 0)
+            return true;
+    return false;
+}
+
 static void include(bulk *outer, bulk inner) {
     outer->nodes += inner.nodes;
     outer->nesting = (int)ow_max_i64(outer->nesting, inner.nesting + 1);
@@ -132,6 +144,8 @@ static ow_status measure(survey *s, ow_onnx_node *const *nodes, size_t count, in
     for (size_t i = 0; i < count; i++) {
         const ow_onnx_node *node = nodes[i];
         function_facts *callee = callee_facts(s->model, node);
+        if (!callee && is_integer_product(node))
+            s->model->integer_product = node->op_type;
         if (callee)
             OW_CHECK(measure_call(s, callee, depth, out));
         else if (!ow_onnx_is_supported(node))

@@ -11,6 +11,7 @@
 enum { MAX_OPEN_DATA_FILES = 32 };
 
 ow_status ow_onnx_check_dtype(int32_t number, ow_error *err) {
+    enum { FIRST_NARROW_TYPE = 17 };
     static const char *const others[] = {
         [0] = "undefined", [8] = "string",  [14] = "complex64", [15] = "complex128",
         [17] = "float8",   [18] = "float8", [19] = "float8",    [20] = "float8",
@@ -18,10 +19,12 @@ ow_status ow_onnx_check_dtype(int32_t number, ow_error *err) {
     };
     if (ow_dtype_size((ow_dtype)number) > 0)
         return OW_OK;
+    bool is_quantized = number >= FIRST_NARROW_TYPE && (size_t)number < OW_COUNT(others);
     return ow_fail(err, OW_UNSUPPORTED,
                    "its element type is %s (number %d); Onward takes bool, integers of 8 to 64 "
-                   "bits and floats of 16 to 64",
-                   (size_t)number < OW_COUNT(others) ? others[number] : "unknown", number);
+                   "bits and floats of 16 to 64%s",
+                   (size_t)number < OW_COUNT(others) ? others[number] : "unknown", number,
+                   is_quantized ? ". If the model is quantized, " OW_FLOAT_FILE_ADVICE : "");
 }
 
 ow_status ow_onnx_tensor_layout(const ow_onnx_tensor *tensor, ow_view *out, ow_error *err) {

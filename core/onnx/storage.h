@@ -20,6 +20,8 @@ typedef struct ow_onnx_storage {
 // Opens the files of external data, after which every tensor has an extent or typed fields, and
 // checks that each holds as many elements as its shape says.
 OW_MUST_USE ow_status ow_onnx_locate_tensors(ow_model *model, ow_error *err);
+// Then replaces the sparse initializers by dense ones, whose elements the model holds.
+OW_MUST_USE ow_status ow_onnx_densify(ow_model *model, ow_error *err);
 void ow_onnx_storage_close(ow_onnx_storage *storage);
 
 // Fails for a number that is none of Onward's types.

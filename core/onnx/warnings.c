@@ -174,6 +174,16 @@ static ow_status find_idle_dropouts(evidence *e) {
                          note_idle_dropout, e, e->err);
 }
 
+static ow_status find_integer_weights(evidence *e) {
+    for (size_t i = 0; i < e->graph->n_node; i++) {
+        const ow_weight *weight = weight_at(e, e->graph->node[i], 0);
+        if (ow_onnx_node_is(e->graph->node[i], "DequantizeLinear") && weight &&
+            weight->info.rank > 1)
+            found(e, "'%s'", weight->info.name);
+    }
+    return OW_OK;
+}
+
 static const struct change {
     ow_status (*find)(evidence *e);
     const char *what, *effect;
@@ -188,6 +198,8 @@ static const struct change {
     {find_idle_dropouts, "a Dropout has a ratio but no training_mode",
      "It drops nothing, which is how scaled_dot_product_attention is exported",
      "use eager attention (attn_implementation=\"eager\" in transformers)"},
+    {find_integer_weights, "weights are quantized to integers", "They cannot train",
+     OW_FLOAT_FILE_ADVICE},
 };
 
 ow_status ow_onnx_warn_of_changes(ow_model *model, ow_export *export, ow_error *err) {

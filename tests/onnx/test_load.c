@@ -87,13 +87,6 @@ START_TEST(what_onward_cannot_hold_is_refused_by_name)
     ASSERT_FAILS(load_draft(), OW_INVALID_MODEL, "the file gives it 24");
     parse(layer)->initializer[1]->name = "w";
     ASSERT_FAILS(load_draft(), OW_INVALID_MODEL, "a name of its own");
-
-    ow_onnx_graph *graph = parse(layer);
-    Ow__Onnx__SparseTensorProto sparse = OW__ONNX__SPARSE_TENSOR_PROTO__INIT, *list = &sparse;
-    sparse.values = graph->initializer[0];
-    graph->sparse_initializer = &list;
-    graph->n_sparse_initializer = 1;
-    ASSERT_FAILS(load_draft(), OW_UNSUPPORTED, "'w' is sparse");
 }
 END_TEST
 
