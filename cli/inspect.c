@@ -16,9 +16,11 @@ static const char *const part_names[] = {
 static const struct note {
     const char *key, *heading;
     const char *(*text)(const ow_model *model, size_t index);
+    const char *separator;
 } notes[] = {
-    {"unsupported_operators", "unsupported operators", ow_model_unsupported_operator},
-    {"warnings", "warnings", ow_model_warning},
+    {"operators", "operators", ow_model_operator, ","}, // As CMake's ONWARD_OPERATORS takes them.
+    {"unsupported_operators", "unsupported operators", ow_model_unsupported_operator, "\n  "},
+    {"warnings", "warnings", ow_model_warning, "\n  "},
 };
 
 typedef struct totals {
@@ -67,12 +69,12 @@ static void print_table(const ow_model *model) {
             print_value(ow_model_value(model, part, i), (int)sum.longest_name);
     }
     for (const struct note *note = notes; note < notes + OW_CLI_COUNT(notes); note++) {
-        printf("%s:%s\n", note->heading, note->text(model, 0) ? "" : " none");
+        printf("%s:%s", note->heading, note->text(model, 0) ? "\n  " : " none");
         for (size_t i = 0; note->text(model, i); i++) {
-            fputs("  ", stdout);
+            fputs(i > 0 ? note->separator : "", stdout);
             ow_cli_put(stdout, note->text(model, i));
-            putchar('\n');
         }
+        putchar('\n');
     }
 }
 

@@ -14,7 +14,7 @@ static const struct verb {
     const char *summary, *example;
 } verbs[] = {
     {"inspect", OW_CLI_INSPECT, ow_cli_inspect,
-     "List a model's inputs, outputs, weights and unsupported operators.", "model.onnx"},
+     "List a model's inputs, outputs, weights and operators.", "model.onnx"},
     {"run", OW_CLI_RUN, ow_cli_run, "Run a model on one batch, and save its outputs or gradients.",
      "model.onnx --data batch.npz --out outputs.safetensors"},
     {"train", OW_CLI_TRAIN, ow_cli_train, "Train a model on a data set.",

@@ -2,7 +2,7 @@
 # adds its own to `onward_objects`.
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET libprotobuf-c jansson libzip libxxhash)
+pkg_check_modules(ONWARD_LIBRARIES REQUIRED IMPORTED_TARGET libprotobuf-c jansson libzip libxxhash)
 find_program(PROTOC_C protoc-c REQUIRED)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
@@ -18,7 +18,8 @@ add_custom_command(
 add_library(onward_internal INTERFACE)
 target_include_directories(onward_internal INTERFACE ${PROJECT_SOURCE_DIR} include)
 target_include_directories(onward_internal SYSTEM INTERFACE ${generated})
-set(dependencies PkgConfig::DEPENDENCIES Threads::Threads m ${CMAKE_DL_LIBS})
+set(dependencies PkgConfig::ONWARD_LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS})
+set(link_flags ${ONWARD_LIBRARIES_LDFLAGS} -pthread -lm -ldl) # The same, once it is installed.
 
 add_library(onward_objects OBJECT ${schema}.c)
 target_link_libraries(onward_objects PRIVATE onward_internal ${dependencies})
@@ -32,7 +33,14 @@ add_library(onward_static STATIC $<TARGET_OBJECTS:onward_objects>)
 add_library(onward_shared SHARED $<TARGET_OBJECTS:onward_objects>)
 foreach(library onward_static onward_shared)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME onward)
-  target_include_directories(${library} PUBLIC include)
-  target_link_libraries(${library} PRIVATE ${dependencies})
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${library} PRIVATE "$<BUILD_INTERFACE:${dependencies}>")
 endforeach()
+target_link_libraries(onward_static INTERFACE "$<INSTALL_INTERFACE:${link_flags}>")
 set_target_properties(onward_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+
+# Other projects use the same names, whether they find the library installed or build it.
+set_target_properties(onward_shared PROPERTIES EXPORT_NAME onward)
+set_target_properties(onward_static PROPERTIES EXPORT_NAME static)
+add_library(onward::onward ALIAS onward_shared)
+add_library(onward::static ALIAS onward_static)

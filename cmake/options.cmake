@@ -3,13 +3,15 @@ set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-# Kernels ask for -O3 themselves, and assertions stay on.
-set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_FLAGS_RELEASE "-O2") # Assertions stay on.
+if(is_top_level)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+endif()
+add_compile_options($<$<CONFIG:>:-O2>) # For a parent project that names no build type.
 
 add_compile_definitions(_GNU_SOURCE)
-add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Werror
-                    -Wno-missing-field-initializers)
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+                    $<$<BOOL:${ONWARD_WERROR}>:-Werror> -Wno-missing-field-initializers)
 if(ONWARD_SANITIZE)
   add_compile_options(-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)

@@ -7,7 +7,7 @@ target_link_libraries(test_support PUBLIC onward_static onward_internal PkgConfi
 target_compile_definitions(test_support PUBLIC ONWARD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 add_library(command_support STATIC cli/command.c)
-target_link_libraries(command_support PUBLIC test_support PkgConfig::DEPENDENCIES)
+target_link_libraries(command_support PUBLIC test_support PkgConfig::ONWARD_LIBRARIES)
 target_compile_definitions(command_support PUBLIC ONWARD_BINARY_DIR="${PROJECT_BINARY_DIR}")
 add_dependencies(command_support onward quickstart)
 

@@ -9,6 +9,12 @@
 // A float buffer above this is held on the device once, and not in each graph.
 enum { MAX_CONSTANT_ELEMENTS = 4096 };
 
+#ifdef OW_REDUCED
+#define LACKED "this reduced build leaves out (to keep them, add them to CMake's ONWARD_OPERATORS)"
+#else
+#define LACKED "Onward does not support"
+#endif
+
 static ow_status refuse_unsupported(const ow_model *model, ow_error *err) {
     size_t count = model->unsupported_operators.count;
     if (count == 0)
@@ -17,10 +23,9 @@ static ow_status refuse_unsupported(const ow_model *model, ow_error *err) {
     for (size_t i = 0; i < count; i++)
         ow_set_error(&list, OW_OK, "%s%s%.80s", list.message, i ? ", " : "",
                      model->unsupported_operators.items[i]);
-    return ow_fail(err, OW_UNSUPPORTED, "'%s' has operators that Onward does not support: %s%s",
-                   model->label, list.message,
-                   model->integer_product ? ". It is quantized to integers; " OW_FLOAT_FILE_ADVICE
-                                          : "");
+    return ow_fail(
+        err, OW_UNSUPPORTED, "'%s' has operators that " LACKED ": %s%s", model->label, list.message,
+        model->integer_product ? ". It is quantized to integers; " OW_FLOAT_FILE_ADVICE : "");
 }
 
 // ---- Weights

@@ -258,6 +258,10 @@ const ow_value_info *ow_model_value(const ow_model *model, ow_model_part part, s
     return NULL;
 }
 
+const char *ow_model_operator(const ow_model *model, size_t index) {
+    return model && index < model->operators.count ? model->operators.items[index] : NULL;
+}
+
 const char *ow_model_unsupported_operator(const ow_model *model, size_t index) {
     bool exists = model && index < model->unsupported_operators.count;
     return exists ? model->unsupported_operators.items[index] : NULL;

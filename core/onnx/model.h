@@ -44,7 +44,7 @@ struct ow_model {
     OW_LIST(ow_state_entry) state_dict;
     OW_LIST(const char *) lost_names; // Of the state_dict, where the file shows that it lacks them.
     ow_table weight_names, functions;
-    OW_LIST(const char *) unsupported_operators, warnings;
+    OW_LIST(const char *) operators, unsupported_operators, warnings;
     const char
         *integer_product; // An operator of its that multiplies by quantized weights, or NULL.
     struct ow_onnx_storage *storage;

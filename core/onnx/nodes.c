@@ -62,20 +62,22 @@ static bool index_functions(ow_model *model) {
 
 typedef struct survey {
     ow_model *model;
-    ow_table unsupported;
+    ow_table operators;
     ow_error *err;
 } survey;
 
-static ow_status note_unsupported(survey *s, const ow_onnx_node *node) {
+static ow_status note_operator(survey *s, const ow_onnx_node *node) {
     ow_text text = {0};
     ow_text_append(&text, "%s%s%s", node->domain, *node->domain ? "." : "", node->op_type);
     ow_make_printable(text.chars);
-    if (ow_table_find(&s->unsupported, text.chars))
+    if (ow_table_find(&s->operators, text.chars))
         return OW_OK;
     ow_arena *arena = &s->model->arena;
     const char *name = ow_arena_format(arena, "%s", text.chars);
-    bool is_noted = name && ow_table_set(&s->unsupported, arena, name, name) &&
-                    OW_PUSH(arena, &s->model->unsupported_operators, name);
+    bool is_noted = name && ow_table_set(&s->operators, arena, name, name) &&
+                    OW_PUSH(arena, &s->model->operators, name);
+    if (is_noted && !ow_onnx_is_supported(node))
+        is_noted = OW_PUSH(arena, &s->model->unsupported_operators, name);
     return is_noted ? OW_OK : ow_out_of_memory(s->err);
 }
 
@@ -148,8 +150,8 @@ static ow_status measure(survey *s, ow_onnx_node *const *nodes, size_t count, in
             s->model->integer_product = node->op_type;
         if (callee)
             OW_CHECK(measure_call(s, callee, depth, out));
-        else if (!ow_onnx_is_supported(node))
-            OW_CHECK(note_unsupported(s, node));
+        else
+            OW_CHECK(note_operator(s, node));
         OW_CHECK(measure_subgraphs(s, node->attribute, node->n_attribute, depth, out));
         OW_CHECK(check_limits(s, depth, *out));
     }

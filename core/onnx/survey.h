@@ -3,7 +3,7 @@
 
 #include "core/onnx/model.h"
 
-// Indexes the local functions, lists the unsupported operators, and applies the limits on size.
+// Indexes the local functions, lists the operators, and applies the limits on size.
 OW_MUST_USE ow_status ow_onnx_survey_nodes(ow_model *model, ow_error *err);
 
 extern const char ow_signature_key[]; // Of the graph's note that holds the signature.

@@ -132,6 +132,7 @@ typedef struct ow_value_info {
 
 // Each of these returns NULL past the last one.
 OW_API const ow_value_info *ow_model_value(const ow_model *model, ow_model_part part, size_t index);
+OW_API const char *ow_model_operator(const ow_model *model, size_t index); // Each that it uses.
 OW_API const char *ow_model_unsupported_operator(const ow_model *model, size_t index);
 OW_API const char *ow_model_warning(const ow_model *model, size_t index); // What the export lost.
 

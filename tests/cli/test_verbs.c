@@ -7,6 +7,7 @@ START_TEST(inspect_lists_the_model)
 {
     outcome table = run_command(0, ONWARD "inspect model.onnx");
     ASSERT_SAYS(table.out, "inputs: 1\n  input_ids  i64[batch, sequence]\n");
+    ASSERT_SAYS(table.out, ",Softmax,");
     ASSERT_SAYS(table.out, "unsupported operators: none\n");
 
     outcome done = run_command(0, ONWARD "inspect --json model.onnx");

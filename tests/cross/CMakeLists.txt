@@ -3,6 +3,7 @@
 cmake_minimum_required(VERSION 3.18)
 project(onward_cross LANGUAGES C)
 set(CMAKE_BUILD_TYPE Release)
+set(ONWARD_WERROR ON)
 get_filename_component(root ../.. ABSOLUTE)
 include(${root}/cmake/options.cmake)
 

@@ -16,7 +16,7 @@ set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 
 onward_embed(twin_source tests/cuda/stand_ins/primitives.cuh tests/cuda/stand_ins/machine.h)
 add_library(stand_in_nvrtc SHARED nvrtc.c)
-target_link_libraries(stand_in_nvrtc PRIVATE stand_in_driver twin_source PkgConfig::DEPENDENCIES)
+target_link_libraries(stand_in_nvrtc PRIVATE stand_in_driver twin_source PkgConfig::ONWARD_LIBRARIES)
 target_compile_definitions(stand_in_nvrtc PRIVATE HOST_COMPILER="${CMAKE_C_COMPILER}")
 set_target_properties(stand_in_nvrtc PROPERTIES OUTPUT_NAME nvrtc SOVERSION 13)
 
