@@ -26,6 +26,7 @@ endif()
 
 include(cmake/options.cmake)
 include(cmake/library.cmake)
+include(cmake/mpi.cmake)
 
 foreach(folder core/cpu core/cuda cli)
   add_subdirectory(${folder})

@@ -4,6 +4,7 @@
 
 const ow_cli_settings ow_cli_defaults = {.trainer = OW_TRAINER_OPTIONS_INIT,
                                          .fit = OW_FIT_OPTIONS_INIT,
+                                         .ranks = OW_RANKS_OPTIONS_INIT,
                                          .head = {sizeof(ow_head_options)}};
 
 enum {
@@ -187,6 +188,21 @@ const ow_cli_flag ow_cli_flags[] = {
 
     {"debug-nan", NULL, TRAIN, INTO(trainer.debug_nan),
      "End at the first step that is not finite, and name the node that made the first NaN."},
+
+    {"pipeline", "N", COMPUTING, INTO(trainer.pipeline_stages),
+     "Cut the model into this many stages, one for each rank. The ranks left over are replicas, "
+     "which share out each batch.", .least = 1, .section = "Under mpirun"},
+    {"pipeline-cut", "VALUE", COMPUTING, INTO(trainer.pipeline_cuts),
+     "End a stage at this ONNX value. Default: stages of equal cost.", .only_with = {"pipeline"}},
+    {"pipeline-schedule", "NAME", COMPUTING, INTO(trainer.pipeline_schedule),
+     "The order in which the stages take the micro-batches.", .only_with = {"pipeline"},
+     .choices = {[OW_PIPELINE_ZERO_BUBBLE] = "zero-bubble", [OW_PIPELINE_1F1B] = "1f1b",
+                 [OW_PIPELINE_GPIPE] = "gpipe"}},
+    {"zero", "LEVEL", COMPUTING, INTO(trainer.zero),
+     "At 1 the replicas share out the optimizer's state, and at 2 the gradients too."},
+    {"rank-timeout", "SECONDS", COMPUTING, INTO(ranks.timeout),
+     "End the run if a rank waits this long for another.", .least = 0.001},
+
     {"profile", NULL, TRAIN, INTO(profile),
      "Time each kernel, and print the time per layer and per kind of kernel.",
      .section = "Profiling"},

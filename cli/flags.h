@@ -23,6 +23,7 @@ typedef struct ow_cli_settings {
     const char *const *axes, *const *fetches;
     ow_trainer_options trainer;
     ow_fit_options fit;
+    ow_ranks_options ranks;
     ow_head_options head; // With no classes unless one is wanted.
 } ow_cli_settings;
 

@@ -48,7 +48,7 @@ ow_status ow_cli_open(ow_cli_job *job, ow_error *err) {
     ow_cli_settings *s = &job->settings;
     s->trainer.log = ow_cli_log;
     OW_CLI_CHECK(ow_cli_keep_apart("--out", s->out, s->data, err));
-    if (s->out)
+    if (s->out && ow_cli_writes(job))
         OW_CLI_CHECK(ow_check_writable(s->out, err));
     OW_CLI_CHECK(load_model(job, err));
     if (!s->data)
@@ -62,6 +62,7 @@ void ow_cli_release(ow_cli_job *job) {
     ow_trainer_destroy(job->trainer);
     ow_model_destroy(job->model);
     ow_model_destroy(job->headless);
+    ow_ranks_destroy(job->settings.trainer.ranks);
     ow_cli_release_settings(&job->settings);
 }
 

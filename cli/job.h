@@ -23,6 +23,14 @@ ow_status ow_cli_load_data(const ow_cli_job *job, const char *path, ow_tensors *
                            ow_error *err);
 void ow_cli_release(ow_cli_job *job);
 
+// Joins the other ranks, if a launcher has started any, and refuses flags that differ from theirs.
+// `parsed` is the status of reading this one's, and comes back if it is a failure.
+ow_status ow_cli_join_ranks(ow_cli_job *job, unsigned verb, ow_status parsed, ow_error *err);
+bool ow_cli_writes(const ow_cli_job *job); // Of several ranks, only the first does.
+// Gives every rank's `own`. Free `*all` also after a failure.
+ow_status ow_cli_gather(const ow_cli_job *job, const void *own, size_t size, void **all,
+                        ow_error *err);
+
 // Puts the name of the model's or the data's file before a failure that is the fault of either.
 ow_status ow_cli_blame(const ow_cli_job *job, ow_status status, ow_error *err);
 

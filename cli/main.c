@@ -58,7 +58,7 @@ static ow_status find_verb(const char *name, const struct verb **verb, ow_error 
 }
 
 // The arguments begin with the verb.
-static ow_status obey(int argc, char **argv, ow_error *err) {
+static ow_status obey(ow_cli_job *job, int argc, char **argv, ow_error *err) {
     bool wants_help =
         !strcmp(argv[0], "--help") || !strcmp(argv[0], "-h") || !strcmp(argv[0], "help");
     if (wants_help && argc == 1) {
@@ -74,12 +74,12 @@ static ow_status obey(int argc, char **argv, ow_error *err) {
     if (wants_help)
         return print_help(verb);
 
-    ow_cli_job job = {0};
-    ow_status status = ow_cli_parse(verb->bit, argc, argv, &job.settings, err);
-    if (status == OW_OK)
-        status = job.settings.help ? print_help(verb) : verb->run(&job, err);
-    ow_cli_release(&job);
-    return status;
+    ow_status status = ow_cli_parse(verb->bit, argc, argv, &job->settings, err);
+    if (status == OW_OK && job->settings.help)
+        return print_help(verb);
+    if (verb->bit & (OW_CLI_RUN | OW_CLI_TRAIN | OW_CLI_EVAL))
+        status = ow_cli_join_ranks(job, verb->bit, status, err);
+    return status == OW_OK ? verb->run(job, err) : status;
 }
 
 int main(int argc, char **argv) {
@@ -90,11 +90,16 @@ int main(int argc, char **argv) {
         return EXIT_MISUSED;
     }
     ow_error err = {0};
-    ow_status status = obey(argc - 1, argv + 1, &err);
+    ow_cli_job job = {0};
+    ow_status status = obey(&job, argc - 1, argv + 1, &err);
     if (status == OW_OK && (fflush(stdout) != 0 || ferror(stdout)))
         status = ow_cli_fail(&err, OW_IO_ERROR, "writing standard output: %s", strerror(errno));
-    if (status == OW_OK)
+    err.status = status;
+    ow_cli_set_silent(!ow_ranks_finish(job.settings.trainer.ranks, &err));
+    if (err.status != OW_OK)
+        ow_cli_say("onward: %s", err.message);
+    ow_cli_release(&job);
+    if (err.status == OW_OK)
         return ow_cli_signal_status();
-    ow_cli_say("onward: %s", err.message);
-    return status == OW_INVALID_ARGUMENT ? EXIT_MISUSED : EXIT_FAILED;
+    return err.status == OW_INVALID_ARGUMENT ? EXIT_MISUSED : EXIT_FAILED;
 }

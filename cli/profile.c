@@ -52,7 +52,7 @@ ow_status ow_cli_end_profile(ow_cli_job *job, ow_error *err) {
         return OW_OK;
     if (ow_trainer_profile_row(job->trainer, 0)->calls == 0)
         ow_cli_say("warning: the run took none of the steps that were to be profiled");
-    else if (s->profile)
+    else if (s->profile && ow_cli_writes(job))
         OW_CLI_CHECK(ow_cli_print_profile(job->trainer, err));
     // A new --out had no file to compare before the run.
     OW_CLI_CHECK(ow_cli_keep_apart("--trace", s->trace, s->out, err));

@@ -88,7 +88,7 @@ void ow_cli_show_step(ow_cli_progress *p, const ow_step_info *info, int64_t tota
 }
 
 // Not getrusage, whose figure includes that of the program which started this one.
-static double peak_bytes(void) {
+double ow_cli_peak_bytes(void) {
     static const char key[] = "VmHWM:";
     double kibibytes = 0;
     FILE *status = fopen("/proc/self/status", "r");
@@ -101,13 +101,14 @@ static double peak_bytes(void) {
     return kibibytes * 1024;
 }
 
-void ow_cli_show_summary(const ow_cli_progress *p) {
+void ow_cli_show_summary(const ow_cli_progress *p, double peak_bytes, int ranks) {
     if (p->steps_taken == 0)
         return;
     double rate = (double)p->examples / p->seconds;
-    ow_cli_say("%" PRId64 " step%s in %s: %.*f examples/s, peak memory %s", p->steps_taken,
-               p->steps_taken == 1 ? "" : "s", ow_cli_duration(p->seconds).chars, rate < 100, rate,
-               ow_cli_bytes(peak_bytes()).chars);
+    ow_cli_say("%" PRId64 " step%s in %s: %.*f examples/s, peak memory %s%s", p->steps_taken,
+               p->steps_taken == 1 ? "" : "s", ow_cli_duration(p->seconds).chars,
+               rate<100, rate, ow_cli_bytes(peak_bytes).chars, ranks> 1 ? " on the largest rank"
+                                                                        : "");
     if (p->steps_skipped > 0)
         ow_cli_say("warning: skipped %" PRId64 " of them, for a batch with no label or a gradient "
                    "that was not finite",

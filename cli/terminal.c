@@ -13,6 +13,7 @@
 enum { USUAL_COLUMNS = 80, LONGEST_GUESS = 64 };
 
 static ow_cli_terminal terminal;
+static bool is_muted;
 
 void ow_cli_start_terminal(void) {
     const char *kind = getenv("TERM");
@@ -26,7 +27,13 @@ ow_cli_terminal ow_cli_terminal_now(void) {
     struct winsize size = {0};
     ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
     terminal.columns = size.ws_col ? size.ws_col : USUAL_COLUMNS;
-    return terminal;
+    ow_cli_terminal now = terminal;
+    now.can_redraw &= !is_muted;
+    return now;
+}
+
+void ow_cli_set_silent(bool is_silent) {
+    is_muted = is_silent;
 }
 
 int ow_cli_put(FILE *to, const char *text) {
@@ -49,6 +56,8 @@ int ow_cli_put(FILE *to, const char *text) {
 }
 
 void ow_cli_say(const char *format, ...) {
+    if (is_muted)
+        return;
     char line[2 * sizeof(ow_error)];
     va_list arguments;
     va_start(arguments, format);

@@ -25,6 +25,7 @@ int ow_cli_put(FILE *to, const char *text);
 // Prints a line on standard error, in place of a progress bar if there is one.
 void ow_cli_say(const char *format, ...) OW_CLI_PRINTF(1);
 ow_log_fn ow_cli_log;
+void ow_cli_set_silent(bool is_silent); // Nothing is said or drawn meanwhile.
 
 // Adds to the string in `text`, cutting off what does not fit in `size` bytes.
 void ow_cli_append(char *text, size_t size, const char *format, ...) OW_CLI_PRINTF(3);

@@ -8,6 +8,7 @@
 #include "cli/tensorboard.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
@@ -79,15 +80,17 @@ static ow_status prepare(watcher *w, ow_error *err) {
     OW_CLI_CHECK(choose_format(s, "--best", s->best, &w->save_best, err));
     if (s->best && s->out && strcmp(s->best, s->out) == 0)
         return ow_cli_misuse(err, "--out '%s' would overwrite --best; choose two files", s->out);
-    if (s->best)
+    bool writes = ow_cli_writes(w->job);
+    if (s->best && writes)
         OW_CLI_CHECK(ow_check_writable(s->best, err));
-    OW_CLI_CHECK(ow_cli_check_adapter(s, err));
+    if (writes)
+        OW_CLI_CHECK(ow_cli_check_adapter(s, err));
     OW_CLI_CHECK(ow_cli_open(w->job, err));
     if (s->eval_data)
         OW_CLI_CHECK(ow_cli_load_data(w->job, s->eval_data, &w->validation, err));
-    if (s->log)
+    if (s->log && writes)
         OW_CLI_CHECK(ow_cli_open_log(s, &w->log, err));
-    if (s->tensorboard)
+    if (s->tensorboard && writes)
         OW_CLI_CHECK(ow_cli_open_board(s->tensorboard, &w->board, err));
     FILE *log = w->log.stream;
     w->progress.has_bar = ow_cli_terminal_now().can_redraw && !(log && isatty(fileno(log)));
@@ -123,15 +126,33 @@ static ow_status save_at(const ow_cli_job *job, save_fn *save, const char *path,
     return OW_OK;
 }
 
+// Shows the largest rank's memory, and finds whether any has had a signal.
+static ow_status sum_up(const watcher *w, bool *has_signal, ow_error *err) {
+    struct ending {
+        double peak_bytes;
+        int64_t signal_status;
+    } own = {ow_cli_peak_bytes(), ow_cli_signal_status()}, *all = NULL;
+    int count = ow_ranks_count(w->job->settings.trainer.ranks);
+    ow_status status = ow_cli_gather(w->job, &own, sizeof own, (void **)&all, err);
+    for (int rank = 0; rank < count && status == OW_OK; rank++) {
+        own.peak_bytes = fmax(own.peak_bytes, all[rank].peak_bytes);
+        *has_signal |= all[rank].signal_status != 0;
+    }
+    free(all);
+    ow_cli_draw_curve(&w->curve);
+    ow_cli_show_summary(&w->progress, own.peak_bytes, count);
+    return status;
+}
+
 static ow_status train_and_save(watcher *w, ow_error *err) {
     ow_cli_job *job = w->job;
     const ow_cli_settings *s = &job->settings;
     OW_CLI_CHECK(prepare(w, err));
     OW_CLI_CHECK(fit(w, err));
-    ow_cli_draw_curve(&w->curve);
-    ow_cli_show_summary(&w->progress);
+    bool has_signal = false;
+    OW_CLI_CHECK(sum_up(w, &has_signal, err));
 
-    if (ow_cli_signal_status() != 0 && w->progress.step < w->progress.total_steps) {
+    if (has_signal && w->progress.step < w->progress.total_steps) {
         ow_cli_say("stopped by a signal after step %" PRId64 " of %" PRId64 "%s%s",
                    w->progress.step, w->progress.total_steps,
                    s->out ? "; --out was not written" : "",

@@ -15,7 +15,8 @@ ow_status ow_cli_run(ow_cli_job *job, ow_error *err) {
                        ow_tensors_items(job->data), ow_tensors_count(job->data), &results, err);
     OW_CLI_CHECK(ow_cli_blame(job, status, err));
     ow_cli_defer_signals();
-    status = ow_tensors_save(s->out, ow_tensors_items(results), ow_tensors_count(results), err);
+    if (ow_cli_writes(job))
+        status = ow_tensors_save(s->out, ow_tensors_items(results), ow_tensors_count(results), err);
     ow_tensors_destroy(results);
     return status;
 }
@@ -27,6 +28,8 @@ ow_status ow_cli_eval(ow_cli_job *job, ow_error *err) {
         ow_trainer_evaluate(job->trainer, ow_tensors_items(job->data), ow_tensors_count(job->data),
                             job->settings.fit.batch_size, &info, err);
     OW_CLI_CHECK(ow_cli_blame(job, status, err));
+    if (!ow_cli_writes(job))
+        return OW_OK;
     if (job->settings.json) {
         json_t *json = json_pack(
             "{s:o, s:o, s:o, s:o, s:I}", "loss", ow_cli_json_real(info.loss), "accuracy",

@@ -1,6 +1,7 @@
 #include "training/data.h"
 
 #include <math.h>
+#include <xxhash.h>
 
 // ---- Matching
 
@@ -264,4 +265,19 @@ ow_text ow_batch_text(const ow_setup *setup, const ow_batch *batch) {
                        ow_shape_text(view->dtype, view->rank, view->shape).chars);
     }
     return text;
+}
+
+uint64_t ow_data_checksum(const ow_data *data, int64_t piece_bytes) {
+    enum { MOST_PIECES = 1024 };
+    uint64_t hash = 0;
+    for (size_t i = 0; i < data->count; i++) {
+        ow_view view = ow_tensor_view(data->inputs[i]);
+        hash = XXH3_64bits_withSeed(view.shape, (size_t)view.rank * sizeof *view.shape, hash);
+        bool is_here = data->inputs[i]->memory == OW_HOST_MEMORY && view.data;
+        int64_t bytes = is_here ? (int64_t)ow_view_bytes(&view) : 0;
+        for (int64_t at = 0; at < bytes; at += ow_max_i64(piece_bytes, bytes / MOST_PIECES))
+            hash = XXH3_64bits_withSeed((const char *)view.data + at,
+                                        (size_t)ow_min_i64(piece_bytes, bytes - at), hash);
+    }
+    return hash;
 }

@@ -44,6 +44,9 @@ OW_MUST_USE ow_status ow_require_examples(const ow_data *data, ow_error *err);
 // why a model has refused it.
 OW_MUST_USE ow_status ow_require_agreement(const ow_data *data, ow_error *err);
 
+// Of all of a small tensor, and of evenly spaced pieces of one that may be larger than memory.
+uint64_t ow_data_checksum(const ow_data *data, int64_t piece_bytes);
+
 static inline ow_rows ow_all_rows(const ow_data *data) {
     return (ow_rows){.count = data->examples};
 }

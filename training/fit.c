@@ -2,10 +2,14 @@
 // checkpoint from any moment, a callback's too, goes on as the run would have.
 #include "training/trainer.h"
 
+#include "training/parallel/ranks.h"
+#include "training/parallel/sameness.h"
+
 #include <math.h>
-#include <xxhash.h>
 
 #include "core/graph/scalar.h"
+
+enum { CHECKED_PIECE = 64 << 10 }; // Checkpoints depend on it.
 
 typedef struct run {
     ow_trainer *trainer;
@@ -18,7 +22,7 @@ typedef struct run {
     int64_t ordered_epoch;
     int64_t last_step; // In the trainer's count.
     int64_t saved_step;
-    bool is_stopped; // By a callback.
+    bool is_stopped; // By a callback, on any rank.
 } run;
 
 // ---- The place in the data
@@ -48,22 +52,6 @@ static void move_on(run *r, int64_t examples) {
         order_epoch(r);
 }
 
-// Of all of a small tensor, and of evenly spaced pieces of one that may be larger than memory.
-static int64_t data_checksum(const ow_data *data) {
-    enum { PIECE = 64 << 10, MOST_PIECES = 1024 };
-    uint64_t hash = 0;
-    for (size_t i = 0; i < data->count; i++) {
-        ow_view view = ow_tensor_view(data->inputs[i]);
-        hash = XXH3_64bits_withSeed(view.shape, (size_t)view.rank * sizeof *view.shape, hash);
-        int64_t bytes =
-            data->inputs[i]->memory == OW_HOST_MEMORY ? (int64_t)ow_view_bytes(&view) : 0;
-        for (int64_t at = 0; at < bytes; at += ow_max_i64(PIECE, bytes / MOST_PIECES))
-            hash = XXH3_64bits_withSeed((const char *)view.data + at,
-                                        (size_t)ow_min_i64(PIECE, bytes - at), hash);
-    }
-    return (int64_t)(hash % OW_MAX_COUNT);
-}
-
 // ---- Before the first step
 
 static ow_status check_options(const ow_fit_options *options, ow_error *err) {
@@ -84,7 +72,9 @@ static ow_status check_options(const ow_fit_options *options, ow_error *err) {
 static ow_status take_data_set(run *r, const ow_tensor *tensors, size_t count, ow_data *out,
                                ow_error *err) {
     const ow_setup *setup = &r->trainer->setup;
-    OW_CHECK(ow_match_data(setup, setup->inputs.count, tensors, count, &r->arena, out, err));
+    ow_status status =
+        ow_match_data(setup, setup->inputs.count, tensors, count, &r->arena, out, err);
+    OW_CHECK(ow_require_same_data(setup->options.ranks, status, out, err));
     return ow_require_examples(out, err);
 }
 
@@ -107,7 +97,7 @@ static void begin_run(const run *r) {
 static void record_data(const run *r) {
     ow_run_record *record = &r->progress->run, before = *record;
     record->examples = r->data.examples;
-    record->data_checksum = data_checksum(&r->data);
+    record->data_checksum = (int64_t)(ow_data_checksum(&r->data, CHECKED_PIECE) % OW_MAX_COUNT);
     record->batch_size = ow_min_i64(r->options.batch_size, OW_MAX_COUNT);
     record->keeps_order = r->options.keep_order;
     if (before.examples == 0)
@@ -217,6 +207,14 @@ static bool is_validation_due(const run *r) {
     return !r->is_stopped && (every ? is_due(r, every) : progress->examples_taken == 0);
 }
 
+// A stop on any rank is a stop on all.
+static ow_status share_stop(run *r, ow_error *err) {
+    double stops = r->is_stopped;
+    OW_CHECK(ow_group_sum(ow_world(r->trainer->setup.options.ranks), &stops, 1, err));
+    r->is_stopped = stops > 0;
+    return OW_OK;
+}
+
 static ow_status validate(run *r, ow_error *err) {
     ow_run_record *record = &r->progress->run;
     ow_eval_info info = OW_EVAL_INFO_INIT;
@@ -233,7 +231,7 @@ static ow_status validate(run *r, ow_error *err) {
     if (r->options.on_validation)
         r->is_stopped |=
             !r->options.on_validation(r->options.context, &info, r->progress->steps, is_best);
-    return OW_OK;
+    return share_stop(r, err);
 }
 
 static ow_status take_step(run *r, ow_error *err) {
@@ -249,7 +247,7 @@ static ow_status take_step(run *r, ow_error *err) {
     move_on(r, rows.count);
     if (r->options.on_step)
         r->is_stopped = !r->options.on_step(r->options.context, &info, r->last_step);
-    return status;
+    return status == OW_OK ? share_stop(r, err) : status;
 }
 
 static ow_status take_steps(run *r, ow_error *err) {
@@ -274,6 +272,7 @@ static ow_status take_steps(run *r, ow_error *err) {
 }
 
 static ow_status fit(run *r, const ow_tensor *tensors, size_t count, ow_error *err) {
+    OW_CHECK(ow_require_same_run(r->trainer->setup.options.ranks, &r->options, err));
     OW_CHECK(check_options(&r->options, err));
     OW_CHECK(take_data_set(r, tensors, count, &r->data, err));
     if (r->options.validation_data)

@@ -1,9 +1,8 @@
 // Creates a trainer on its device, and destroys it.
 #include "training/trainer.h"
 
-#include "core/base/text.h"
-#include "core/cpu/cpu.h"
-#include "core/cuda/cuda.h"
+#include "training/devices.h"
+#include "training/parallel/sameness.h"
 #include "training/revisions.h"
 
 #include <math.h>
@@ -11,37 +10,20 @@
 
 #include "core/graph/scalar.h"
 
-static bool parse_cuda(const char *device, int *ordinal) {
-    if (!ow_starts_with(device, "cuda"))
-        return false;
-    const char *rest = device + strlen("cuda");
-    size_t digits = *rest == ':' ? strspn(rest + 1, "0123456789") : 0;
-    *ordinal = digits ? (int)strtol(rest + 1, NULL, 10) : 0;
-    return !*rest || (digits > 0 && digits < 5 && !rest[1 + digits]);
-}
-
-static ow_status open_device(const ow_trainer_options *options, ow_backend **out, ow_error *err) {
-    const char *device = options->device;
-    ow_cuda_options cuda = {options->precision != OW_PRECISION_FP32, options->stream};
-    int ordinal = 0;
-    if (!device && ow_cuda_create(ordinal, &cuda, out, NULL) == OW_OK)
+static ow_status take_model(ow_trainer *trainer, const ow_model *model,
+                            const ow_trainer_options *options, ow_error *err) {
+    OW_CHECK(ow_setup_init(&trainer->setup, model, options, err));
+    if (!options->exported_outputs || !*options->exported_outputs)
         return OW_OK;
-    if (!device || strcmp(device, "cpu") == 0)
-        return ow_cpu_create(options->threads, out, err);
-    if (parse_cuda(device, &ordinal))
-        return ow_cuda_create(ordinal, &cuda, out, err);
-    return ow_fail(err, OW_INVALID_ARGUMENT, "there is no device '%s'; choose cpu, cuda or cuda:N",
-                   device);
+    return ow_model_with_outputs(model, options->exported_outputs, &trainer->exported, err);
 }
 
 static ow_status set_up(ow_trainer *trainer, const ow_model *model,
                         const ow_trainer_options *options, ow_error *err) {
     ow_setup *setup = &trainer->setup;
-    OW_CHECK(ow_setup_init(setup, model, options, err));
-    if (options->exported_outputs && *options->exported_outputs)
-        OW_CHECK(ow_model_with_outputs(model, options->exported_outputs, &trainer->exported, err));
-    OW_CHECK(open_device(options, &trainer->backend, err));
-    ow_log(&setup->logger, OW_LOG_INFO, "running on %s", trainer->backend->description.chars);
+    OW_CHECK(ow_require_same_start(model, options, err));
+    OW_CHECK(
+        ow_open_device(take_model(trainer, model, options, err), options, &trainer->backend, err));
     ow_log_model_warnings(setup);
     setup->passes.is_for_host = trainer->backend->is_host;
     trainer->runtime.backend = trainer->backend;

@@ -2,6 +2,7 @@
 #include "training/trainer.h"
 
 #include "optimizers/schedule.h"
+#include "training/parallel/sameness.h"
 #include "training/scores.h"
 
 ow_status ow_take_data(ow_trainer *trainer, ow_job job, const ow_tensor *tensors, size_t count,
@@ -9,7 +10,9 @@ ow_status ow_take_data(ow_trainer *trainer, ow_job job, const ow_tensor *tensors
     const ow_setup *setup = &trainer->setup;
     ow_arena_reset(&trainer->call_memory);
     size_t needed = ow_has_loss(job) ? setup->inputs.count : setup->model->inputs.count;
-    OW_CHECK(ow_match_data(setup, needed, tensors, count, &trainer->call_memory, out, err));
+    ow_status status =
+        ow_match_data(setup, needed, tensors, count, &trainer->call_memory, out, err);
+    OW_CHECK(ow_require_same_data(setup->options.ranks, status, out, err));
     trainer->has_told_of_defaults = trainer->has_told_of_defaults || ow_log_defaults(out);
     return OW_OK;
 }

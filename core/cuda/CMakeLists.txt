@@ -5,7 +5,7 @@ find_path(ONWARD_CUDA_HEADERS cublasLt.h
   PATH_SUFFIXES include)
 if(NOT ONWARD_CUDA OR NOT EXISTS ${ONWARD_CUDA_HEADERS}/nvrtc.h)
   message(STATUS "Building without CUDA")
-  target_sources(onward_objects PRIVATE absent.c)
+  target_sources(onward_objects PRIVATE absent.c absent_link.c)
   return()
 endif()
 
@@ -32,6 +32,16 @@ onward_embed(ow_cuda_source ${kernels} core/graph/scalar.h core/graph/functions.
 
 file(GLOB sources CONFIGURE_DEPENDS *.c lowering/*.c)
 list(FILTER sources EXCLUDE REGEX "/absent\\.c$")
+find_path(ONWARD_NCCL_HEADERS nccl.h HINTS ${ONWARD_CUDA_HEADERS})
+if(ONWARD_NCCL_HEADERS)
+  list(FILTER sources EXCLUDE REGEX "/absent_link\\.c$")
+  target_include_directories(onward_objects SYSTEM PRIVATE ${ONWARD_NCCL_HEADERS})
+  set_source_files_properties(link.c libraries.c TARGET_DIRECTORY onward_objects
+                              PROPERTIES COMPILE_DEFINITIONS OW_WITH_NCCL)
+else()
+  message(STATUS "Building without NCCL")
+  list(FILTER sources EXCLUDE REGEX "/link\\.c$")
+endif()
 target_sources(onward_objects PRIVATE ${sources})
 target_include_directories(onward_objects SYSTEM PRIVATE ${ONWARD_CUDA_HEADERS})
 foreach(library onward_static onward_shared)

@@ -7,18 +7,20 @@
 
 enum { OLDEST_CAPABILITY = 75, HOPPER_CAPABILITY = 90 };
 
-static ow_status find_device(ow_cuda *cuda, int ordinal, ow_error *err) {
+static ow_status find_device(ow_cuda *cuda, int *ordinal, bool wraps, ow_error *err) {
     int count = 0;
     CUresult result = cuda->driver.cuInit(0);
     if (result != CUDA_ERROR_NO_DEVICE) {
         OW_CHECK(ow_driver_status(&cuda->driver, result, "starting the NVIDIA driver", err));
         OW_CHECK(OW_CUDA(cuda, err, cuDeviceGetCount, &count));
     }
-    if (ordinal < 0 || ordinal >= count)
+    if (wraps && count > 0)
+        *ordinal %= count;
+    if (*ordinal < 0 || *ordinal >= count)
         return ow_fail(err, OW_DEVICE_ERROR, "there is no such device: the driver sees %d GPU%s%s",
                        count, count == 1 ? "" : "s",
                        getenv("CUDA_VISIBLE_DEVICES") ? " under CUDA_VISIBLE_DEVICES" : "");
-    return OW_CUDA(cuda, err, cuDeviceGet, &cuda->device, ordinal);
+    return OW_CUDA(cuda, err, cuDeviceGet, &cuda->device, *ordinal);
 }
 
 static ow_status get_attribute(ow_cuda *cuda, CUdevice_attribute which, int *value, ow_error *err) {
@@ -54,7 +56,7 @@ static ow_status set_up_context(ow_cuda *cuda, int capability, const ow_cuda_opt
 static ow_status set_up(ow_cuda *cuda, int ordinal, const ow_cuda_options *options, ow_error *err) {
     int capability = 0;
     OW_CHECK(ow_driver_open(&cuda->driver, err));
-    OW_CHECK(find_device(cuda, ordinal, err));
+    OW_CHECK(find_device(cuda, &ordinal, options->wraps, err));
     OW_CHECK(describe_device(cuda, ordinal, &capability, err));
     OW_CHECK(ow_cuda_compiler_open(cuda->driver.major_version, capability, &cuda->compiler, err));
     OW_CHECK(ow_cublas_open(cuda->driver.major_version, &cuda->blas.cublas, err));

@@ -2,13 +2,21 @@
 #pragma once
 
 #include "core/runtime/backend.h"
+#include "core/runtime/transfer.h"
 
 typedef struct ow_cuda_options {
     bool tf32;    // Whether products of f32 matrices may round their operands to 10 bits.
     void *stream; // The caller's CUstream, of the device's primary context, or NULL for our own.
+    bool wraps;   // An ordinal past the last GPU goes round to the first.
 } ow_cuda_options;
 
 // Fails quickly, with OW_DEVICE_ERROR and the name of what is missing, on a machine that cannot run
 // it. The back end's `upload` and `download` take host memory; `copy` takes any device pointer.
 OW_MUST_USE ow_status ow_cuda_create(int ordinal, const ow_cuda_options *options, ow_backend **out,
                                      ow_error *err);
+
+// One process makes a name, and all that are to be linked open it, each with its own back end.
+// Close `*out`, if it is set, also after a failure.
+OW_MUST_USE ow_status ow_cuda_name_link(ow_backend *backend, ow_link_name *out, ow_error *err);
+OW_MUST_USE ow_status ow_cuda_open_link(ow_backend *backend, const ow_link_name *name, int rank,
+                                        int size, ow_device_link **out, ow_error *err);

@@ -38,6 +38,9 @@ typedef struct ow_cuda {
     ow_index_fault *fault; // On the device.
     ow_table fault_sites;
     bool may_have_fault; // Whether an Index has run since the last download.
+
+    _Atomic bool has_lost_transfer; // A link has been broken off, for this reason:
+    ow_error loss;
 } ow_cuda;
 
 #define OW_CUDA(cuda, err, ...) OW_DRIVE(&(cuda)->driver, err, __VA_ARGS__)

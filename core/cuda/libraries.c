@@ -92,6 +92,20 @@ ow_status ow_cublas_open(int major_version, ow_cublas *cublas, ow_error *err) {
                                 OW_COUNT(symbols), err);
 }
 
+#ifdef OW_WITH_NCCL
+ow_status ow_nccl_open(ow_nccl *nccl, ow_error *err) {
+    void *library = dlopen("libnccl.so.2", OPEN_FLAGS);
+    if (!library)
+        return ow_fail(err, OW_DEVICE_ERROR,
+                       "NCCL is missing (%s); install it, or add it to LD_LIBRARY_PATH", dlerror());
+    ow_nccl *table = nccl;
+    const symbol symbols[] = {OW_NCCL_FUNCTIONS(SYMBOL)};
+    ow_status status = bind(library, "NCCL", symbols, OW_COUNT(symbols), err);
+    dlclose(library);
+    return status;
+}
+#endif
+
 ow_status ow_driver_status(const ow_driver *driver, CUresult result, const char *function,
                            ow_error *err) {
     if (result == CUDA_SUCCESS)

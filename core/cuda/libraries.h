@@ -18,6 +18,7 @@
     X(cuMemsetD8Async) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync)              \
     X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize)                                    \
     X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize)                      \
+    X(cuEventQuery) X(cuStreamWaitEvent)                                                           \
     X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphDestroy)                                \
     X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphExecDestroy)                          \
     X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute)             \
@@ -36,6 +37,11 @@
     X(cublasLtMatmulPreferenceCreate) X(cublasLtMatmulPreferenceDestroy)                           \
     X(cublasLtMatmulPreferenceSetAttribute)                                                        \
     X(cublasLtMatmulAlgoGetHeuristic) X(cublasLtMatmul)
+
+#define OW_NCCL_FUNCTIONS(X)                                                                       \
+    X(ncclGetErrorString) X(ncclGetLastError) X(ncclGetUniqueId) X(ncclCommInitRankConfig)         \
+    X(ncclCommGetAsyncError) X(ncclCommFinalize) X(ncclCommDestroy) X(ncclCommAbort)               \
+    X(ncclSend) X(ncclRecv) X(ncclAllReduce) X(ncclReduce) X(ncclBroadcast)
 // clang-format on
 
 #define OW_MEMBER(function) __typeof__(function) *function;
@@ -60,6 +66,16 @@ OW_MUST_USE ow_status ow_driver_open(ow_driver *driver, ow_error *err);
 // These take the newest version, up to `major_version`, that is installed.
 OW_MUST_USE ow_status ow_nvrtc_open(int major_version, ow_nvrtc *nvrtc, ow_error *err);
 OW_MUST_USE ow_status ow_cublas_open(int major_version, ow_cublas *cublas, ow_error *err);
+
+#ifdef OW_WITH_NCCL
+#include <nccl.h>
+
+typedef struct ow_nccl {
+    OW_NCCL_FUNCTIONS(OW_MEMBER)
+} ow_nccl;
+
+OW_MUST_USE ow_status ow_nccl_open(ow_nccl *nccl, ow_error *err);
+#endif
 
 ow_status ow_driver_status(const ow_driver *driver, CUresult result, const char *function,
                            ow_error *err);

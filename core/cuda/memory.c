@@ -121,6 +121,8 @@ static ow_status download(ow_backend *self, void *to, const void *from, size_t b
     ow_cuda *cuda = (ow_cuda *)self;
     OW_CHECK(ow_cuda_enter(cuda, err));
     ow_status status = receive(cuda, to, from, bytes, err);
+    if (cuda->has_lost_transfer)
+        status = ow_fail(err, cuda->loss.status, "%s", cuda->loss.message);
     return ow_cuda_leave(cuda, status == OW_OK ? report_fault(cuda, err) : status);
 }
 

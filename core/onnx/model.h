@@ -69,6 +69,10 @@ OW_MUST_USE ow_status ow_onnx_adopt(const ow_model *base, ow_onnx_model *proto, 
 // The version of the default domain among `count` opsets, or else `fallback`.
 int64_t ow_onnx_standard_opset(Ow__Onnx__OperatorSet *const *sets, size_t count, int64_t fallback);
 
+// Of the operators and their wiring. Notes such as stack traces differ between equal exports.
+// Checkpoints depend on it.
+uint64_t ow_onnx_graph_checksum(const ow_model *model);
+
 // The place of an initializer among the model's weights, or -1.
 int ow_onnx_weight_index(const ow_model *model, const char *name);
 

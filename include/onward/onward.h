@@ -37,6 +37,7 @@ typedef enum ow_status {
     OW_DEVICE_ERROR = 7,
     OW_DIVERGED = 8,           // Ten steps in a row had gradients that were not finite.
     OW_INVALID_CHECKPOINT = 9, // A damaged one, one of another run, or one that is in the way.
+    OW_RANK_LOST = 10,         // Another rank has ended, hangs or is out of step.
 } ow_status;
 
 typedef struct ow_error {
@@ -164,7 +165,37 @@ OW_API OW_MUST_USE ow_status ow_model_add_head(const ow_model *model,
 
 // The processes that train together. Each makes the same calls on its trainer, with the same model,
 // options and whole batches, and gets the same results. Only rank 0 writes a model or its weights.
+// NULL is a lone process, to every function here. One thread at a time uses it and its trainers.
 typedef struct ow_ranks ow_ranks;
+
+typedef struct ow_ranks_options {
+    size_t struct_size;
+    // The address of the caller's own MPI_Comm, of Open MPI, which is duplicated. Unless MPI was
+    // started with MPI_THREAD_MULTIPLE, tensors travel only while a rank waits for them. NULL takes
+    // all the processes that the launcher has started.
+    const void *communicator;
+    double timeout; // A rank gives up after waiting this many seconds for another.
+} ow_ranks_options;
+#define OW_RANKS_OPTIONS_INIT                                                                      \
+    { .struct_size = sizeof(ow_ranks_options), .timeout = 1800 }
+
+// Every rank calls it. Without a communicator or a launcher `*out` is NULL, and MPI is not loaded.
+// If it starts MPI, then ow_ranks_destroy ends MPI, for the rest of the process. `options` may be
+// NULL.
+OW_API OW_MUST_USE ow_status ow_ranks_create(const ow_ranks_options *options, ow_ranks **out,
+                                             ow_error *err);
+OW_API int ow_ranks_rank(const ow_ranks *ranks); // This process's, from 0.
+OW_API int ow_ranks_count(const ow_ranks *ranks);
+// Every rank gives `size` bytes, and gets those of all in `all`, in the order of the ranks.
+OW_API OW_MUST_USE ow_status ow_ranks_gather(ow_ranks *ranks, const void *own, size_t size,
+                                             void *all, ow_error *err);
+// Ends this rank's part in the run. `outcome` holds its failure, or else the status OW_OK, and gets
+// another rank's failure in place of none. The others' calls fail with this one's. It waits for
+// them to finish too, but after a failure for ten seconds at most. Returns true on the first rank
+// of those that have finished, so that a failure can be reported once.
+OW_API bool ow_ranks_finish(ow_ranks *ranks, ow_error *outcome);
+// After its trainers are destroyed. Finishes first, if the caller has not.
+OW_API void ow_ranks_destroy(ow_ranks *ranks);
 
 // ---- Options
 

@@ -8,6 +8,9 @@ endif()
 set(stand_ins ${PROJECT_BINARY_DIR}/stand-ins)
 add_subdirectory(stand_ins)
 add_custom_target(stand_ins DEPENDS stand_in_driver stand_in_nvrtc stand_in_cublas)
+if(TARGET stand_in_nccl)
+  add_dependencies(stand_ins stand_in_nccl)
+endif()
 
 target_compile_definitions(test_support PRIVATE ONWARD_TEST_CUDA)
 add_library(cuda_support STATIC fixture.c)
@@ -30,6 +33,10 @@ add_test(NAME cuda/profile
 foreach(name failures stand_ins)
   add_test(NAME cuda/${name} COMMAND ${on_stand_ins} $<TARGET_FILE:test_cuda_${name}>)
 endforeach()
+if(TARGET stand_in_nccl AND TARGET test_parallel_communicator)
+  add_test(NAME cuda/nccl COMMAND ${on_stand_ins} env ONWARD_TEST_DEVICE=cuda
+                                  $<TARGET_FILE:test_parallel_communicator>)
+endif()
 if(NOT ONWARD_SANITIZE) # Nearly all of its work is NVRTC's.
   add_test(NAME cuda/nvrtc COMMAND test_cuda_nvrtc)
   set_tests_properties(cuda/nvrtc PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: ")

@@ -139,21 +139,8 @@ bool ow_is_saved(const ow_trainer *trainer, int kind, size_t slot) {
     return !ow_is_frozen_parameter(setup, slot) && trainer->state.marks[slot].was_written;
 }
 
-static uint64_t hash_text(uint64_t hash, const char *text) {
-    return XXH3_64bits_withSeed(text, strlen(text), hash);
-}
-
-// Of the operators and their wiring. Notes such as stack traces differ between equal exports.
 static ow_text graph_checksum(const ow_model *model) {
-    const ow_onnx_graph *graph = model->proto->graph;
-    uint64_t hash = 0;
-    for (size_t i = 0; i < graph->n_node; i++) {
-        const ow_onnx_node *node = graph->node[i];
-        hash = hash_text(hash, node->op_type);
-        for (size_t j = 0; j < node->n_input; j++)
-            hash = hash_text(hash, node->input[j]);
-    }
-    return ow_checksum_text(hash);
+    return ow_checksum_text(ow_onnx_graph_checksum(model));
 }
 
 // Reads a weight that is not saved only once, unless the caller sets it.

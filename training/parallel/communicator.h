@@ -6,6 +6,7 @@
 #pragma once
 
 #include "core/runtime/backend.h"
+#include "core/runtime/transfer.h"
 
 typedef struct ow_group ow_group;
 
@@ -14,7 +15,7 @@ OW_MUST_USE ow_status ow_group_open(ow_ranks *ranks, ow_backend *backend, ow_gro
                                     ow_error *err);
 // Those of the same `colour`, in their old order. Collective. A group of one is NULL.
 OW_MUST_USE ow_status ow_group_split(ow_group *group, int colour, ow_group **out, ow_error *err);
-void ow_group_close(ow_group *group);
+void ow_group_close(ow_group *group); // Before its back end is destroyed.
 
 int ow_group_rank(const ow_group *group);
 int ow_group_size(const ow_group *group);
@@ -28,6 +29,9 @@ OW_MUST_USE ow_status ow_group_broadcast(ow_group *group, void *data, size_t byt
 // `all` has `bytes` for each rank.
 OW_MUST_USE ow_status ow_group_gather(ow_group *group, const void *own, size_t bytes, void *all,
                                       ow_error *err);
+// The same into memory that the caller passes to free().
+OW_MUST_USE ow_status ow_group_gather_new(ow_group *group, const void *own, size_t bytes,
+                                          void **all, ow_error *err);
 // Every rank brings its status, and gets the lowest failed rank's, with that rank's message. The
 // ranks are in step afterwards, and can go on.
 OW_MUST_USE ow_status ow_group_agree(ow_group *group, ow_status status, ow_error *err);
@@ -37,26 +41,8 @@ ow_status ow_group_give_up(ow_group *group, ow_status status, const ow_error *er
 
 // ---- Device memory. These only start, behind the device's work so far.
 
-typedef enum ow_transfer_kind {
-    OW_SEND,    // May wait for its receive: nothing is buffered.
-    OW_RECEIVE, // Matches the peer's sends in their order, and has the same size.
-    // The others are collective, in place, and over `bytes` that every rank has.
-    OW_SUM_FOR_ALL,  // Of f32. All get the same bits, and the same in every run.
-    OW_SUM_FOR_PEER, // The same, but only rank `peer` gets the sum; the others' data is spent.
-    OW_COPY_FROM_PEER,
-} ow_transfer_kind;
-
-typedef struct ow_transfer {
-    ow_transfer_kind kind;
-    int peer;
-    void *data;
-    size_t bytes;
-} ow_transfer;
-
 // A group's transfers proceed beside the caller's work, and may do so one at a time, in the order
-// in which they were started. A ticket stands for those up to it; 0 stands for none.
-typedef uint64_t ow_ticket;
-
+// in which they were started. The small things above pass them by.
 OW_MUST_USE ow_status ow_group_start(ow_group *group, ow_transfer transfer, ow_ticket *ticket,
                                      ow_error *err);
 // The device's later work comes after these transfers.

@@ -2,7 +2,7 @@
 //
 // These environment variables are read at each use, and change the machine that they play:
 //   STAND_IN_DRIVER      the driver's version, 13000 by default
-//   STAND_IN_DEVICES     how many GPUs there are, 1
+//   STAND_IN_DEVICES     how many GPUs there are, one for each rank of the host
 //   STAND_IN_CAPABILITY  their compute capability, 90
 //   STAND_IN_MEMORY_MIB  their memory, 16384
 //   STAND_IN_DECLINES    0 for cuBLASLt to take every product, 2 for it to take no epilogue, 3 for

@@ -14,7 +14,7 @@ stand_in_counters stand_in_counts;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct CUctx_st {
-    _Atomic int retains;
+    _Atomic int retains, device;
     _Atomic long objects;
 } primary;
 static _Thread_local int context_depth;
@@ -69,6 +69,16 @@ void stand_in_leave(const char *const *function) {
     pthread_mutex_unlock(&lock);
 }
 
+void stand_in_pause(void) {
+    pthread_mutex_unlock(&lock);
+    usleep(100);
+    pthread_mutex_lock(&lock);
+}
+
+int stand_in_device(void) {
+    return primary.device;
+}
+
 // ---- Devices
 
 CUresult cuDriverGetVersion(int *driverVersion) {
@@ -88,7 +98,8 @@ CUresult cuGetErrorString(CUresult error, const char **pStr) {
 }
 
 static int count_devices(void) {
-    return (int)stand_in_setting("STAND_IN_DEVICES", 1);
+    return (int)stand_in_setting("STAND_IN_DEVICES",
+                                 stand_in_setting("OMPI_COMM_WORLD_LOCAL_SIZE", 1));
 }
 
 CUresult cuInit(unsigned Flags) {
@@ -131,7 +142,7 @@ CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev) 
 // ---- The context, which all the devices share
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
-    (void)dev;
+    primary.device = dev;
     primary.retains++;
     *pctx = &primary;
     return CUDA_SUCCESS;

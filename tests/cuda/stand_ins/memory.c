@@ -83,6 +83,7 @@ static CUresult release(void *start, bool is_pinned, const char *function) {
     allocation *a = *link;
     REQUIRE(a && a->is_pinned == is_pinned, "%s of what was not allocated", function);
     stand_in_require_unused(a->start, a->bytes, function);
+    stand_in_wait_for_transfers(function);
     if (!is_pinned) {
         protect(a, true);
         REQUIRE(is_poison(a->pages, a->start) &&

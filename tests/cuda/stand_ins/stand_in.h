@@ -1,4 +1,4 @@
-// What the stand-in driver's files share, and offer to the other two stand-ins.
+// What the stand-in driver's files share, and offer to the other stand-ins.
 #pragma once
 
 #include "core/base/status.h"
@@ -28,12 +28,19 @@ void stand_in_free(void *object);
     __attribute__((cleanup(stand_in_leave), unused)) const char *caller_ = stand_in_enter(__func__)
 const char *stand_in_enter(const char *function);
 void stand_in_leave(const char *const *function);
+void stand_in_pause(void); // Lets go of that lock for a moment.
+int stand_in_device(void); // Whose context was retained last.
 
 // ---- streams.c
 
 // Copies `data`. The work runs as late as it may: when the host waits for it.
 void stand_in_enqueue(CUstream stream, void (*run)(const void *data), const void *data,
                       size_t size);
+// The same for work that is tried again and again, until it says that it is done.
+void stand_in_enqueue_attempts(CUstream stream, bool (*attempt)(void *data), const void *data,
+                               size_t size);
+// For a function that may wait for the whole device, which matters if that waits for another.
+void stand_in_wait_for_transfers(const char *function);
 void stand_in_require_no_capture(const char *function);
 // Fails if work that has yet to run holds an address in the range.
 void stand_in_require_unused(const void *start, size_t bytes, const char *function);

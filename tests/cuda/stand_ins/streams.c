@@ -7,6 +7,7 @@
 typedef struct work {
     struct work *next;
     void (*run)(const void *data);
+    bool (*attempt)(void *data); // In its place, for work that may have to wait.
     size_t size;
     _Alignas(16) char data[];
 } work;
@@ -58,11 +59,15 @@ static void clear(queue *all) {
         drop_first(all);
 }
 
-static void require_stream(CUstream stream) {
+static bool is_stream(CUstream stream) {
     CUstream known = newest_stream;
     while (known && known != stream)
         known = known->older;
-    REQUIRE(known, "the default stream, or a destroyed one, is used");
+    return known;
+}
+
+static void require_stream(CUstream stream) {
+    REQUIRE(is_stream(stream), "the default stream, or a destroyed one, is used");
 }
 
 void stand_in_enqueue(CUstream stream, void (*run)(const void *data), const void *data,
@@ -88,18 +93,58 @@ void stand_in_require_unused(const void *start, size_t bytes, const char *functi
             }
 }
 
+void stand_in_enqueue_attempts(CUstream stream, bool (*attempt)(void *data), const void *data,
+                               size_t size) {
+    stand_in_require_no_capture("work that waits");
+    stand_in_enqueue(stream, NULL, data, size);
+    stream->pending.last->attempt = attempt;
+}
+
+static bool has_reached(CUstream stream, long position) {
+    for (; stream->done < position; stream->done++) {
+        work *item = stream->pending.first;
+        if (item->attempt && !item->attempt(item->data))
+            return false;
+        if (item->run)
+            item->run(item->data);
+        drop_first(&stream->pending);
+    }
+    return true;
+}
+
+// If the stream is held up, all the others get their turn, as another process may wait for them.
+static bool try_to_reach(CUstream stream, long position) {
+    if (stream->done >= position)
+        return true;
+    stand_in_expose_memory(true);
+    bool is_there = has_reached(stream, position);
+    for (CUstream other = newest_stream; other && !is_there; other = other->older)
+        has_reached(other, other == stream ? position : other->enqueued);
+    stand_in_expose_memory(false);
+    return stream->done >= position;
+}
+
 static void run_until(CUstream stream, long position, const char *function) {
     require_stream(stream);
     stand_in_require_no_capture(function);
     stand_in_counts.waits++;
-    if (stream->done >= position)
-        return;
-    stand_in_expose_memory(true);
-    for (; stream->done < position; stream->done++) {
-        stream->pending.first->run(stream->pending.first->data);
-        drop_first(&stream->pending);
-    }
-    stand_in_expose_memory(false);
+    while (!try_to_reach(stream, position))
+        stand_in_pause();
+}
+
+// An event, which a stream may outlive, or the other way round.
+static bool has_happened(void *data) {
+    const struct CUevent_st *event = data;
+    return !is_stream(event->stream) || has_reached(event->stream, event->position);
+}
+
+void stand_in_wait_for_transfers(const char *function) {
+    for (CUstream stream = newest_stream; stream; stream = stream->older)
+        for (const work *item = stream->pending.first; item; item = item->next)
+            if (item->attempt && item->attempt != has_happened) {
+                run_until(stream, stream->enqueued, function);
+                break;
+            }
 }
 
 // ---- Streams and events
@@ -157,6 +202,20 @@ CUresult cuEventSynchronize(CUevent hEvent) {
     IN_CONTEXT;
     if (hEvent->stream)
         run_until(hEvent->stream, hEvent->position, __func__);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventQuery(CUevent hEvent) {
+    IN_CONTEXT;
+    stand_in_require_no_capture(__func__);
+    bool is_done = !hEvent->stream || try_to_reach(hEvent->stream, hEvent->position);
+    return is_done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned Flags) {
+    IN_CONTEXT;
+    REQUIRE(Flags == 0 && hEvent->stream, "a stream waits for an event that was never recorded");
+    stand_in_enqueue_attempts(hStream, has_happened, hEvent, sizeof *hEvent);
     return CUDA_SUCCESS;
 }
 

@@ -1,0 +1,13 @@
+// Ranks must be given the same things. These calls are collective, and fail on all ranks or none.
+#pragma once
+
+#include "training/data.h"
+
+// Of a large tensor, here and in the data, they compare evenly spaced pieces.
+OW_MUST_USE ow_status ow_require_same_start(const ow_model *model,
+                                            const ow_trainer_options *options, ow_error *err);
+OW_MUST_USE ow_status ow_require_same_run(ow_ranks *ranks, const ow_fit_options *options,
+                                          ow_error *err);
+// `status` is that of finding the data, which counts only if that is OW_OK.
+OW_MUST_USE ow_status ow_require_same_data(ow_ranks *ranks, ow_status status, const ow_data *data,
+                                           ow_error *err);
