@@ -21,6 +21,27 @@ OW_RULE(grad_matmul) {
     dx[0] = product_like(g, u, a->dy, ow_transpose(g, v));
 }
 
+static ow_value convolution(ow_graph *g, ow_op op, const ow_grad_args *a, ow_value first,
+                            ow_value second, ow_value like) {
+    return ow_build(g, op, a->attrs, (ow_value[]){first, second}, 2, like->type);
+}
+
+OW_RULE(grad_conv) {
+    dx[1] = convolution(g, OW_OP_ConvWeightGrad, a, a->x[0], a->dy, a->x[1]);
+    dx[0] = convolution(g, OW_OP_ConvInputGrad, a, a->dy, a->x[1], a->x[0]);
+}
+
+// A transposed convolution, whose result has the place of the image.
+OW_RULE(grad_conv_input_grad) {
+    dx[1] = convolution(g, OW_OP_ConvWeightGrad, a, a->dy, a->x[0], a->x[1]);
+    dx[0] = convolution(g, OW_OP_Conv, a, a->dy, a->x[1], a->x[0]);
+}
+
+OW_RULE(grad_max_pool) {
+    ow_value inputs[] = {a->dy, ow_sibling(a->y, 1)};
+    dx[0] = ow_emit(g, OW_OP_MaxPoolGrad, a->attrs, inputs, OW_COUNT(inputs), &a->x[0]->type, 1);
+}
+
 OW_RULE(grad_reduce) {
     ow_value x = a->x[0];
     if (a->attrs->reduction == OW_SUM) {
@@ -71,6 +92,9 @@ OW_RULE(grad_cross_entropy) {
 
 ow_grad_rule *const ow_contraction_rules[OW_OP_COUNT] = {
     [OW_OP_MatMul] = grad_matmul,
+    [OW_OP_Conv] = grad_conv,
+    [OW_OP_ConvInputGrad] = grad_conv_input_grad,
+    [OW_OP_MaxPool] = grad_max_pool,
     [OW_OP_Reduce] = grad_reduce,
     [OW_OP_CumSum] = grad_cumsum,
     [OW_OP_Softmax] = grad_softmax,

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "core/graph/scalar.h"
+#include "core/graph/window.h"
 
 enum { PIECE = 64 }; // Elements computed at a time.
 
@@ -308,6 +309,9 @@ ow_status ow_evaluate(const ow_task *task, ow_error *err) {
     case OW_OP_Concat: concat(task); break;
     case OW_OP_Map: map(task, task->attrs.program); break;
     case OW_OP_MatMul: matmul(task); break;
+    case OW_OP_Conv:
+    case OW_OP_ConvInputGrad:
+    case OW_OP_ConvWeightGrad: ow_evaluate_convolution(task); break;
     case OW_OP_Reduce: accumulate(task, task->attrs.axis_count); break;
     case OW_OP_CumSum: accumulate(task, 1); break;
     case OW_OP_Index: return check_indices(task, err);

@@ -6,6 +6,7 @@ enum {
     NORMS,
     ATTENTION,
     KERNELS,
+    CHANNELS_LAST,
     FLATTEN,
     ROWS,
     HEAD,
@@ -19,11 +20,17 @@ enum {
 enum { GPU_ROW_MULTIPLE = 128, CPU_CHUNK_BYTES = 128 << 20, GPU_CHUNK_BYTES = 1 << 30 };
 
 static const char *const names[PASS_COUNT] = {
-    [LOW_RANK] = "low-rank", [ACTIVATIONS] = "activations",
-    [NORMS] = "norms",       [ATTENTION] = "attention",
-    [KERNELS] = "kernels",   [FLATTEN] = "flatten",
-    [ROWS] = "rows",         [HEAD] = "head",
-    [FUSE] = "fuse",         [EPILOGUES] = "epilogues",
+    [LOW_RANK] = "low-rank",
+    [ACTIVATIONS] = "activations",
+    [NORMS] = "norms",
+    [ATTENTION] = "attention",
+    [KERNELS] = "kernels",
+    [FLATTEN] = "flatten",
+    [ROWS] = "rows",
+    [HEAD] = "head",
+    [FUSE] = "fuse",
+    [EPILOGUES] = "epilogues",
+    [CHANNELS_LAST] = "channels-last",
 };
 
 const char *ow_pass_name(size_t index) {
@@ -73,6 +80,8 @@ void ow_run_passes(ow_graph *g, ow_pass_stage stage, const ow_pass_options *opti
         apply_if_on(g, options, NORMS, ow_raise_norm);
         apply_if_on(g, options, ATTENTION, ow_raise_attention);
         ow_rewrite(g, spell_out, (void *)options);
+        if (is_on(options, CHANNELS_LAST))
+            ow_keep_channels_last(g);
         apply_if_on(g, options, FLATTEN, ow_flatten_rows);
         if (is_on(options, HEAD))
             ow_slice_before_heads(g);

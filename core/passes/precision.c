@@ -18,6 +18,9 @@ static bool narrows(const ow_node *node, int input) {
     switch (node->op) {
     case OW_OP_MatMul:
         return !node->outputs->is_known_to_host && !ow_dim_is(ow_size(node->inputs[0], -1), 1);
+    case OW_OP_Conv: // With constant filters it is a pooling.
+    case OW_OP_ConvInputGrad: return !node->inputs[1]->is_known_to_host;
+    case OW_OP_ConvWeightGrad: return true;
     case OW_OP_AttentionGrad: return input < 3 || input == 6 || input == 8;
     case OW_OP_Attention: return input < 3;
     case OW_OP_CrossEntropy:
@@ -78,7 +81,8 @@ static ow_value operand_for(ow_rewriter *r, const ow_node *node, int input, ow_v
     ow_value narrow = node->inputs[input] ? f->narrow[node->inputs[input]->id] : NULL;
     if (!narrow || (wide && !narrows(node, input) && !takes_either(node)))
         return wide;
-    bool reads_halves = ow_op_is(node->op, OW_KERNEL) || node->op == OW_OP_MatMul;
+    bool reads_halves =
+        ow_op_is(node->op, OW_KERNEL) || node->op == OW_OP_MatMul || ow_is_convolution(node->op);
     return takes_either(node) || (reads_halves && narrows(node, input))
                ? narrow
                : widened_for(r->to, narrow, node);

@@ -19,7 +19,7 @@ static double bytes_of(ow_value x) {
 }
 
 static bool is_heavy(const ow_node *node) {
-    return node->op == OW_OP_MatMul || node->op == OW_OP_Attention;
+    return node->op == OW_OP_MatMul || node->op == OW_OP_Attention || ow_is_convolution(node->op);
 }
 
 static void follow_values(const ow_graph *g, const int *uses, const survey *s) {

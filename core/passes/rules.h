@@ -1,9 +1,11 @@
 // The passes themselves, and what they share. passes.c lists them in order.
 #pragma once
 
+#include "core/graph/window.h"
 #include "core/passes/passes.h"
 
 ow_rule ow_keep_rank_low, ow_raise_activation, ow_raise_norm, ow_raise_attention, ow_flatten_rows;
+void ow_keep_channels_last(ow_graph *g);
 
 typedef struct ow_fusion_options {
     bool joins_elementwise, joins_products;

@@ -1,5 +1,7 @@
 #include "core/runtime/cost.h"
 
+#include "core/graph/window.h"
+
 const char *ow_task_kind(const ow_task *task) {
     const ow_program *program = task->attrs.program;
     bool is_copy = task->op == OW_OP_Map && program->instruction_count == program->input_count;
@@ -16,13 +18,19 @@ static double attention_flops(const ow_view *q, const ow_view *k, const ow_view 
     return 2 * scores * (last_size(q) + last_size(v));
 }
 
+// Of the plain sums, whatever shortcut a kernel takes.
+static double convolution_flops(const ow_task *task) {
+    ow_geometry g = ow_geometry_of(task);
+    return 2 * (double)ow_view_elements(g.y) * (double)(g.taps * g.channels);
+}
+
 double ow_task_flops(const ow_task *task) {
     const ow_view *x = task->inputs;
     switch (task->op) {
     case OW_OP_MatMul: return 2 * (double)ow_view_elements(&x[0]) * last_size(&x[1]);
     case OW_OP_Attention: return attention_flops(&x[0], &x[1], &x[2]);
     case OW_OP_AttentionGrad: return 2 * attention_flops(&x[0], &x[1], &x[2]);
-    default: return 0;
+    default: return ow_is_convolution(task->op) ? convolution_flops(task) : 0;
     }
 }
 

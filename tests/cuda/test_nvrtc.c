@@ -30,6 +30,8 @@ static const char *const texts[] = {
     FILE_OF("rows.cu") KERNEL(softmax, <f32, f16>) KERNEL(softmax_grad, <f32, f16, f32>)
         KERNEL(cross_entropy, <bf16>) KERNEL(cross_entropy_grad, <f32, f32>) KERNEL(normalize, <f32, bf16>)
         KERNEL(normalize_grad, <bf16, f32, f32>) KERNEL(normalize_sums, <bf16, f32>),
+    FILE_OF("windows.cu") KERNEL(unfold, <bf16>) KERNEL(fold, <f32>) KERNEL(depthwise, <f16>) KERNEL(depthwise_back, <bf16>)
+        KERNEL(depthwise_filters, <f64>) KERNEL(max_pool) KERNEL(max_pool_grad),
 };
 // clang-format on
 

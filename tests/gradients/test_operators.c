@@ -13,6 +13,13 @@
 #define SIZE(axis) "Gather(Shape(x), [" #axis "])"
 #define LABELS "input labels: i64[B,S] below 4 holed -100;"
 
+// A line [B,2,S], a plane [B,4,S,5] and a volume [B,2,3,S,4].
+#define IMAGE(shape, gain)                                                                         \
+    "input given: T" shape "; weight gain: T" gain " 0.5 to 1.5; x = Mul(given, gain);"
+#define LINE IMAGE("[B,2,S]", "[2,1]")
+#define PLANE IMAGE("[B,4,S,5]", "[4,1,5]")
+#define VOLUME IMAGE("[B,2,3,S,4]", "[2,3,1,4]")
+
 // clang-format off
 static const model_case cases[] = {
     {X "y = $F(x)", "F=Neg,Abs,Relu,Exp,Sin,Cos,Tanh,Erf,Sigmoid,Identity"},
@@ -140,6 +147,30 @@ static const model_case cases[] = {
     {X "d, kept = Dropout(x, 0.25, true); y = Identity(d); same = Where(kept, Div(x, 0.75), 0.0)", .skips_export = true},
     {X "y, mask = Dropout(x, 0.0, true); same = Identity(x)"},
     {X "y = Dropout(x, 0.5, $M); same = Identity(x)", "M=_,false"},
+
+    {LINE "weight w: T[3,2,3]; weight b: T[3]; y = Conv<pads=[3,1] strides=[$K] dilations=[$D]>(x, w, b)", "K=1,3 D=1,2"},
+    {PLANE "weight w: T[6,4,1,1]; y = Conv(x, w); same = Transpose<perm=[0,3,1,2]>(MatMul(Transpose<perm=[0,2,3,1]>(x), Transpose(Reshape(w, [6, 4]))))"},
+    {PLANE "weight w: T[$M,2,3,2]; y = Conv<group=2 auto_pad='$P' strides=[2,2] kernel_shape=[3,2]>(x, w)", "M=2,6 P=SAME_UPPER,SAME_LOWER"},
+    {PLANE "weight w: T[4,1,3,3]; weight v: T[2,8,1,2]; h = Relu(Conv<group=4 pads=[1,1,1,1]>(x, w));"
+           "y = Conv<auto_pad='VALID'>(Concat<axis=1>(Sub(h, ReduceMean(h, [2, 3])), x), v)"},
+    {VOLUME "weight w: T[3,2,2,2,2]; y = Conv<pads=[0,1,0,1,0,0] strides=[1,2,2]>(x, w)"},
+    {PLANE "weight w: T[4,3,3,2]; weight b: T[6]; y = ConvTranspose<group=2 strides=[2,3] pads=[1,0,1,2] output_padding=[1,$E]>(x, w, b)", "E=0,2"},
+    {LINE "weight w: T[2,3,$W]; y = ConvTranspose<auto_pad='$P' strides=[2]>(x, w)", "W=1,5 P=SAME_UPPER,SAME_LOWER"},
+    {LINE "weight w: T[2,1,2]; y = ConvTranspose<dilations=[3] output_padding=[2]>(x, w)"},
+    {PLANE "y = MaxPool<kernel_shape=[3,2] strides=[2,2] pads=[1,0,1,0] ceil_mode=$C>(x)", "C=0,1", .becomes = "MaxPool"},
+    {VOLUME "y, places = MaxPool<kernel_shape=[2,2,2] strides=[1,2,1] dilations=[1,1,2] auto_pad='SAME_LOWER'>(x);"
+            "same = Gather(Reshape(x, [-1]), places)"},
+    {PLANE "y = AveragePool<kernel_shape=[3,2] strides=[2,2] pads=[1,0,1,0] ceil_mode=$C count_include_pad=$I>(x)", "C=0,1 I=0,1"},
+    {PLANE "y = AveragePool<kernel_shape=[1,5]>(x); same = ReduceMean(x, [3])"},
+    {LINE "y = AveragePool<kernel_shape=[3] strides=[2] auto_pad='SAME_UPPER' count_include_pad=$I>(x)", "I=0,1"},
+    {PLANE "y = LpPool<kernel_shape=[1,5] p=$P>(x); same = Pow(ReduceSum(Pow(Abs(x), $P.0), [3]), Div(1.0, $P.0))", "P=1,2,3"},
+    {PLANE "y = GlobalMaxPool(x); same = ReduceMax(x, [2, 3])"},
+    {PLANE "y = GlobalAveragePool(x); same = ReduceMean(x, [2, 3])"},
+    {PLANE "y = GlobalLpPool(x); same = Sqrt(ReduceSum(Mul(x, x), [2, 3]))"},
+    {PLANE "most, places = MaxPool<kernel_shape=[1,5] strides=[1,5]>(x); y = MaxUnpool<kernel_shape=[1,5] strides=[1,5]>(most, places);"
+           "same = Where(Equal(x, most), x, 0.0)"},
+    {IMAGE("[B,8,6]", "[8,6]") "y = Col2Im<pads=[1,0,0,0] strides=[2,1]>(x, [4, 4], [2, 2])"},
+    {PLANE "y = LRN<size=$N alpha=0.5 beta=0.6 bias=1.5>(x)", "N=2,3"},
 
     {"function Gate(x, g) { s = Softmax<axis=@axis>(g); y = Mul(x, s) };"
      "function Twice(x) { a = Gate<axis=1>(x, x); b = Gate<axis=2>(a, x) };"

@@ -34,6 +34,19 @@
 #define DROPOUT "i32[$B,$H,$Q] bits"
 #define TWO_HEADS "B=2 H=2 G=2 D=16 E=16 "
 
+// A convolution and its two gradients, from the shapes of x, w and y.
+#define CONVOLUTION_TO(result, window, x, w, y, ...)                                               \
+    {"Conv window " window, "$T" x "; $T" w, result y, __VA_ARGS__},                               \
+        {"ConvInputGrad window " window, "$T" y "; $T" w, result x, __VA_ARGS__}, {                \
+        "ConvWeightGrad window " window, "$T" x "; $T" y, result w, __VA_ARGS__                    \
+    }
+#define CONVOLUTION(...) CONVOLUTION_TO("f32", __VA_ARGS__)
+#define MAX_POOL(window, x, y, ...)                                                                \
+    {"MaxPool window 1" window, "f32" x " $V", "f32" y "; i32" y, "V=whole,special " __VA_ARGS__}, \
+    {                                                                                              \
+        "MaxPoolGrad window 1" window, "f32" y "; i32" y " below 6", "f32" x, __VA_ARGS__          \
+    }
+
 // clang-format off
 static const kernel_case cases[] = {
     // Each function, near zero, far from it and on special values.
@@ -118,6 +131,24 @@ static const kernel_case cases[] = {
     {"MatMul", "f32[$M,40]; f32[40,4200]$B", "f32[$M,4200]", "M=1,50 B=,'", "a", LARGE},
     {"MatMul", "f32[20,9000]'; f32[9000,33]; f32[20,33]", "f32[20,33] over 2", NULL, "Add(a, b)", LARGE},
     {"MatMul", "f32[37,40,32]; f32[37,32,40]'", "f32[37,40,40]", NULL, "a", LARGE},
+
+    // Windows: by patches, depthwise, and by Winograd's transforms.
+    CONVOLUTION("1 (3,$S,$D,$P)", "[2,11,3]", "[5,3,3]", "[2,4,5]", "T=f32 S=1,2,3,4 D=1,2,3 P=0,2,5"),
+    CONVOLUTION("1 (7,2,1,3) (7,2,1,3)", "[2,9,12,3]", "[$M,3,7,7]", "[2,5,6,$M]", FLOATS "M=1,17,70"),
+    CONVOLUTION("1 (1,2,1,0) (1,2,1,0)", "[3,5,6,$C]", "[20,$C,1,1]", "[3,3,3,20]", "T=f32 C=1,16,65"),
+    CONVOLUTION("3 (2,1,2,1) (3,2,1,0) (2,2,1,1)", "[2,4,7,5,6]", "[12,2,2,3,2]", "[2,3,3,3,12]", FLOATS),
+    CONVOLUTION("1 (3,2,1,1) (3,2,1,1)", "[3,13,12,90]", "[270,90,3,3]", "[3,7,6,270]", "T=f32", LARGE),
+    CONVOLUTION("2 (3,1,1,1)", "[3,1100,4]", "[6,2,3]", "[3,1100,6]", "T=f32"),
+    CONVOLUTION_TO("f64", "$G (3,2,1,1) (2,1,2,0)", "[2,5,4,$G]", "[2,1,3,2]", "[2,3,2,2]", "T=f64 G=1,2"),
+    CONVOLUTION("$C (3,$S,1,1) (5,$S,1,2)", "[2,6,7,$C]", "[$C,1,3,5]", "[2,3,4,$C]", FLOATS "C=1,24,130 S=1,2"),
+    CONVOLUTION("5 (4,1,2,6)", "[3,1100,5]", "[5,1,4]", "[3,1100,5]", "T=f32"),
+    CONVOLUTION("1 (3,1,1,1) (3,1,1,1)", "[2,8,11,$C]", "[$M,$C,3,3]", "[2,8,11,$M]", "T=f32,bf16 C=16,35 M=19,32"),
+    CONVOLUTION("2 (3,1,1,0) (3,1,1,1)", "[2,10,7,32]", "[36,16,3,3]", "[2,8,8,36]", "T=f32"),
+    CONVOLUTION("1 (3,1,1,1) (3,1,1,1)", "[5,23,20,80]", "[70,80,3,3]", "[5,23,20,70]", "T=f32", LARGE),
+    {"ConvWeightGrad window $G (3,1,1,1)", "f32[0,5,$G]; f32[0,5,2]", "f32[2,1,3]", "G=1,2"},
+    MAX_POOL("(3,2,1,1) (3,2,1,1)", "[2,9,8,$C]", "[2,5,4,$C]", "C=1,16,37"),
+    MAX_POOL("(2,$S,$D,3)", "[3,9,5]", "[3,4,5]", "S=1,2,3 D=1,2"),
+    MAX_POOL("(2,1,1,0) (2,2,2,1) (3,3,1,0)", "[2,3,6,7,3]", "[2,2,3,3,3]", "C=1"),
 
     {"Reduce axis=1 axes=1 $R", "f32[3,$N] unaligned", "f32[3,1]", "R=sum,squares,max,min N=0," EDGES},
     {"Reduce axis=0 axes=1 $R", "f32[$M,$N]", "f32[1,$N]", "R=sum,max M=0,1,37 N=" EDGES},

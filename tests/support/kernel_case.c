@@ -2,6 +2,7 @@
 #include "tests/support/kernel_case.h"
 
 #include "core/graph/evaluate.h"
+#include "core/graph/window.h"
 #include "tests/support/check.h"
 #include "tests/support/fill.h"
 #include "tests/support/text.h"
@@ -111,6 +112,19 @@ static void parse_attribute(const char **at, ow_attrs *attrs) {
     ck_abort_msg("no attribute '%s'", name.chars);
 }
 
+// "window GROUPS", and for each spatial axis "(taps, stride, dilation, before)".
+static const ow_window *parse_window(ow_arena *arena, const char **at) {
+    ow_window *window = OW_NEW(arena, ow_window, 1);
+    window->groups = (int64_t)text_number(at);
+    for (ow_window_axis *axis = window->axes; text_take(at, "("); axis++) {
+        int64_t *fields[] = {&axis->taps, &axis->stride, &axis->dilation, &axis->before};
+        for (size_t i = 0; i < OW_COUNT(fields); i++, text_take(at, ","))
+            *fields[i] = (int64_t)text_number(at);
+        text_expect(at, ")");
+    }
+    return window;
+}
+
 static void place_and_fill(kernel_trial *trial, const operand *operands, test_random *random) {
     int count = trial->task.input_count + trial->task.output_count;
     size_t starts[MAX_OPERANDS] = {0};
@@ -197,6 +211,8 @@ void kernel_trial_make(const kernel_case *row, int variant, kernel_trial *trial)
 
     ow_task *task = &trial->task;
     *task = (ow_task){op_take(&op), .origin = "test", .inputs = trial->operands};
+    if (text_take(&op, "window"))
+        task->attrs.data = parse_window(arena, &op);
     while (!text_ends(&op))
         parse_attribute(&op, &task->attrs);
     if (task->op == OW_OP_Index)

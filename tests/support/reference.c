@@ -183,6 +183,11 @@ void reference_run(const ow_task *task, estimate *const *results) {
     static reference_fn *const by_op[OW_OP_COUNT] = {
         [OW_OP_Map] = map,
         [OW_OP_MatMul] = matmul,
+        [OW_OP_Conv] = reference_convolution,
+        [OW_OP_ConvInputGrad] = reference_convolution,
+        [OW_OP_ConvWeightGrad] = reference_convolution,
+        [OW_OP_MaxPool] = reference_max_pool,
+        [OW_OP_MaxPoolGrad] = reference_max_pool_grad,
         [OW_OP_Reduce] = accumulate,
         [OW_OP_CumSum] = accumulate,
         [OW_OP_Index] = safe_indices,

@@ -42,5 +42,6 @@ void reference_program(const ow_program *program, estimate *registers);
 bool reference_keeps(int64_t key, int64_t column, double ratio);
 
 typedef void reference_fn(const ow_task *task, estimate *const *results);
+reference_fn reference_convolution, reference_max_pool, reference_max_pool_grad;
 reference_fn reference_softmax, reference_softmax_grad, reference_norm, reference_norm_grad,
     reference_cross_entropy, reference_cross_entropy_grad, reference_key_spans, reference_attention;

@@ -5,6 +5,14 @@ const ow_kernel *OW_ISA(ow_find_kernel)(const ow_task *task) {
     switch (task->op) {
     case OW_OP_Map: return &OW_ISA(ow_map);
     case OW_OP_MatMul: return of_floats ? &OW_ISA(ow_matmul) : NULL;
+    case OW_OP_Conv:
+    case OW_OP_ConvInputGrad:
+    case OW_OP_ConvWeightGrad:
+        return of_floats && ow_view_elements(&task->inputs[0]) && ow_view_elements(&task->inputs[1])
+                   ? &OW_ISA(ow_convolve)
+                   : NULL;
+    case OW_OP_MaxPool:
+    case OW_OP_MaxPoolGrad: return &OW_ISA(ow_max_pool);
     case OW_OP_Reduce: return of_floats ? &OW_ISA(ow_reduce) : NULL;
     case OW_OP_Gather: return &OW_ISA(ow_gather);
     case OW_OP_Scatter: return of_floats || !task->attrs.adds ? &OW_ISA(ow_scatter) : NULL;

@@ -105,6 +105,23 @@ typedef struct ow_scatter_arguments {
     ow_cuda_pieces pieces;
 } ow_scatter_arguments;
 
+// ---- windows.cu
+
+enum { OW_CUDA_WINDOW_AXES = 3, OW_FILTER_CHUNK = 256 };
+
+// The size of x and of y along an axis, and then an ow_window_axis.
+typedef struct ow_cuda_window_axis {
+    long long size, count, taps, stride, dilation, before;
+} ow_cuda_window_axis;
+
+typedef struct ow_window_arguments {
+    const void *from;
+    void *other, *to;                          // `other` is a second operand, or the winners.
+    long long count;                           // Of the elements at `to`.
+    long long groups, channels, taps, windows; // The channels of a group; the windows of a batch.
+    ow_cuda_window_axis axes[OW_CUDA_WINDOW_AXES];
+} ow_window_arguments;
+
 // ---- rows.cu
 
 // An operation reads those that it has.

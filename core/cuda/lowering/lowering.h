@@ -77,6 +77,10 @@ void ow_lower_program(ow_lowering *l, const ow_program *program,
                       const ow_view *const sources[OW_MAX_REGISTERS], const ow_view *outputs);
 void ow_lower_copy(ow_lowering *l, const ow_view *from, const ow_view *to); // Casts too.
 
+// The dense y = a b, or y plus that if it `adds`. The factors are as MatMul's.
+void ow_lower_product(ow_lowering *l, const ow_view *a, const ow_view *b, bool adds,
+                      const ow_view *y);
+
 // Dense x[outer, length, inner] -> y[outer, 1, inner].
 void ow_lower_reduction(ow_lowering *l, ow_reduction reduction, const ow_view *x, const ow_view *y);
 
@@ -90,6 +94,11 @@ ow_cuda_grid ow_grid_of_columns(const ow_view *x, bool may_pack, ow_reduce_argum
 #define OW_CUDA_OPERATIONS(X)                                                                      \
     X(Map, map)                                                                                    \
     X(MatMul, matmul)                                                                              \
+    X(Conv, convolution)                                                                           \
+    X(ConvInputGrad, convolution)                                                                  \
+    X(ConvWeightGrad, convolution)                                                                 \
+    X(MaxPool, max_pool)                                                                           \
+    X(MaxPoolGrad, max_pool)                                                                       \
     X(Reduce, reduce)                                                                              \
     X(CumSum, cumulative_sum)                                                                      \
     X(Index, index)                                                                                \

@@ -142,6 +142,12 @@ static void multiply(ow_lowering *l, const ow_task *task, const ow_epilogue *epi
               sizeof arguments);
 }
 
+void ow_lower_product(ow_lowering *l, const ow_view *a, const ow_view *b, bool adds,
+                      const ow_view *y) {
+    multiply(l, &(ow_task){.inputs = (ow_view[]){*a, *b}},
+             &(ow_epilogue){.addend = adds ? y : NULL}, y);
+}
+
 // Runs the program on from register `reg`, which `value` holds.
 static void finish(ow_lowering *l, const ow_task *task, int reg, const ow_view *value) {
     const ow_view *sources[OW_MAX_REGISTERS] = {0};

@@ -55,6 +55,7 @@ typedef struct ow_operator {
 // Each ends with a row that has no name.
 extern const ow_operator ow_elementwise_operators[], ow_shape_operators[], ow_indexing_operators[],
     ow_reduction_operators[], ow_layer_operators[], ow_control_operators[];
+extern const ow_operator ow_window_operators[];
 
 extern const ow_operator ow_norm_operators[], ow_image_operators[];
 ow_lowering ow_lower_resize, ow_lower_grid_sample;

@@ -1,6 +1,6 @@
 #include "core/onnx/print/composer.h"
 
-enum { MAX_OUTPUTS = 2, MAX_ATTRIBUTES = 2, MAX_SHARED_CONSTANT_BYTES = 256 };
+enum { MAX_OUTPUTS = 2, MAX_ATTRIBUTES = 5, MAX_SHARED_CONSTANT_BYTES = 256 };
 enum { INT_ATTRIBUTE = 2, STRING_ATTRIBUTE = 3, TENSOR_ATTRIBUTE = 4, INTS_ATTRIBUTE = 7 };
 
 static void *copy_of(ow_composer *c, const void *bytes, size_t size) {

@@ -315,6 +315,9 @@ static ow_printed print_form(ow_printer *p, const ow_node *node) {
     case OW_OP_Cast: return print_cast(p, node->inputs[0], y);
     case OW_OP_Dropout: return whole(y, print_dropout(p, node));
     case OW_OP_MatMul: return print_matmul(p, node);
+    case OW_OP_Conv:
+    case OW_OP_ConvInputGrad:
+    case OW_OP_ConvWeightGrad: return whole(y, ow_print_convolution(p, node));
     case OW_OP_Reduce: return whole(y, print_reduce(p, node));
     case OW_OP_CumSum: return whole(y, print_cumsum(p, node));
     case OW_OP_Index: return whole(y, print_index(p, node));

@@ -26,6 +26,7 @@ ow_dtype ow_held_dtype(ow_dtype dtype);
 // Any node but an Input, after those that it reads.
 void ow_print_node(ow_printer *p, const ow_node *node);
 ow_name ow_print_in_full(ow_printer *p, ow_value x);
+ow_name ow_print_convolution(ow_printer *p, const ow_node *node); // Or one of its gradients.
 
 // How many of a node's inputs its printed form reads.
 static inline int ow_printed_input_count(const ow_node *node) {
