@@ -1,0 +1,28 @@
+# A user's C++ project, for scripts/test-installs. It fetches Onward if given a URL.
+cmake_minimum_required(VERSION 3.18)
+project(user LANGUAGES CXX)
+set(CMAKE_CXX_STANDARD 20)
+
+if(URL)
+  include(FetchContent)
+  FetchContent_Declare(onward GIT_REPOSITORY ${URL} GIT_TAG ${TAG})
+  FetchContent_MakeAvailable(onward)
+else()
+  find_package(onward 0.1 REQUIRED)
+endif()
+
+set_source_files_properties(train.c PROPERTIES LANGUAGE CXX)
+foreach(library onward static)
+  add_executable(train_${library} train.c)
+  target_link_libraries(train_${library} PRIVATE onward::${library})
+  get_target_property(options train_${library} COMPILE_OPTIONS)
+  target_compile_options(train_${library} PRIVATE -Wall -Wpedantic -Werror)
+endforeach()
+
+get_directory_property(definitions COMPILE_DEFINITIONS)
+if(options OR definitions OR CMAKE_BUILD_TYPE OR CMAKE_C_STANDARD)
+  message(FATAL_ERROR "Onward has changed its parent's flags")
+endif()
+if(TARGET test_support OR TARGET examples OR TARGET bench_matmul)
+  message(FATAL_ERROR "Onward has added its tests, examples or benchmarks")
+endif()
