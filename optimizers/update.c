@@ -88,13 +88,17 @@ static formula *const formulas[] = {
 // ---- All parameters together
 
 // The sums come last, so that they are one program.
-ow_value ow_norm_of(ow_graph *g, const ow_value *tensors, size_t count) {
+ow_value ow_squared_norm_of(ow_graph *g, const ow_value *tensors, size_t count) {
     ow_value total = ow_scalar(g, OW_F32, 0), *squares = OW_SCRATCH(g, ow_value, count);
     for (size_t i = 0; squares && i < count; i++)
         squares[i] = tensors[i] ? squared_norm(g, tensors[i]) : total;
     for (size_t i = 0; squares && i < count; i++)
         total = ow_add(g, total, ow_cast(g, squares[i], OW_F32));
-    return ow_sqrt(g, total);
+    return total;
+}
+
+ow_value ow_norm_of(ow_graph *g, const ow_value *tensors, size_t count) {
+    return ow_sqrt(g, ow_squared_norm_of(g, tensors, count));
 }
 
 // As torch.nn.utils.clip_grad_norm_.
@@ -132,7 +136,9 @@ ow_value ow_build_update(ow_graph *g, const ow_trainer_options *options,
         return ow_stand_in(g);
     for (size_t i = 0; i < count; i++)
         gradients[i] = parameters[i].gradient;
-    ow_value norm = ow_div(g, ow_norm_of(g, gradients, count), inputs->loss_scale);
+    ow_value squares =
+        inputs->squared_norm ? inputs->squared_norm : ow_squared_norm_of(g, gradients, count);
+    ow_value norm = ow_div(g, ow_sqrt(g, squares), inputs->loss_scale);
     ow_value factor = ow_div(g, clipping_factor(g, norm, options->clip_norm), inputs->loss_scale);
     ow_value is_finite = ow_less(g, norm, ow_like(g, norm, INFINITY));
     for (size_t i = 0; i < count; i++) {

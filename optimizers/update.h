@@ -21,6 +21,7 @@ typedef struct ow_parameter_update {
 typedef struct ow_update_inputs {
     ow_value learning_rate, loss_scale;
     ow_value corrections[OW_MAX_MOMENTS]; // From ow_bias_correction.
+    ow_value squared_norm; // Of all scaled gradients, if some lie elsewhere. Or NULL.
 } ow_update_inputs;
 
 // 1 - beta ^ step, for the step that is being taken, counted from 1.
@@ -34,3 +35,4 @@ ow_value ow_build_update(ow_graph *g, const ow_trainer_options *options,
 
 // The f32 norm of all the tensors together. Some may be NULL.
 ow_value ow_norm_of(ow_graph *g, const ow_value *tensors, size_t count);
+ow_value ow_squared_norm_of(ow_graph *g, const ow_value *tensors, size_t count);

@@ -3,6 +3,7 @@
 
 #include "core/base/file.h"
 #include "training/lora.h"
+#include "training/parallel/assemble.h"
 
 #include <errno.h>
 #include <jansson.h>
@@ -115,10 +116,7 @@ static ow_status write_configuration(const saver *s, FILE *stream) {
 }
 
 // The configuration is written first and named last, so that a full disk leaves the old pair.
-ow_status ow_trainer_save_adapter(ow_trainer *trainer, const char *folder, ow_error *err) {
-    if (!folder || trainer->setup.options.lora_rank == 0)
-        return ow_fail(err, OW_INVALID_ARGUMENT,
-                       "ow_trainer_save_adapter needs a folder, and a trainer with a lora_rank");
+static ow_status save_adapter(ow_trainer *trainer, const char *folder, ow_error *err) {
     ow_status status = OW_OK;
     ow_draft draft = {0};
     ow_arena_reset(&trainer->call_memory);
@@ -139,6 +137,16 @@ done:
     ow_draft_release(&draft);
     json_decref(s.targets);
     return ow_context(err, status, "saving the adapter in '%s'", folder);
+}
+
+ow_status ow_trainer_save_adapter(ow_trainer *trainer, const char *folder, ow_error *err) {
+    if (!folder || trainer->setup.options.lora_rank == 0)
+        return ow_fail(err, OW_INVALID_ARGUMENT,
+                       "ow_trainer_save_adapter needs a folder, and a trainer with a lora_rank");
+    OW_CHECK(ow_require_stages(trainer, err));
+    ow_status status =
+        ow_is_first_rank(&trainer->setup) ? save_adapter(trainer, folder, err) : OW_OK;
+    return ow_serve_first_rank(&trainer->state, status, err);
 }
 
 // ---- Loading
@@ -174,7 +182,7 @@ ow_status ow_take_adapter(ow_trainer *trainer, const ow_tensors *tensors, const 
                           const char *source, ow_error *err) {
     const char *path = ow_arena_format(&trainer->call_memory, "%s" CONFIGURATION, folder);
     if (!path)
-        return ow_out_of_memory(err);
+        return ow_group_give_up(trainer->layout.everyone, ow_out_of_memory(err), err);
     json_error_t fault;
     errno = 0;
     json_t *json = json_load_file(path, 0, &fault);
@@ -183,7 +191,7 @@ ow_status ow_take_adapter(ow_trainer *trainer, const ow_tensors *tensors, const 
                        : errno == ENOMEM ? ow_out_of_memory(err)
                                          : ow_fail(err, OW_INVALID_DATA, "%s", fault.text);
     json_decref(json);
-    OW_CHECK(ow_context(err, status, CONFIGURATION));
+    OW_CHECK(ow_group_agree(trainer->layout.everyone, ow_context(err, status, CONFIGURATION), err));
     return ow_take_weights(trainer, ow_tensors_items(tensors), ow_tensors_count(tensors), scale,
                            source, err);
 }

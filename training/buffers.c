@@ -93,7 +93,8 @@ void ow_accumulate_buffers(ow_graph *g, const ow_setup *setup, ow_buffer_terms t
 
 void ow_apply_buffer_changes(ow_graph *g, const ow_setup *setup, ow_value norm) {
     for (size_t i = 0; i < setup->slots.count && !ow_failed(g); i++) {
-        if (setup->slots.items[i].role != OW_UPDATED)
+        const ow_slot *slot = &setup->slots.items[i];
+        if (slot->role != OW_UPDATED || !ow_is_in_stage(slot, setup->stage))
             continue;
         g->origin = setup->slots.items[i].name;
         ow_value old = ow_weight_input(g, setup, i), change = change_of(g, setup, i);

@@ -1,6 +1,7 @@
 #include "training/compile.h"
 
 #include "core/runtime/prelude.h"
+#include "training/parallel/handover.h"
 #include "training/scores.h"
 #include "training/state.h"
 
@@ -32,23 +33,36 @@ static void optimise_forward(ow_graph *g, const ow_setup *setup, report numbers)
     g->outputs.count = ow_failed(g) ? 0 : others;
 }
 
+static bool has_rows(ow_value value, ow_dim examples) {
+    ow_dim each;
+    bool is_by_example = value->reads_batch || !ow_dim_is_constant(examples);
+    bool has =
+        is_by_example && ow_rank(value) > 0 && ow_dim_divides(ow_size(value, 0), examples, &each);
+    for (int axis = 1; axis < ow_rank(value); axis++)
+        has &= !ow_dim_mentions(ow_size(value, axis), ow_dim_as_symbol(examples));
+    return has;
+}
+
+static void output_model(ow_graph *g, const ow_model *model, const ow_forward *forward,
+                         ow_compiled *compiled) {
+    compiled->outputs_have_rows = !ow_dim_is_constant(forward->examples);
+    for (size_t i = 0; i < model->outputs.count && !ow_failed(g); i++) {
+        compiled->outputs_have_rows &= has_rows(forward->model.outputs[i], forward->examples);
+        ow_add_output(g, forward->model.outputs[i], model->outputs.items[i].name, OW_TO_CALLER);
+    }
+}
+
 static void output_fetches(ow_graph *g, const ow_compile_request *request,
                            const ow_forward *forward, ow_compiled *compiled) {
-    bool *has_rows = OW_LASTING(g, bool, request->fetch_count);
-    compiled->fetch_has_rows = has_rows;
+    bool *by_rows = OW_LASTING(g, bool, request->fetch_count);
+    compiled->fetch_has_rows = by_rows;
     compiled->first_fetch = g->outputs.count + ow_has_report(request->recipe.job);
     for (size_t i = 0; i < request->fetch_count && !ow_failed(g); i++) {
         ow_value value = ow_imported_value(&forward->model, request->fetches[i].name);
         if (!value)
             value = ow_reject(g, OW_UNSUPPORTED, "'%s' is a sequence, which cannot be fetched",
                               request->fetches[i].name);
-        ow_dim each;
-        bool is_by_example = value->reads_batch || !ow_dim_is_constant(forward->examples);
-        has_rows[i] = is_by_example && ow_rank(value) > 0 &&
-                      ow_dim_divides(ow_size(value, 0), forward->examples, &each);
-        for (int axis = 1; axis < ow_rank(value); axis++)
-            has_rows[i] &=
-                !ow_dim_mentions(ow_size(value, axis), ow_dim_as_symbol(forward->examples));
+        by_rows[i] = has_rows(value, forward->examples);
         ow_add_output(g, value, NULL, OW_TO_CALLER);
     }
 }
@@ -67,9 +81,8 @@ static void build_forward(ow_graph *g, const ow_compile_request *request, ow_com
     for (size_t i = 0; i < batch->count && !ow_failed(g); i++)
         executable->input_types[i] = forward.inputs[i]->type;
 
-    for (size_t i = 0; !ow_has_loss(job) && i < setup->model->outputs.count && !ow_failed(g); i++)
-        ow_add_output(g, forward.model.outputs[i], setup->model->outputs.items[i].name,
-                      OW_TO_CALLER);
+    if (!ow_has_loss(job))
+        output_model(g, setup->model, &forward, compiled);
     output_fetches(g, request, &forward, compiled);
     if (ow_has_loss(job)) {
         compiled->share =
@@ -135,8 +148,23 @@ void ow_output_gradients(ow_graph *g, const ow_setup *setup, const ow_value *gra
 
 // ---- Update
 
+// The tensor that an update moves: all of a slot's, or this replica's shard.
+static int moved_index(const ow_setup *setup, int kind, size_t slot) {
+    bool is_cut = setup->slots.items[slot].owner == OW_IN_SHARDS;
+    return ow_state_index(setup, is_cut ? OW_SHARDS + kind : kind, slot);
+}
+
+static ow_value moved_input(ow_graph *g, const ow_setup *setup, int kind, size_t slot) {
+    const ow_slot *held = &setup->slots.items[slot];
+    if (kind == OW_WEIGHTS && held->owner != OW_IN_SHARDS)
+        return ow_weight_input(g, setup, slot);
+    ow_shard shard = ow_shard_of(setup, held, setup->replica);
+    return ow_input(g, OW_FROM_STATE, moved_index(setup, kind, slot), ow_view_type(&shard.layout),
+                    false);
+}
+
 static ow_value build_update(ow_graph *g, const ow_setup *setup, const ow_value *gradients,
-                             ow_value scale) {
+                             ow_value scale, ow_value squared_norm) {
     int moments = ow_moment_count(&setup->options);
     ow_parameter_update *updates = OW_SCRATCH(g, ow_parameter_update, setup->slots.count),
                         *next = updates;
@@ -146,16 +174,17 @@ static ow_value build_update(ow_graph *g, const ow_setup *setup, const ow_value 
         const ow_slot *slot = &setup->slots.items[i];
         if (!gradients[i])
             continue;
-        *next = (ow_parameter_update){ow_weight_input(g, setup, i),
+        *next = (ow_parameter_update){moved_input(g, setup, OW_WEIGHTS, i),
                                       {NULL},
                                       gradients[i],
                                       slot->rate_factor,
                                       slot->weight_decay};
         for (int m = 0; m < moments; m++)
-            next->moments[m] = state_input(g, setup, OW_MOMENTS + m, i);
+            next->moments[m] = moved_input(g, setup, OW_MOMENTS + m, i);
         next++;
     }
-    ow_update_inputs inputs = {ow_setting(g, OW_SETTING_LEARNING_RATE, OW_F32), scale};
+    ow_update_inputs inputs = {ow_setting(g, OW_SETTING_LEARNING_RATE, OW_F32), scale,
+                               .squared_norm = squared_norm};
     for (int m = 0; m < OW_MAX_MOMENTS; m++)
         inputs.corrections[m] = ow_setting(g, OW_SETTING_CORRECTIONS + m, OW_F32);
     ow_value norm = ow_build_update(g, &setup->options, &inputs, updates, (size_t)(next - updates));
@@ -164,27 +193,52 @@ static ow_value build_update(ow_graph *g, const ow_setup *setup, const ow_value 
     for (size_t i = 0; i < setup->slots.count; i++) {
         if (!gradients[i])
             continue;
-        ow_add_output(g, next->weight, NULL, ow_state_index(setup, OW_WEIGHTS, i));
+        ow_add_output(g, next->weight, NULL, moved_index(setup, OW_WEIGHTS, i));
         if (ow_has_narrow_copy(setup, &setup->slots.items[i]))
             ow_add_output(g, ow_cast(g, next->weight, setup->passes.half), NULL,
-                          ow_state_index(setup, OW_NARROW_WEIGHTS, i));
+                          moved_index(setup, OW_NARROW_WEIGHTS, i));
         for (int m = 0; m < moments; m++)
-            ow_add_output(g, next->moments[m], NULL, ow_state_index(setup, OW_MOMENTS + m, i));
+            ow_add_output(g, next->moments[m], NULL, moved_index(setup, OW_MOMENTS + m, i));
         next++;
     }
     return norm;
+}
+
+// A weight that several stages hold counts in the first.
+static ow_value squared_norm_of_all_ranks(ow_graph *g, const ow_setup *setup,
+                                          const ow_value *sums) {
+    ow_value *counted = OW_SCRATCH(g, ow_value, setup->slots.count);
+    if (ow_failed(g))
+        return ow_stand_in(g);
+    for (size_t i = 0; i < setup->slots.count; i++)
+        counted[i] = ow_first_stage(&setup->slots.items[i]) == setup->stage ? sums[i] : NULL;
+    g->phase = OW_BACKWARD;
+    g->origin = "gradient norm";
+    ow_add_output(g, ow_squared_norm_of(g, counted, setup->slots.count), NULL, OW_TO_CALLER);
+    g->phase = OW_UPDATE;
+    return ow_input(g, OW_FROM_CALLER, 0, (ow_type){OW_F32}, false);
+}
+
+static void zero_sums(ow_graph *g, const ow_setup *setup, size_t index) {
+    const ow_slot *slot = &setup->slots.items[index];
+    ow_view held = ow_held_layout(setup, OW_GRADIENT_SUMS, slot);
+    if (ow_is_present(&held))
+        ow_add_output(g, ow_full(g, ow_view_type(&held), 0), NULL,
+                      ow_state_index(setup, OW_GRADIENT_SUMS, index));
 }
 
 static ow_value build_apply(ow_graph *g, const ow_setup *setup, const bool *reached) {
     ow_value *sums = OW_SCRATCH(g, ow_value, setup->slots.count);
     g->phase = OW_UPDATE;
     for (size_t i = 0; sums && i < setup->slots.count; i++)
-        sums[i] = reached[i] ? state_input(g, setup, OW_GRADIENT_SUMS, i) : NULL;
-    ow_value norm = build_update(g, setup, sums, ow_setting(g, OW_SETTING_LOSS_SCALE, OW_F32));
-    for (size_t i = 0; sums && i < setup->slots.count; i++)
-        if (sums[i])
-            ow_add_output(g, ow_full(g, sums[i]->type, 0), NULL,
-                          ow_state_index(setup, OW_GRADIENT_SUMS, i));
+        if (reached[i] && ow_is_updated_here(setup, &setup->slots.items[i]))
+            sums[i] = moved_input(g, setup, OW_GRADIENT_SUMS, i);
+    ow_value squares = ow_has_peers(setup) ? squared_norm_of_all_ranks(g, setup, sums) : NULL;
+    ow_value norm =
+        build_update(g, setup, sums, ow_setting(g, OW_SETTING_LOSS_SCALE, OW_F32), squares);
+    for (size_t i = 0; i < setup->slots.count; i++)
+        if (reached[i])
+            zero_sums(g, setup, i);
     ow_apply_buffer_changes(g, setup, norm);
     return norm;
 }
@@ -226,8 +280,9 @@ static void build_backward(ow_graph *g, const ow_compile_request *request, repor
     if (job == OW_JOB_GRADIENTS)
         ow_output_gradients(g, setup, gradients);
     if (!ow_accumulates(job))
-        numbers[OW_REPORT_NORM] = job == OW_JOB_STEP ? build_update(g, setup, gradients, scale)
-                                                     : ow_norm_of(g, gradients, setup->slots.count);
+        numbers[OW_REPORT_NORM] = job == OW_JOB_STEP
+                                      ? build_update(g, setup, gradients, scale, NULL)
+                                      : ow_norm_of(g, gradients, setup->slots.count);
 }
 
 static void move_buffers(ow_graph *g, const ow_setup *setup, const ow_compiled *compiled,
@@ -299,8 +354,12 @@ ow_status ow_compile(const ow_compile_request *request, ow_compiled *out, ow_err
     ow_run_passes(g, OW_AFTER_GRADIENTS, &passes);
     if (passes.half)
         ow_rewrite(g, read_narrow_copy, (void *)setup);
+    if (ow_accumulates(job) && ow_passes_gradients_on(setup))
+        ow_pass_gradients_on(g, setup);
     executable->prelude = ow_split_prelude(g);
     ow_run_passes(g, OW_BEFORE_PLANNING, &passes);
+    if (ow_accumulates(job) && setup->replica_count > 1)
+        out->passing_outputs = ow_mark_buckets(g, setup);
 
     ow_status status = ow_graph_status(g, err);
     if (status != OW_OK) {

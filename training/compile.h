@@ -50,13 +50,19 @@ enum {
     OW_REPORT_LENGTH,
 };
 
+// With several ranks, OW_JOB_APPLY gives the squared norm of this rank's gradients before
+// OW_UPDATE, and takes that of all from the caller.
+enum { OW_OWN_SQUARES_OUTPUT = 1 };
+
 typedef struct ow_compiled {
     ow_recipe recipe;
     ow_executable *executable;
-    const bool *updated;        // By slot, for OW_JOB_APPLY.
-    size_t first_fetch;         // Among the graph's outputs.
-    const bool *fetch_has_rows; // Whether its first axis runs over the examples.
-    ow_share share;             // Without its value, which is gone.
+    const bool *updated;           // By slot, for OW_JOB_APPLY.
+    size_t first_fetch;            // Among the graph's outputs.
+    const bool *fetch_has_rows;    // Whether its first axis runs over the examples.
+    bool outputs_have_rows;        // The same for all of the model's, in a job with no loss.
+    const size_t *passing_outputs; // From ow_mark_buckets.
+    ow_share share;                // Without its value, which is gone.
     bool predicts_tokens;    // Whether its loss is one cross-entropy with many labels an example.
     bool has_tallies;        // As its last output. See scores.h.
     ow_buffer_terms buffers; // Only while it is being compiled.

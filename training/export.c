@@ -3,6 +3,7 @@
 
 #include "core/onnx/save.h"
 #include "training/lora.h"
+#include "training/parallel/assemble.h"
 
 // In the file's own type and layout.
 static ow_status read_weight(void *context, size_t index, void *to, ow_error *err) {
@@ -28,12 +29,23 @@ static ow_status read_exported(void *context, size_t index, void *to, ow_error *
 }
 
 ow_status ow_trainer_export(ow_trainer *trainer, const char *path, ow_error *err) {
-    return ow_onnx_save(exported(trainer), &(ow_tensor_reader){read_exported, trainer}, path, err);
+    OW_CHECK(ow_require_stages(trainer, err));
+    ow_status status = OW_OK;
+    if (ow_is_first_rank(&trainer->setup))
+        status =
+            ow_onnx_save(exported(trainer), &(ow_tensor_reader){read_exported, trainer}, path, err);
+    return ow_serve_first_rank(&trainer->state, status, err);
 }
 
 ow_status ow_trainer_export_memory(ow_trainer *trainer, void **bytes, size_t *size, ow_error *err) {
-    return ow_onnx_save_memory(exported(trainer), &(ow_tensor_reader){read_exported, trainer},
-                               bytes, size, err);
+    *bytes = NULL;
+    *size = 0;
+    OW_CHECK(ow_require_stages(trainer, err));
+    ow_status status = OW_OK;
+    if (ow_is_first_rank(&trainer->setup))
+        status = ow_onnx_save_memory(exported(trainer), &(ow_tensor_reader){read_exported, trainer},
+                                     bytes, size, err);
+    return ow_serve_and_share(&trainer->state, status, bytes, size, err);
 }
 
 // ---- Weights
@@ -81,7 +93,7 @@ static void warn_of_gaps(const ow_setup *setup, const char *path) {
                ow_name_list_text(&lost).chars, path);
 }
 
-ow_status ow_trainer_save_weights(ow_trainer *trainer, const char *path, ow_error *err) {
+static ow_status save_weights(ow_trainer *trainer, const char *path, ow_error *err) {
     const ow_setup *setup = &trainer->setup;
     ow_weight_file file = {0};
     ow_arena_reset(&trainer->call_memory);
@@ -92,6 +104,12 @@ ow_status ow_trainer_save_weights(ow_trainer *trainer, const char *path, ow_erro
     OW_CHECK(ow_weight_file_save(&file, path, err));
     warn_of_gaps(setup, path);
     return OW_OK;
+}
+
+ow_status ow_trainer_save_weights(ow_trainer *trainer, const char *path, ow_error *err) {
+    OW_CHECK(ow_require_stages(trainer, err));
+    ow_status status = ow_is_first_rank(&trainer->setup) ? save_weights(trainer, path, err) : OW_OK;
+    return ow_serve_first_rank(&trainer->state, status, err);
 }
 
 // ---- The backward pass

@@ -1,5 +1,5 @@
 // Values of the graph that the caller wants to see after each step or evaluation.
-#include "training/trainer.h"
+#include "training/parallel/replicas.h"
 
 #include <stdlib.h>
 
@@ -85,6 +85,25 @@ ow_status ow_keep_fetches(ow_trainer *trainer, const ow_work *work, bool is_firs
     for (size_t i = 0; i < fetches->count; i++)
         OW_CHECK(keep(fetches, i, &work->run, compiled->first_fetch + i,
                       !is_first_part && compiled->fetch_has_rows[i], err));
+    fetches->are_current = true;
+    return OW_OK;
+}
+
+ow_status ow_join_fetches(ow_trainer *trainer, const ow_split_batch *split, ow_error *err) {
+    ow_fetches *fetches = &trainer->fetches;
+    fetches->are_current = false;
+    for (size_t i = 0; i < fetches->count; i++) {
+        ow_tensor *tensor = &fetches->tensors[i];
+        ow_view own = split->parts > 0 ? ow_tensor_view(tensor) : (ow_view){0}, joined;
+        bool has_rows = split->work.compiled.fetch_has_rows[i];
+        OW_CHECK(ow_group_broadcast(trainer->layout.replicas, &has_rows, sizeof has_rows, 0, err));
+        ow_status status = ow_join_tensor(trainer, &own, has_rows, &joined, err);
+        free((void *)tensor->data);
+        *tensor = (ow_tensor){tensor->name, joined.dtype, joined.rank, .data = joined.data};
+        memcpy(tensor->shape, joined.shape, sizeof joined.shape);
+        fetches->capacities[i] = joined.data ? ow_view_bytes(&joined) : 0;
+        OW_CHECK(status);
+    }
     fetches->are_current = true;
     return OW_OK;
 }

@@ -275,6 +275,10 @@ static ow_status fit(run *r, const ow_tensor *tensors, size_t count, ow_error *e
     OW_CHECK(ow_require_same_run(r->trainer->setup.options.ranks, &r->options, err));
     OW_CHECK(check_options(&r->options, err));
     OW_CHECK(take_data_set(r, tensors, count, &r->data, err));
+    // By rows that do not depend on where the run stands, so that a resumed one has the same
+    // stages.
+    OW_CHECK(ow_settle_stages_for(r->trainer, OW_JOB_ACCUMULATE, &r->data, batch_from(r, 0),
+                                  r->trainer->setup.options.micro_batches, err));
     if (r->options.validation_data)
         OW_CHECK(ow_context(err, check_validation_data(r, err), "validation data"));
     r->order = r->options.keep_order ? NULL : OW_NEW(&r->arena, int64_t, (size_t)r->data.examples);

@@ -226,6 +226,10 @@ static ow_status check_tie(const loader *l, const ow_named_weight *named) {
 
 static ow_status make_plan(loader *l) {
     const ow_setup *setup = l->setup;
+    if (!l->is_used || !l->plan)
+        return ow_out_of_memory(l->err);
+    OW_CHECK(index_tensors(l));
+    OW_CHECK(choose_prefixes(l));
     size_t largest = 1;
     for (size_t i = 0; i < setup->name_count; i++) {
         size_t slot = setup->names[i].slot, bytes = ow_view_bytes(&setup->slots.items[slot].layout);
@@ -254,6 +258,9 @@ static ow_status write_slot(const loader *l, size_t slot) {
     ow_state *state = &l->trainer->state;
     const assignment *planned = &l->plan[slot];
     ow_view value = in_scratch(l, 0, slot);
+    const ow_slot *held = &l->setup->slots.items[slot];
+    if (ow_is_held(held) && !ow_is_in_stage(held, l->setup->stage)) // This only marks it.
+        return ow_state_write(state, OW_WEIGHTS, slot, &value, l->err);
     if (planned->tensor)
         lay_out(l, 0, planned->named, planned->tensor);
     else
@@ -296,12 +303,11 @@ ow_status ow_take_weights(ow_trainer *trainer, const ow_tensor *tensors, size_t 
     loader l = {trainer, setup, &arena, tensors, count, lora_scale, .err = err};
     l.is_used = OW_NEW(&arena, bool, count);
     l.plan = OW_NEW(&arena, assignment, setup->slots.count);
-    OW_TRY(l.is_used && l.plan ? index_tensors(&l) : ow_out_of_memory(err));
-    OW_TRY(choose_prefixes(&l));
-    OW_TRY(make_plan(&l));
+    OW_TRY(ow_require_stages(trainer, err));
+    OW_TRY(ow_group_agree(trainer->layout.everyone, make_plan(&l), err));
     for (size_t slot = 0; slot < setup->slots.count; slot++)
         if (is_written(&l.plan[slot]))
-            OW_TRY(write_slot(&l, slot));
+            OW_TRY(ow_group_give_up(trainer->layout.everyone, write_slot(&l, slot), err));
     report(&l, source);
 done:
     free(l.scratch[0]);
@@ -336,14 +342,18 @@ ow_status ow_trainer_load_weights(ow_trainer *trainer, const char *path, ow_erro
     const char *file = file_at(arena, path), *name = file ? ow_file_name(file) : NULL;
     const char *folder = file ? ow_arena_format(arena, "%.*s", (int)(name - file), file) : NULL;
     const char *source = ow_arena_format(arena, "'%s'", path);
-    if (!folder || !source)
-        return ow_out_of_memory(err);
     ow_tensors *set = NULL;
-    OW_CHECK(ow_tensors_load(file, NULL, &set, err));
-    ow_status status = strcmp(name, OW_ADAPTER_WEIGHTS) == 0
-                           ? ow_take_adapter(trainer, set, folder, source, err)
-                           : ow_take_weights(trainer, ow_tensors_items(set), ow_tensors_count(set),
-                                             0, source, err);
+    ow_status status =
+        folder && source ? ow_tensors_load(file, NULL, &set, err) : ow_out_of_memory(err);
+    status = ow_group_agree(trainer->layout.everyone, status, err);
+    if (status != OW_OK || !set) {
+        ow_tensors_destroy(set);
+        return status;
+    }
+    status = strcmp(name, OW_ADAPTER_WEIGHTS) == 0
+                 ? ow_take_adapter(trainer, set, folder, source, err)
+                 : ow_take_weights(trainer, ow_tensors_items(set), ow_tensors_count(set), 0, source,
+                                   err);
     ow_tensors_destroy(set);
     return ow_context(err, status, "loading %s", source);
 }

@@ -2,6 +2,7 @@
 
 #include "core/base/text.h"
 #include "training/forward.h"
+#include "training/parallel/assemble.h"
 
 #include <math.h>
 
@@ -144,7 +145,7 @@ void ow_low_rank_add(const ow_low_rank *change, const ow_setup *setup, size_t sl
 ow_status ow_read_merged(ow_state *state, size_t slot, const ow_view *to, ow_error *err) {
     const ow_setup *setup = state->setup;
     size_t adapter = setup->slots.items[slot].adapter;
-    OW_CHECK(ow_state_read(state, OW_WEIGHTS, slot, to, err));
+    OW_CHECK(ow_request(state, OW_WEIGHTS, slot, to, err));
     if (!adapter)
         return OW_OK;
     ow_status status = OW_OK;
@@ -152,8 +153,8 @@ ow_status ow_read_merged(ow_state *state, size_t slot, const ow_view *to, ow_err
     ow_low_rank change;
     OW_TRY(ow_low_rank_make(setup, slot, setup->options.lora_rank, ow_lora_scale(&setup->options),
                             &arena, &change, err));
-    OW_TRY(ow_state_read(state, OW_WEIGHTS, adapter, &change.a, err));
-    OW_TRY(ow_state_read(state, OW_WEIGHTS, adapter + 1, &change.b, err));
+    OW_TRY(ow_request(state, OW_WEIGHTS, adapter, &change.a, err));
+    OW_TRY(ow_request(state, OW_WEIGHTS, adapter + 1, &change.b, err));
     ow_low_rank_add(&change, setup, slot, to);
 done:
     ow_arena_release(&arena);

@@ -34,6 +34,6 @@ OW_MUST_USE ow_status ow_low_rank_make(const ow_setup *setup, size_t slot, int64
 void ow_low_rank_add(const ow_low_rank *change, const ow_setup *setup, size_t slot,
                      const ow_view *to);
 
-// As ow_state_read for a weight, with its adapter's change if it has one.
+// As ow_request for a weight, with its adapter's change if it has one.
 OW_MUST_USE ow_status ow_read_merged(ow_state *state, size_t slot, const ow_view *to,
                                      ow_error *err);

@@ -1,5 +1,5 @@
 // How much device memory a step takes, and how to take a batch so that it fits.
-#include "training/trainer.h"
+#include "training/parallel/replicas.h"
 
 static size_t state_bytes(const ow_state *state, ow_job job) {
     size_t bytes = 0;
@@ -8,12 +8,13 @@ static size_t state_bytes(const ow_state *state, ow_job job) {
     return bytes;
 }
 
-static ow_status try_split(ow_trainer *trainer, ow_recipe recipe, const ow_data *data, ow_rows rows,
-                           int64_t parts, ow_split_batch *split, ow_error *err) {
-    if (parts > 1 || (rows.count > 1 && ow_takes_one_example(&trainer->setup))) {
+static ow_status begin_split(ow_trainer *trainer, ow_recipe recipe, const ow_data *data,
+                             ow_rows rows, int64_t parts, ow_split_batch *split, ow_error *err) {
+    bool has_parts = parts > 1 || (rows.count > 1 && ow_takes_one_example(&trainer->setup));
+    if (has_parts || trainer->setup.replica_count > 1)
         OW_CHECK(ow_require_examples(data, err));
+    if (has_parts || ow_has_peers(&trainer->setup))
         recipe.job = OW_JOB_ACCUMULATE;
-    }
     OW_CHECK(ow_split_begin(trainer, recipe, data, rows, parts, split, err));
     if (!recipe.is_measured || recipe.job != OW_JOB_ACCUMULATE || trainer->update_bytes > 0)
         return OW_OK;
@@ -24,10 +25,14 @@ static ow_status try_split(ow_trainer *trainer, ow_recipe recipe, const ow_data 
     return ow_split_begin(trainer, recipe, data, rows, parts, split, err);
 }
 
-static size_t total_bytes(const ow_trainer *trainer, const ow_split_batch *split) {
+// Every choice goes by the rank that needs most, so that all make the same.
+static ow_status try_split(ow_trainer *trainer, ow_recipe recipe, const ow_data *data, ow_rows rows,
+                           int64_t parts, ow_split_batch *split, ow_error *err) {
+    OW_CHECK(begin_split(trainer, recipe, data, rows, parts, split, err));
     size_t update = split->recipe.job == OW_JOB_ACCUMULATE ? trainer->update_bytes : 0;
-    return state_bytes(&trainer->state, split->recipe.job) +
-           (update > split->block_bytes ? update : split->block_bytes);
+    split->total_bytes = state_bytes(&trainer->state, split->recipe.job) +
+                         (update > split->block_bytes ? update : split->block_bytes);
+    return ow_take_greatest(&trainer->layout, &split->total_bytes, err);
 }
 
 // The fewest parts that fit, or else one for each example. The block shrinks about as the parts do,
@@ -37,18 +42,20 @@ static ow_status split_to_fit(ow_trainer *trainer, ow_recipe recipe, const ow_da
     const ow_trainer_options *options = &trainer->setup.options;
     double room =
         (double)options->memory_limit - (double)state_bytes(&trainer->state, OW_JOB_ACCUMULATE);
+    int64_t most = ow_portion_of(&trainer->setup, OW_JOB_ACCUMULATE, rows, rows.count, 0).parts;
     for (int64_t parts = options->micro_batches;;) {
         OW_CHECK(try_split(trainer, recipe, data, rows, parts, split, err));
-        if (total_bytes(trainer, split) <= options->memory_limit || split->parts >= rows.count ||
-            !may_divide)
+        if (split->total_bytes <= options->memory_limit || split->most_parts >= most || !may_divide)
             return OW_OK;
         // A whole step's block also holds the gradients, so it says little about a part's.
         double wanted = room > 0 && split->recipe.job == OW_JOB_ACCUMULATE
                             ? (double)split->parts * (double)split->block_bytes / room
                             : 0;
-        parts = room > 0 && wanted < (double)rows.count
-                    ? ow_max_i64((int64_t)wanted, split->parts + 1)
-                    : rows.count;
+        size_t next = (size_t)(room > 0 && wanted < (double)most
+                                   ? ow_max_i64((int64_t)wanted, split->most_parts + 1)
+                                   : most);
+        OW_CHECK(ow_take_greatest(&trainer->layout, &next, err));
+        parts = (int64_t)next;
     }
 }
 
@@ -62,8 +69,8 @@ static ow_status choose(ow_trainer *trainer, ow_job job, const ow_data *data, ow
     const ow_share *share = &split->work.compiled.share;
     bool may_divide = !share->interaction && share->has_example_axis;
     size_t least = SIZE_MAX;
-    for (int attempt = 0; total_bytes(trainer, split) > options->memory_limit; attempt++) {
-        least = least < total_bytes(trainer, split) ? least : total_bytes(trainer, split);
+    for (int attempt = 0; split->total_bytes > options->memory_limit; attempt++) {
+        least = least < split->total_bytes ? least : split->total_bytes;
         if (attempt == 3)
             return ow_fail(
                 err, OW_OUT_OF_MEMORY,
@@ -83,20 +90,21 @@ ow_status ow_split_for_training(ow_trainer *trainer, ow_job job, const ow_data *
                                 ow_split_batch *split, ow_error *err) {
     const ow_trainer_options *options = &trainer->setup.options;
     if (options->memory_limit == 0) {
-        OW_CHECK(try_split(trainer, (ow_recipe){job, options->recompute}, data, rows,
-                           options->micro_batches, split, err));
+        OW_CHECK(begin_split(trainer, (ow_recipe){job, options->recompute}, data, rows,
+                             options->micro_batches, split, err));
         ow_warn_of_interaction(trainer, split);
         return OW_OK;
     }
     OW_CHECK(choose(trainer, job, data, rows, split, err));
     ow_warn_of_interaction(trainer, split);
-    if (split->parts > trainer->most_parts || split->recipe.recomputes > trainer->has_recomputed)
+    if (split->most_parts > trainer->most_parts ||
+        split->recipe.recomputes > trainer->has_recomputed)
         ow_log(&trainer->setup.logger, OW_LOG_INFO,
                "to fit in %s: %" PRId64 " micro-batch%s%s, taking %s",
-               ow_bytes_text((double)options->memory_limit).chars, split->parts,
-               split->parts > 1 ? "es" : "", split->recipe.recomputes ? ", recomputed" : "",
-               ow_bytes_text((double)total_bytes(trainer, split)).chars);
-    trainer->most_parts = ow_max_i64(trainer->most_parts, split->parts);
+               ow_bytes_text((double)options->memory_limit).chars, split->most_parts,
+               split->most_parts > 1 ? "es" : "", split->recipe.recomputes ? ", recomputed" : "",
+               ow_bytes_text((double)split->total_bytes).chars);
+    trainer->most_parts = ow_max_i64(trainer->most_parts, split->most_parts);
     trainer->has_recomputed |= split->recipe.recomputes;
 
     // What an earlier batch needed must not stay beside what this one does.
@@ -147,16 +155,20 @@ static ow_status plan(ow_trainer *trainer, const ow_tensor *tensors, size_t coun
                  : try_split(trainer, recipe, &data, rows, options->micro_batches, &split, err));
     recipe = split.recipe;
     recipe.job = OW_JOB_ACCUMULATE; // Its block holds no gradient.
-    OW_CHECK(ow_split_begin(trainer, recipe, &data, rows, split.parts, &apart, err));
+    OW_CHECK(ow_split_begin(trainer, recipe, &data, rows, split.most_parts, &apart, err));
     size_t weights = state->bytes[OW_WEIGHTS] + state->bytes[OW_NARROW_WEIGHTS];
     *info = (ow_memory_info){sizeof *info,
                              weights,
                              state_bytes(state, OW_JOB_STEP) - weights,
                              state->bytes[OW_GRADIENT_SUMS],
                              apart.block_bytes,
-                             total_bytes(trainer, &split),
+                             split.total_bytes,
                              split.recipe.recomputes,
-                             split.parts};
+                             split.most_parts};
+    size_t *figures[] = {&info->weights, &info->optimizer_state, &info->gradients,
+                         &info->activations};
+    for (size_t i = 0; i < OW_COUNT(figures); i++)
+        OW_CHECK(ow_take_greatest(&trainer->layout, figures[i], err));
     return OW_OK;
 }
 

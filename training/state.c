@@ -32,19 +32,25 @@ ow_status ow_state_init(ow_state *state, const ow_setup *setup, ow_backend *back
     return state->views && state->marks ? OW_OK : ow_out_of_memory(err);
 }
 
-static void lay_out_slot(ow_state *state, int kind, size_t index) {
-    const ow_setup *setup = state->setup;
-    const ow_slot *slot = &setup->slots.items[index];
+ow_view ow_held_layout(const ow_setup *setup, int kind, const ow_slot *slot) {
     bool is_shared_out = ow_is_shared_out(setup, kind);
     if (!ow_has_tensor(setup, kind, slot) || !ow_is_in_stage(slot, setup->stage) ||
         (is_shared_out && !ow_has_shard(slot, setup->replica)))
-        return;
-    ow_view whole = slot->layout, shard = ow_shard_of(setup, slot, setup->replica).layout;
-    if (kind == OW_NARROW_WEIGHTS)
-        whole.dtype = shard.dtype = setup->passes.half;
-    state->views[ow_state_index(setup, kind, index)] = is_shared_out ? shard : whole;
+        return (ow_view){0};
+    ow_view held = is_shared_out ? ow_shard_of(setup, slot, setup->replica).layout : slot->layout;
+    held.dtype = kind == OW_NARROW_WEIGHTS ? setup->passes.half : held.dtype;
+    return held;
+}
+
+static void lay_out_slot(ow_state *state, int kind, size_t index) {
+    const ow_setup *setup = state->setup;
+    const ow_slot *slot = &setup->slots.items[index];
+    ow_view held = ow_held_layout(setup, kind, slot),
+            shard = ow_shard_of(setup, slot, setup->replica).layout;
+    shard.dtype = held.dtype;
+    state->views[ow_state_index(setup, kind, index)] = held;
     state->views[ow_state_index(setup, OW_SHARDS + kind, index)] = shard;
-    state->bytes[kind] += padded_bytes(is_shared_out ? &shard : &whole);
+    state->bytes[kind] += padded_bytes(&held);
 }
 
 void ow_state_lay_out(ow_state *state) {

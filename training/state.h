@@ -31,6 +31,7 @@ typedef struct ow_weight_marks {
 typedef struct ow_state {
     const ow_setup *setup;
     ow_backend *backend;
+    struct ow_group *everyone; // The ranks that hold the rest.
     bool is_laid_out;
     ow_view *views; // By ow_state_index. Absent where this rank holds nothing of a slot and kind.
     void *memory[OW_STATE_KINDS];
@@ -66,6 +67,9 @@ static inline bool ow_is_shared_out(const ow_setup *setup, int kind) {
                ? ow_passes_gradients_on(setup)
                : setup->shares_update && kind >= OW_MOMENTS && kind < OW_GRADIENT_SUMS;
 }
+
+// What this rank holds of it, or an absent view.
+ow_view ow_held_layout(const ow_setup *setup, int kind, const ow_slot *slot);
 
 // Release it also after a failure.
 OW_MUST_USE ow_status ow_state_init(ow_state *state, const ow_setup *setup, ow_backend *backend,

@@ -116,8 +116,11 @@ static ow_status take_step(ow_trainer *trainer, const ow_data *data, ow_rows row
     bool has_labels = split.has_labels;
     trainer->fetches.are_current = false; // A batch with no label is not run.
     if (has_labels && split.recipe.job == OW_JOB_ACCUMULATE) {
-        OW_CHECK(ow_accumulate(trainer, &split, err));
-        OW_CHECK(apply_sums(trainer, info, &has_labels, err));
+        OW_CHECK(ow_accumulate(trainer, &split, true, err));
+        ow_status status = apply_sums(trainer, info, &has_labels, err);
+        if (status != OW_OK)
+            ow_trainer_zero_gradients(trainer);
+        OW_CHECK(status);
     } else if (has_labels) {
         OW_CHECK(ow_split_run(trainer, &split, err));
         info->loss = split.report[OW_REPORT_LOSS];
@@ -129,7 +132,7 @@ static ow_status take_step(ow_trainer *trainer, const ow_data *data, ow_rows row
     bool is_overflow =
         isfinite(info->loss) && ow_scaler_can_fall(&trainer->progress.scaler, options);
     if (options->debug_nan && has_labels && !isfinite(info->grad_norm) && !is_overflow)
-        OW_CHECK(ow_find_first_nan(trainer, data, rows, split.parts, err));
+        OW_CHECK(ow_find_first_nan(trainer, data, rows, split.all_parts, err));
     return record(trainer, has_labels, info, err);
 }
 
@@ -165,7 +168,7 @@ ow_status ow_trainer_set_loss_scale(ow_trainer *trainer, double scale, ow_error 
     if (!(scale >= FLT_MIN && scale <= FLT_MAX))
         return ow_fail(err, OW_INVALID_ARGUMENT, "%g is no loss scale", scale);
     if (trainer->setup.options.precision != OW_PRECISION_FP16 || trainer->pending.parts > 0 ||
-        trainer->halfway.run.kept)
+        trainer->halfway.is_begun)
         return ow_fail(err, OW_INVALID_ARGUMENT,
                        "the loss scale can be set only in fp16, between steps");
     trainer->progress.scaler = (ow_scaler){scale};

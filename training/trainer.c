@@ -25,6 +25,7 @@ static ow_status set_up(ow_trainer *trainer, const ow_model *model,
     OW_CHECK(
         ow_open_device(take_model(trainer, model, options, err), options, &trainer->backend, err));
     ow_log_model_warnings(setup);
+    OW_CHECK(ow_layout_open(&trainer->layout, setup, trainer->backend, err));
     setup->passes.is_for_host = trainer->backend->is_host;
     trainer->runtime.backend = trainer->backend;
     trainer->ranges.nvtx = ow_nvtx_open();
@@ -34,6 +35,7 @@ static ow_status set_up(ow_trainer *trainer, const ow_model *model,
     if (!trainer->reached)
         return ow_out_of_memory(err);
     OW_CHECK(ow_state_init(&trainer->state, setup, trainer->backend, err));
+    trainer->state.everyone = trainer->layout.everyone;
     trainer->state.random_key = ow_random_key(trainer, OW_INITIALISING_STREAM, 0);
     return setup->stage_count == 1 ? ow_lay_out_state(trainer, err) : OW_OK;
 }
@@ -64,6 +66,7 @@ void ow_trainer_destroy(ow_trainer *trainer) {
     if (!trainer)
         return;
     ow_release_profile(trainer);
+    ow_layout_close(&trainer->layout);
     ow_forget_executables(trainer);
     ow_runtime_release(&trainer->runtime);
     ow_release_fetches(&trainer->fetches);

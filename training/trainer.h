@@ -46,6 +46,9 @@ typedef struct ow_pending {
     double announced_totals[OW_MAX_TOTALS];
     // With none announced: what the loss's one mean should have divided by, and what it has.
     double count, assumed_count;
+    int64_t rounds_left; // These three are for parallel/exchange.c.
+    bool has_had_round;
+    ow_ticket ticket;
 } ow_pending;
 
 typedef struct ow_fetches {
@@ -65,18 +68,28 @@ typedef struct ow_work {
 // A batch, taken in parts whose results add up to the whole's.
 typedef struct ow_split_batch {
     ow_recipe recipe;
-    const ow_data *data; // NULL for a job that has no batch.
-    ow_rows rows;
-    int64_t parts;
+    const ow_data *data;                     // NULL for a job that has no batch.
+    ow_rows rows;                            // This replica's,
+    int64_t parts;                           // in this many parts; none if it is idle.
+    int64_t examples, all_parts, most_parts; // Of all replicas together, and of the busiest.
     int64_t examples_before, whole_examples; // The rows may themselves be part of a larger batch.
     ow_number settings[OW_SETTING_COUNT];
     ow_work work; // The latest part's.
     bool has_labels;
     size_t block_bytes;              // The most that a part needs, if the recipe `is_measured`.
+    size_t total_bytes;              // Likewise, with the state, on the rank that needs most.
     double report[OW_REPORT_LENGTH]; // Summed over the parts.
     double *tallies;                 // Likewise, with a row for each class. May be NULL.
     int64_t classes;
 } ow_split_batch;
+
+// A batch between ow_trainer_forward and ow_trainer_backward.
+typedef struct ow_halfway {
+    bool is_begun;
+    ow_work work;     // Not loaded in a replica that is idle.
+    ow_rows rows;     // This replica's,
+    int64_t examples; // of this many.
+} ow_halfway;
 
 // The batch that ow_trainer_fit will take next.
 typedef struct ow_ahead {
@@ -98,8 +111,7 @@ struct ow_trainer {
     ow_compiled compiled[OW_KEPT_EXECUTABLES]; // The latest used comes first.
     bool *reached;                             // See ow_compile.
     ow_pending pending;
-    ow_work halfway; // After ow_trainer_forward.
-    int64_t halfway_examples;
+    ow_halfway halfway;
     ow_ahead ahead;
     ow_fetches fetches;
     size_t update_bytes; // The block of OW_JOB_APPLY, once it has been measured.
@@ -127,8 +139,16 @@ OW_MUST_USE ow_status ow_work_load(ow_trainer *trainer, ow_work *work, const ow_
 OW_MUST_USE ow_status ow_collect_results(const ow_work *work, ow_tensors *set, ow_error *err);
 void ow_forget_executables(ow_trainer *trainer);
 
+// Cuts the model into stages, unless that is done, by the first part of these rows. Collective.
+OW_MUST_USE ow_status ow_settle_stages_for(ow_trainer *trainer, ow_job job, const ow_data *data,
+                                           ow_rows rows, int64_t parts, ow_error *err);
+// The same for a call that has no batch.
+static inline ow_status ow_require_stages(ow_trainer *trainer, ow_error *err) {
+    return ow_settle_stages_for(trainer, OW_JOB_APPLY, NULL, (ow_rows){0}, 1, err);
+}
+
 // Checks every part, and counts their labels. The settings are those of the trainer's next step.
-// It ends whatever work was begun before.
+// It ends whatever work was begun before. Both are collective; see ow_portion_of for `parts`.
 OW_MUST_USE ow_status ow_split_begin(ow_trainer *trainer, ow_recipe recipe, const ow_data *data,
                                      ow_rows rows, int64_t parts, ow_split_batch *split,
                                      ow_error *err);
@@ -148,13 +168,16 @@ void ow_warn_of_interaction(ow_trainer *trainer, const ow_split_batch *split);
 // A step in several parts becomes an accumulation.
 OW_MUST_USE ow_status ow_split_for_training(ow_trainer *trainer, ow_job job, const ow_data *data,
                                             ow_rows rows, ow_split_batch *split, ow_error *err);
-OW_MUST_USE ow_status ow_accumulate(ow_trainer *trainer, ow_split_batch *split, ow_error *err);
+OW_MUST_USE ow_status ow_accumulate(ow_trainer *trainer, ow_split_batch *split, bool ends_step,
+                                    ow_error *err);
 void ow_count_part(ow_pending *pending, int64_t examples, bool has_labels);
 // How many times too large the sums of gradients are.
 double ow_gradient_scale(const ow_trainer *trainer);
 void ow_drop_gradient_sums(ow_trainer *trainer); // They are zero when next needed.
 
 OW_MUST_USE ow_status ow_keep_fetches(ow_trainer *trainer, const ow_work *work, bool is_first_part,
+                                      ow_error *err);
+OW_MUST_USE ow_status ow_join_fetches(ow_trainer *trainer, const ow_split_batch *split,
                                       ow_error *err);
 void ow_release_fetches(ow_fetches *fetches);
 

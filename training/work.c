@@ -2,6 +2,8 @@
 #include "training/trainer.h"
 
 #include "optimizers/schedule.h"
+#include "training/parallel/cut.h"
+#include "training/parallel/replicas.h"
 #include "training/parallel/sameness.h"
 #include "training/scores.h"
 
@@ -18,7 +20,7 @@ ow_status ow_take_data(ow_trainer *trainer, ow_job job, const ow_tensor *tensors
 }
 
 void ow_drop_begun_work(ow_trainer *trainer) {
-    trainer->halfway = (ow_work){0};
+    trainer->halfway = (ow_halfway){0};
     trainer->ahead.is_ready = false;
 }
 
@@ -129,25 +131,78 @@ static ow_status begin_part(ow_trainer *trainer, ow_split_batch *split, int64_t 
     return begin_work(trainer, split->recipe, split->data, part, &split->work, err);
 }
 
-ow_status ow_split_begin(ow_trainer *trainer, ow_recipe recipe, const ow_data *data, ow_rows rows,
-                         int64_t parts, ow_split_batch *split, ow_error *err) {
-    if ((recipe.job == OW_JOB_EVALUATE || recipe.job == OW_JOB_ACCUMULATE) &&
-        ow_takes_one_example(&trainer->setup))
-        parts = rows.count;
-    *split = (ow_split_batch){recipe, data, rows, ow_max_i64(1, ow_min_i64(parts, rows.count)),
-                              .whole_examples = rows.count};
-    ow_fill_settings(trainer, split->settings);
-    const ow_share *share = &split->work.compiled.share;
-    ow_number *totals = &split->settings[OW_SETTING_TOTALS];
+static ow_rows very_first_part(const ow_setup *setup, ow_job job, ow_rows rows, int64_t parts) {
+    ow_portion portion = ow_portion_of(setup, job, rows, parts, 0);
+    return ow_part_of(portion.rows, 0, portion.parts);
+}
+
+// Every replica must come to the same cuts, so all look at the same rows.
+static ow_status settle(ow_trainer *trainer, ow_job job, const ow_data *data, ow_rows rows,
+                        int64_t parts, ow_error *err) {
+    ow_batch batch;
+    if (data)
+        OW_CHECK(ow_make_batch(data, very_first_part(&trainer->setup, job, rows, parts),
+                               trainer->backend, &trainer->batch_memory, &batch, err));
+    return ow_settle_stages(trainer, data ? &batch : NULL, err);
+}
+
+ow_status ow_settle_stages_for(ow_trainer *trainer, ow_job job, const ow_data *data, ow_rows rows,
+                               int64_t parts, ow_error *err) {
+    if (trainer->state.is_laid_out)
+        return OW_OK;
+    ow_status status = settle(trainer, job, data, rows, parts, err);
+    // Any other failure is every rank's.
+    return status == OW_OUT_OF_MEMORY ? ow_group_give_up(trainer->layout.everyone, status, err)
+                                      : status;
+}
+
+static ow_split_batch share_out(const ow_setup *setup, ow_recipe recipe, const ow_data *data,
+                                ow_rows rows, int64_t parts) {
+    ow_portion own = ow_portion_of(setup, recipe.job, rows, parts, setup->replica);
+    ow_split_batch split = {recipe,
+                            data,
+                            own.rows,
+                            own.parts,
+                            rows.count,
+                            .examples_before = own.rows.first - rows.first,
+                            .whole_examples = rows.count};
+    split.all_parts = split.most_parts = ow_portion_of(setup, recipe.job, rows, parts, 0).parts;
+    for (int i = 1; i < setup->replica_count && ow_is_shared_job(setup, recipe.job); i++)
+        split.all_parts += ow_portion_of(setup, recipe.job, rows, parts, i).parts;
+    return split;
+}
+
+static ow_status check_parts(ow_trainer *trainer, ow_split_batch *split, ow_error *err) {
     for (int64_t index = 0; index < split->parts; index++) {
         size_t bytes = 0;
         OW_CHECK(begin_part(trainer, split, index, err));
-        if (recipe.is_measured)
+        if (split->recipe.is_measured)
             OW_CHECK(ow_run_measure(&split->work.run, trainer->state.views, &bytes, err));
         split->block_bytes = bytes > split->block_bytes ? bytes : split->block_bytes;
-        for (int i = 0; i < share->total_count; i++)
-            totals[i].real += *(const double *)split->work.run.prelude[i].data;
+        for (int i = 0; i < split->work.compiled.share.total_count; i++)
+            split->settings[OW_SETTING_TOTALS + i].real +=
+                *(const double *)split->work.run.prelude[i].data;
     }
+    return OW_OK;
+}
+
+ow_status ow_split_begin(ow_trainer *trainer, ow_recipe recipe, const ow_data *data, ow_rows rows,
+                         int64_t parts, ow_split_batch *split, ow_error *err) {
+    const ow_setup *setup = &trainer->setup;
+    *split = share_out(setup, recipe, data, rows, parts);
+    ow_fill_settings(trainer, split->settings);
+    OW_CHECK(ow_settle_stages_for(trainer, recipe.job, data, rows, parts, err));
+    if (recipe.job == OW_JOB_APPLY)
+        OW_CHECK(ow_join_reached(trainer, err));
+    // An idle replica must still know the form of the loss.
+    ow_status status =
+        split->parts > 0
+            ? check_parts(trainer, split, err)
+            : begin_work(trainer, recipe, data, very_first_part(setup, recipe.job, rows, parts),
+                         &split->work, err);
+    OW_CHECK(ow_join_totals(trainer, split, status, err));
+    const ow_share *share = &split->work.compiled.share;
+    const ow_number *totals = &split->settings[OW_SETTING_TOTALS];
     split->has_labels = !share->counts_labels;
     for (int i = 0; i < share->total_count; i++)
         split->has_labels |= (share->counts_labels >> i & 1) && totals[i].real != 0;
@@ -157,13 +212,13 @@ ow_status ow_split_begin(ow_trainer *trainer, ow_recipe recipe, const ow_data *d
 void ow_warn_of_interaction(ow_trainer *trainer, const ow_split_batch *split) {
     const char *node = split->work.compiled.share.interaction;
     if (!node || trainer->has_warned_of_parts ||
-        (split->parts == 1 && trainer->pending.examples == 0))
+        (split->all_parts == 1 && trainer->pending.examples == 0))
         return;
     trainer->has_warned_of_parts = true;
     ow_log(&trainer->setup.logger, OW_LOG_WARNING,
-           "examples interact at node '%s', so a batch that is taken in parts does not give the "
+           "examples interact at node '%s', so a batch that is taken in parts%s does not give the "
            "whole batch's result",
-           node);
+           node, trainer->setup.replica_count > 1 ? ", as by replicas," : "");
 }
 
 static ow_status run_part(ow_trainer *trainer, ow_split_batch *split, int64_t index,
@@ -176,10 +231,10 @@ static ow_status run_part(ow_trainer *trainer, ow_split_batch *split, int64_t in
     if (split->parts > 1) // A lone part has already begun.
         OW_CHECK(begin_part(trainer, split, index, err));
     OW_CHECK(ow_work_load(trainer, &split->work, split->settings, err));
-    return ow_run_phases(&split->work.run, OW_FORWARD, OW_UPDATE, err);
+    return ow_run_to_sums(trainer, &split->work, OW_FORWARD, index + 1 == split->parts, err);
 }
 
-ow_status ow_split_run(ow_trainer *trainer, ow_split_batch *split, ow_error *err) {
+static ow_status run_parts(ow_trainer *trainer, ow_split_batch *split, ow_error *err) {
     for (int64_t index = 0; index < split->parts; index++) {
         double report[OW_REPORT_LENGTH] = {0};
         OW_CHECK(run_part(trainer, split, index, err));
@@ -193,4 +248,10 @@ ow_status ow_split_run(ow_trainer *trainer, ow_split_batch *split, ow_error *err
             OW_CHECK(ow_keep_fetches(trainer, &split->work, index == 0, err));
     }
     return OW_OK;
+}
+
+ow_status ow_split_run(ow_trainer *trainer, ow_split_batch *split, ow_error *err) {
+    if (split->recipe.job == OW_JOB_APPLY && ow_has_peers(&trainer->setup))
+        return ow_update_together(trainer, split, err);
+    return ow_join_results(trainer, split, run_parts(trainer, split, err), err);
 }

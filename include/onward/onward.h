@@ -416,7 +416,7 @@ OW_API OW_MUST_USE ow_status ow_trainer_set_fetches(ow_trainer *trainer, const c
 // other is the last part's.
 OW_API const ow_tensor *ow_trainer_fetched(const ow_trainer *trainer, const char *name);
 
-// Bytes of the device's memory.
+// Bytes of the device's memory. With several ranks, each is the most that any of them needs.
 typedef struct ow_memory_info {
     size_t struct_size;
     size_t weights, optimizer_state, gradients, activations;

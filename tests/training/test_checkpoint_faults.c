@@ -63,7 +63,7 @@ START_TEST(a_file_that_is_damaged_cut_off_or_missing_is_refused)
 {
     train_and_save(NULL, 2);
     char path[300], bytes[4096];
-    ow_text part = ow_part_file_name(2, _i);
+    ow_text part = ow_part_file_name(2, 0, _i);
     bool is_manifest = _i == OW_MANIFEST_PART;
     const char *name = is_manifest ? OW_MANIFEST_NAME : part.chars;
     snprintf(path, sizeof path, "saved/%s", name);

@@ -12,6 +12,10 @@ typedef struct ow_checkpoints {
 
 void ow_checkpoints_release(ow_checkpoints *checkpoints);
 
+// The first rank claims it, and the others join. Collective, like all that follows.
+OW_MUST_USE ow_status ow_claim_together(ow_trainer *trainer, const char *path,
+                                        const ow_folder *sibling, ow_folder *out, ow_error *err);
+
 // Claims `of_run`. If there is a checkpoint, it is loaded, or refused unless the run `resumes`.
 OW_MUST_USE ow_status ow_open_run_folder(ow_trainer *trainer, const char *path, bool resumes,
                                          bool *has_loaded, ow_error *err);

@@ -18,9 +18,17 @@ static const char lock_name[] = ".onward-lock";
 const char *const ow_part_names[OW_PARTS] = {"weights", "first-moments", "second-moments",
                                              "manifest"};
 
-ow_text ow_part_file_name(int64_t save, int part) {
-    ow_text name = {0};
-    ow_text_append(&name, PART_PREFIX "%06" PRId64 ".%s.%s", save, ow_part_names[part],
+static ow_text save_prefix(int64_t save, bool has_rank) {
+    ow_text prefix = {0};
+    ow_text_append(&prefix, PART_PREFIX "%06" PRId64 ".%s", save, has_rank ? "rank-" : "");
+    return prefix;
+}
+
+ow_text ow_part_file_name(int64_t save, int rank, int part) {
+    ow_text name = save_prefix(save, rank > 0);
+    if (rank > 0)
+        ow_text_append(&name, "%d.", rank);
+    ow_text_append(&name, "%s.%s", ow_part_names[part],
                    part == OW_MANIFEST_PART ? "partial" : "safetensors");
     return name;
 }
@@ -82,6 +90,17 @@ ow_status ow_folder_claim(const char *path, const ow_folder *sibling, ow_folder 
     return status;
 }
 
+ow_status ow_folder_join(const char *path, ow_folder *out, ow_error *err) {
+    *out = (ow_folder){strdup(path), -1, -1};
+    if (!out->path)
+        return ow_out_of_memory(err);
+    out->descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    ow_status status = out->descriptor >= 0 ? OW_OK : ow_system_error(err);
+    if (status != OW_OK)
+        ow_folder_release(out);
+    return status;
+}
+
 bool ow_folder_is_at(const ow_folder *folder, const char *path) {
     struct stat own;
     return folder->path && fstat(folder->descriptor, &own) == 0 &&
@@ -127,9 +146,9 @@ ow_status ow_folder_open_file(const char *path, const char *name, ow_file *out, 
 
 // ---- Writing
 
-ow_status ow_folder_begin_part(const ow_folder *folder, int64_t save, int part, FILE **out,
-                               ow_error *err) {
-    int descriptor = openat(folder->descriptor, ow_part_file_name(save, part).chars,
+ow_status ow_folder_begin_part(const ow_folder *folder, int64_t save, int rank, int part,
+                               FILE **out, ow_error *err) {
+    int descriptor = openat(folder->descriptor, ow_part_file_name(save, rank, part).chars,
                             O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE);
     *out = descriptor < 0 ? NULL : fdopen(descriptor, "w");
     ow_status status = *out ? OW_OK : ow_system_error(err);
@@ -149,11 +168,22 @@ ow_status ow_folder_commit(const ow_folder *folder, int64_t save, bool *is_in_pl
     int at = folder->descriptor;
     OW_CHECK(sync_folder(at, err)); // So that no power cut can leave a manifest without its files.
     *is_in_place =
-        renameat(at, ow_part_file_name(save, OW_MANIFEST_PART).chars, at, OW_MANIFEST_NAME) == 0;
+        renameat(at, ow_part_file_name(save, 0, OW_MANIFEST_PART).chars, at, OW_MANIFEST_NAME) == 0;
     return *is_in_place ? sync_folder(at, err) : ow_system_error(err);
 }
 
-void ow_folder_discard(const ow_folder *folder, int64_t save) {
+static void discard_rank(const ow_folder *folder, int64_t save, int rank) {
     for (int part = 0; part < OW_PARTS; part++)
-        (void)unlinkat(folder->descriptor, ow_part_file_name(save, part).chars, 0);
+        (void)unlinkat(folder->descriptor, ow_part_file_name(save, rank, part).chars, 0);
+}
+
+void ow_folder_discard(const ow_folder *folder, int64_t save) {
+    discard_rank(folder, save, 0);
+    ow_text prefix = save_prefix(save, true);
+    DIR *listing = opendir(folder->path);
+    for (const struct dirent *entry; listing && (entry = readdir(listing));)
+        if (ow_starts_with(entry->d_name, prefix.chars))
+            discard_rank(folder, save, (int)strtol(entry->d_name + strlen(prefix.chars), NULL, 10));
+    if (listing)
+        closedir(listing);
 }

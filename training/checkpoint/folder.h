@@ -11,7 +11,7 @@
 enum { OW_TENSOR_PARTS = 3, OW_MANIFEST_PART = OW_TENSOR_PARTS, OW_PARTS };
 extern const char *const ow_part_names[OW_PARTS];
 
-ow_text ow_part_file_name(int64_t save, int part);
+ow_text ow_part_file_name(int64_t save, int rank, int part);
 
 // A zeroed one is not claimed.
 typedef struct ow_folder {
@@ -23,6 +23,8 @@ typedef struct ow_folder {
 // the same trainer, whose lock is shared if it is on the same folder.
 OW_MUST_USE ow_status ow_folder_claim(const char *path, const ow_folder *sibling, ow_folder *out,
                                       ow_error *err);
+// For another rank of the run that has claimed it.
+OW_MUST_USE ow_status ow_folder_join(const char *path, ow_folder *out, ow_error *err);
 bool ow_folder_is_at(const ow_folder *folder, const char *path);
 void ow_folder_release(ow_folder *folder);
 
@@ -31,12 +33,12 @@ OW_MUST_USE ow_status ow_folder_has_checkpoint(const char *path, bool *has, ow_e
 OW_MUST_USE ow_status ow_folder_open_file(const char *path, const char *name, ow_file *out,
                                           ow_error *err);
 
-OW_MUST_USE ow_status ow_folder_begin_part(const ow_folder *folder, int64_t save, int part,
-                                           FILE **out, ow_error *err);
+OW_MUST_USE ow_status ow_folder_begin_part(const ow_folder *folder, int64_t save, int rank,
+                                           int part, FILE **out, ow_error *err);
 // Closes the stream, and syncs it first unless `status` is a failure, which it passes on.
 OW_MUST_USE ow_status ow_folder_end_part(FILE *stream, ow_status status, ow_error *err);
 // After a failure, `*is_in_place` tells which of the two saves the folder now shows.
 OW_MUST_USE ow_status ow_folder_commit(const ow_folder *folder, int64_t save, bool *is_in_place,
                                        ow_error *err);
-// Removes whatever is there of one save, by its files' exact names.
+// Removes whatever is there of one save, by its files' exact names, whichever ranks wrote it.
 void ow_folder_discard(const ow_folder *folder, int64_t save);

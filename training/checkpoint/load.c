@@ -13,6 +13,7 @@ typedef struct loading {
     ow_file packed;     // the files that are yet to be taken from a checkpoint in memory.
     json_t *manifest;
     ow_tensors *parts[OW_TENSOR_PARTS];
+    size_t files_read;
 } loading;
 
 // ---- Files
@@ -59,7 +60,11 @@ static ow_status read_file(loading *l, const char *name, int64_t bytes, const ch
         return ow_fail(err, OW_INVALID_DATA,
                        "it is damaged: it has %" PRId64 " bytes, and should have %" PRId64,
                        file->size, bytes);
-    OW_CHECK(check_contents(file, checksum, err));
+    // Ranks share a folder, so each checks some of its files.
+    ow_group *everyone = l->trainer->layout.everyone;
+    if (!l->folder ||
+        (int)(l->files_read++ % (size_t)ow_group_size(everyone)) == ow_group_rank(everyone))
+        OW_CHECK(check_contents(file, checksum, err));
     if (l->folder)
         OW_CHECK(ow_file_map(file, err));
     return ow_read_safetensors(&(ow_loading){set, NULL, err}, file);
@@ -91,7 +96,7 @@ static ow_status check_tensor(const loading *l, int kind, size_t index, ow_error
     const ow_setup *setup = &l->trainer->setup;
     const ow_slot *slot = &setup->slots.items[index];
     const ow_tensor *saved = ow_tensors_find(l->parts[kind], slot->name);
-    bool is_held = ow_is_present(ow_state_view(&l->trainer->state, kind, index));
+    bool is_held = ow_has_tensor(setup, kind, slot);
     if (!saved) {
         bool is_frozen = json_object_get(json_object_get(l->manifest, "frozen"), slot->name);
         if (kind == OW_WEIGHTS ? is_frozen || slot->role == OW_TIED : !is_held)
@@ -146,7 +151,7 @@ static ow_status write_tensors(const loading *l, int kind, ow_error *err) {
 
 // ---- The whole
 
-static ow_status load(loading *l, ow_error *err) {
+static ow_status check(loading *l, ow_error *err) {
     ow_trainer *trainer = l->trainer;
     const json_t *files = json_object_get(l->manifest, "files");
     OW_CHECK(ow_manifest_check(trainer, l->manifest, err));
@@ -161,8 +166,17 @@ static ow_status load(loading *l, ow_error *err) {
     for (size_t i = 0; i < trainer->setup.slots.count; i++)
         if (ow_tensors_find(l->parts[OW_WEIGHTS], trainer->setup.slots.items[i].name))
             OW_CHECK(ow_prepare_to_write(trainer, i, err));
+    return OW_OK;
+}
+
+static ow_status load(loading *l, ow_status status, ow_error *err) {
+    ow_trainer *trainer = l->trainer;
+    ow_group *everyone = trainer->layout.everyone;
+    OW_CHECK(ow_group_agree(everyone, status, err));
+    OW_CHECK(ow_require_stages(trainer, err));
+    OW_CHECK(ow_group_agree(everyone, check(l, err), err));
     for (int kind = 0; kind < OW_TENSOR_PARTS; kind++)
-        OW_CHECK(write_tensors(l, kind, err));
+        OW_CHECK(ow_group_give_up(everyone, write_tensors(l, kind, err), err));
     ow_manifest_apply(trainer, l->manifest);
     ow_trainer_zero_gradients(trainer);
     return OW_OK;
@@ -170,8 +184,7 @@ static ow_status load(loading *l, ow_error *err) {
 
 // Goes on from reading the manifest, which ended with `status`.
 static ow_status load_and_release(loading *l, ow_status status, ow_error *err) {
-    if (status == OW_OK)
-        status = load(l, err);
+    status = load(l, status, err);
     for (int kind = 0; kind < OW_TENSOR_PARTS; kind++)
         ow_tensors_destroy(l->parts[kind]);
     json_decref(l->manifest);
@@ -206,10 +219,13 @@ ow_status ow_trainer_load_checkpoint_memory(ow_trainer *trainer, const void *byt
 ow_status ow_open_run_folder(ow_trainer *trainer, const char *path, bool resumes, bool *has_loaded,
                              ow_error *err) {
     ow_checkpoints *held = &trainer->checkpoints;
+    ow_group *everyone = trainer->layout.everyone;
     bool has = false;
-    ow_status status = ow_folder_claim(path, &held->of_caller, &held->of_run, err);
+    ow_status status = ow_claim_together(trainer, path, &held->of_caller, &held->of_run, err);
     if (status == OW_OK)
-        status = ow_folder_has_checkpoint(path, &has, err);
+        status = ow_group_agree(everyone, ow_folder_has_checkpoint(path, &has, err), err);
+    if (status == OW_OK)
+        status = ow_group_broadcast(everyone, &has, sizeof has, 0, err);
     if (status == OW_OK && has && !resumes)
         status = ow_fail(err, OW_INVALID_CHECKPOINT,
                          "it already holds one; resume from that, or choose another folder");

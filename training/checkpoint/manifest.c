@@ -1,5 +1,7 @@
 #include "training/checkpoint/manifest.h"
 
+#include "training/parallel/assemble.h"
+
 #include <errno.h>
 #include <float.h>
 #include <stdlib.h>
@@ -133,7 +135,7 @@ bool ow_is_frozen_parameter(const ow_setup *setup, size_t slot) {
 bool ow_is_saved(const ow_trainer *trainer, int kind, size_t slot) {
     const ow_setup *setup = &trainer->setup;
     if (kind != OW_WEIGHTS)
-        return ow_is_present(ow_state_view(&trainer->state, kind, slot));
+        return ow_has_tensor(setup, kind, &setup->slots.items[slot]);
     if (ow_is_held(&setup->slots.items[slot]) && setup->slots.items[slot].role != OW_FROZEN)
         return true;
     return !ow_is_frozen_parameter(setup, slot) && trainer->state.marks[slot].was_written;
@@ -150,7 +152,7 @@ static ow_status weight_checksum(ow_trainer *trainer, size_t slot, ow_text *out,
         ow_view copy = trainer->setup.slots.items[slot].layout;
         size_t bytes = ow_view_bytes(&copy);
         copy.data = malloc(bytes + 1);
-        ow_status status = copy.data ? ow_state_read(&trainer->state, OW_WEIGHTS, slot, &copy, err)
+        ow_status status = copy.data ? ow_request(&trainer->state, OW_WEIGHTS, slot, &copy, err)
                                      : ow_out_of_memory(err);
         marks->has_checksum = status == OW_OK;
         marks->checksum = marks->has_checksum ? XXH3_64bits(copy.data, bytes) : 0;
@@ -186,6 +188,8 @@ static ow_status check_frozen(ow_trainer *trainer, const json_t *frozen, ow_erro
         if (slot->role == OW_TRAINED)
             return ow_fail(err, OW_INVALID_CHECKPOINT, "'%s' was frozen in it, and trains here",
                            slot->name);
+        if (ow_is_held(slot) && !ow_is_in_stage(slot, trainer->setup.stage))
+            continue;
         ow_text checksum;
         OW_CHECK(weight_checksum(trainer, i, &checksum, err));
         if (strcmp(saved, checksum.chars) != 0)

@@ -19,7 +19,7 @@ bool ow_is_frozen_parameter(const ow_setup *setup, size_t slot);
 // Whether a checkpoint that is made now holds this tensor of the state.
 bool ow_is_saved(const ow_trainer *trainer, int kind, size_t slot);
 
-// Describes the trainer, with an empty list of files.
+// Describes the trainer, with an empty list of files. For the first rank; see ow_request.
 OW_MUST_USE ow_status ow_manifest_describe(ow_trainer *trainer, int64_t save, json_t **out,
                                            ow_error *err);
 // The caller passes `*text` to free().
@@ -31,6 +31,7 @@ OW_MUST_USE ow_status ow_manifest_parse(const char *text, size_t length, json_t 
 OW_MUST_USE ow_status ow_manifest_read(const char *folder, json_t **out, ow_error *err);
 
 // Refuses a checkpoint that this trainer cannot go on from, going by the manifest alone.
+// Each rank checks the frozen weights that it holds.
 OW_MUST_USE ow_status ow_manifest_check(ow_trainer *trainer, const json_t *manifest, ow_error *err);
 // Announces the options that differ, and takes over the progress and the notes.
 void ow_manifest_apply(ow_trainer *trainer, const json_t *manifest);

@@ -1,11 +1,37 @@
-// Writes a checkpoint, a tensor at a time, into a folder or into memory.
+// Writes a checkpoint, a tensor at a time, into a folder or into memory. In a folder each rank
+// writes its own files, and the first then commits them all with one manifest.
 #include "core/io/tensors.h"
 #include "training/checkpoint/manifest.h"
+#include "training/parallel/assemble.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 // ---- One file of tensors
+
+enum { ANY_WRITER = -1 };
+
+// What a rank has written of one kind: nothing, if it has no bytes.
+typedef struct record {
+    int64_t bytes;
+    uint64_t checksum;
+} record;
+
+// A file holds whole tensors, so that no reader need know the layout that wrote it. The few whose
+// shards lie apart go to the first rank.
+static int writer_of(const ow_setup *setup, int kind, size_t index) {
+    const ow_slot *slot = &setup->slots.items[index];
+    if (slot->role == OW_CONSTANT || (slot->owner == OW_IN_SHARDS && ow_is_shared_out(setup, kind)))
+        return 0;
+    int replica = slot->owner >= 0 ? slot->owner : (int)(index % (size_t)setup->replica_count);
+    return ow_rank_at(setup, replica, ow_first_stage(slot));
+}
+
+static bool is_written_by(const ow_trainer *trainer, int kind, size_t slot, int writer) {
+    return ow_is_saved(trainer, kind, slot) &&
+           (writer == ANY_WRITER || writer == writer_of(&trainer->setup, kind, slot));
+}
 
 typedef struct part {
     ow_trainer *trainer;
@@ -20,7 +46,7 @@ static ow_status read_tensor(void *context, size_t index, void *to, ow_error *er
     const part *p = context;
     ow_view view = p->trainer->setup.slots.items[p->slots[index]].layout;
     view.data = to;
-    return ow_state_read(&p->trainer->state, p->kind, p->slots[index], &view, err);
+    return ow_request(&p->trainer->state, p->kind, p->slots[index], &view, err);
 }
 
 static ssize_t hash_and_write(void *context, const char *bytes, size_t size) {
@@ -30,13 +56,15 @@ static ssize_t hash_and_write(void *context, const char *bytes, size_t size) {
     return fwrite(bytes, size, 1, p->stream) == 1 ? (ssize_t)size : 0;
 }
 
-static bool has_part(const ow_trainer *trainer, int kind) {
-    return kind - OW_MOMENTS < ow_moment_count(&trainer->setup.options);
+static bool has_part(const ow_trainer *trainer, int kind, int writer) {
+    bool has = writer <= 0 && kind - OW_MOMENTS < ow_moment_count(&trainer->setup.options);
+    for (size_t i = 0; i < trainer->setup.slots.count && !has; i++)
+        has = is_written_by(trainer, kind, i, writer);
+    return has;
 }
 
-// Writes the saved tensors of one kind, and lists their file in the manifest.
-static ow_status write_part(ow_trainer *trainer, int kind, FILE *stream, json_t *manifest,
-                            ow_error *err) {
+static ow_status write_part(ow_trainer *trainer, int kind, int writer, FILE *stream,
+                            record *written, ow_error *err) {
     ow_status status = OW_OK;
     size_t slots = trainer->setup.slots.count, count = 0;
     ow_tensor *tensors = calloc(slots + 1, sizeof *tensors);
@@ -48,7 +76,7 @@ static ow_status write_part(ow_trainer *trainer, int kind, FILE *stream, json_t 
     XXH3_64bits_reset(p.hash);
     for (size_t i = 0; i < slots; i++) {
         const ow_slot *slot = &trainer->setup.slots.items[i];
-        if (!ow_is_saved(trainer, kind, i))
+        if (!is_written_by(trainer, kind, i, writer))
             continue;
         tensors[count] = (ow_tensor){slot->name, slot->layout.dtype, slot->layout.rank};
         memcpy(tensors[count].shape, slot->layout.shape, sizeof slot->layout.shape);
@@ -56,12 +84,7 @@ static ow_status write_part(ow_trainer *trainer, int kind, FILE *stream, json_t 
     }
     OW_TRY(
         ow_safetensors_write(hashing, tensors, count, &(ow_tensor_reader){read_tensor, &p}, err));
-    int64_t save = json_integer_value(json_object_get(manifest, "save"));
-    json_t *file = json_pack("{s:s, s:s, s:I, s:s}", "name", ow_part_file_name(save, kind).chars,
-                             "holds", ow_part_names[kind], "bytes", (json_int_t)p.bytes, "checksum",
-                             ow_checksum_text(XXH3_64bits_digest(p.hash)).chars);
-    if (json_array_append_new(json_object_get(manifest, "files"), file) != 0)
-        status = ow_out_of_memory(err);
+    *written = (record){p.bytes, XXH3_64bits_digest(p.hash)};
 done:
     if (hashing)
         fclose(hashing);
@@ -69,6 +92,16 @@ done:
     free(p.slots);
     free(tensors);
     return status;
+}
+
+static ow_status list_file(json_t *manifest, const char *name, int kind, record written,
+                           ow_error *err) {
+    json_t *file =
+        json_pack("{s:s, s:s, s:I, s:s}", "name", name, "holds", ow_part_names[kind], "bytes",
+                  (json_int_t)written.bytes, "checksum", ow_checksum_text(written.checksum).chars);
+    return json_array_append_new(json_object_get(manifest, "files"), file) == 0
+               ? OW_OK
+               : ow_out_of_memory(err);
 }
 
 static ow_status write_manifest(const json_t *manifest, FILE *stream, ow_error *err) {
@@ -82,6 +115,8 @@ static ow_status write_manifest(const json_t *manifest, FILE *stream, ow_error *
 
 // ---- In a folder
 
+#define MUST_SHARE "all ranks must share the folder"
+
 // 0 if there has been none. A manifest that cannot be read is not ours to replace.
 static ow_status last_save(const ow_folder *folder, int64_t *save, ow_error *err) {
     bool has = false;
@@ -93,38 +128,99 @@ static ow_status last_save(const ow_folder *folder, int64_t *save, ow_error *err
     return status;
 }
 
-static ow_status write_files(ow_trainer *trainer, const ow_folder *folder, int64_t save,
-                             ow_error *err) {
-    ow_status status = OW_OK;
-    json_t *manifest = NULL;
-    FILE *stream = NULL;
-    OW_TRY(ow_manifest_describe(trainer, save, &manifest, err));
-    for (int kind = 0; kind < OW_TENSOR_PARTS && has_part(trainer, kind); kind++) {
-        OW_TRY(ow_folder_begin_part(folder, save, kind, &stream, err));
-        OW_TRY(ow_folder_end_part(stream, write_part(trainer, kind, stream, manifest, err), err));
+typedef struct saving {
+    ow_trainer *trainer;
+    const ow_folder *folder;
+    int rank, ranks;
+    int64_t last; // The number of the save that this one replaces.
+    record own[OW_TENSOR_PARTS], (*all)[OW_TENSOR_PARTS];
+    json_t *manifest; // These two are the first rank's.
+    bool is_in_place;
+} saving;
+
+static ow_status prepare(saving *s, ow_error *err) {
+    if (s->rank > 0)
+        return OW_OK;
+    OW_CHECK(last_save(s->folder, &s->last, err));
+    // A kill can leave the save before the last, or the start of the one after it, and no other.
+    if (s->last > 1)
+        ow_folder_discard(s->folder, s->last - 1);
+    ow_folder_discard(s->folder, s->last + 1);
+    return OW_OK;
+}
+
+static ow_status write_own_files(saving *s, ow_error *err) {
+    if (s->rank == 0)
+        OW_CHECK(ow_manifest_describe(s->trainer, s->last + 1, &s->manifest, err));
+    for (int kind = 0; kind < OW_TENSOR_PARTS; kind++) {
+        FILE *stream = NULL;
+        if (!has_part(s->trainer, kind, s->rank))
+            continue;
+        OW_CHECK(ow_folder_begin_part(s->folder, s->last + 1, s->rank, kind, &stream, err));
+        OW_CHECK(ow_folder_end_part(
+            stream, write_part(s->trainer, kind, s->rank, stream, &s->own[kind], err), err));
     }
-    OW_TRY(ow_folder_begin_part(folder, save, OW_MANIFEST_PART, &stream, err));
-    OW_TRY(ow_folder_end_part(stream, write_manifest(manifest, stream, err), err));
+    return OW_OK;
+}
+
+static ow_status commit(saving *s, ow_error *err) {
+    for (int rank = 0; rank < s->ranks; rank++)
+        for (int kind = 0; kind < OW_TENSOR_PARTS; kind++) {
+            ow_text name = ow_part_file_name(s->last + 1, rank, kind);
+            if (s->all[rank][kind].bytes == 0)
+                continue;
+            if (rank > 0 && faccessat(s->folder->descriptor, name.chars, F_OK, 0) != 0)
+                return ow_fail(err, OW_IO_ERROR,
+                               "rank 0 cannot see what rank %d wrote there; " MUST_SHARE, rank);
+            OW_CHECK(list_file(s->manifest, name.chars, kind, s->all[rank][kind], err));
+        }
+    FILE *stream = NULL;
+    OW_CHECK(ow_folder_begin_part(s->folder, s->last + 1, 0, OW_MANIFEST_PART, &stream, err));
+    OW_CHECK(ow_folder_end_part(stream, write_manifest(s->manifest, stream, err), err));
+    OW_CHECK(ow_folder_commit(s->folder, s->last + 1, &s->is_in_place, err));
+    if (s->last > 0)
+        ow_folder_discard(s->folder, s->last);
+    return OW_OK;
+}
+
+static ow_status write_and_commit(saving *s, ow_error *err) {
+    ow_group *everyone = s->trainer->layout.everyone;
+    ow_status status = OW_OK;
+    OW_TRY(ow_group_broadcast(everyone, &s->last, sizeof s->last, 0, err));
+    OW_TRY(ow_serve_first_rank(&s->trainer->state, write_own_files(s, err), err));
+    OW_TRY(ow_group_gather_new(everyone, s->own, sizeof s->own, (void **)&s->all, err));
+    status = s->rank == 0 ? commit(s, err) : OW_OK;
 done:
-    json_decref(manifest);
-    return status;
+    if (s->rank == 0 && !s->is_in_place)
+        ow_folder_discard(s->folder, s->last + 1);
+    return ow_group_agree(everyone, status, err);
 }
 
 static ow_status replace_checkpoint(ow_trainer *trainer, const ow_folder *folder, ow_error *err) {
-    int64_t last = 0;
-    OW_CHECK(last_save(folder, &last, err));
-    // A kill can leave the save before the last, or the start of the one after it, and no other.
-    if (last > 1)
-        ow_folder_discard(folder, last - 1);
-    ow_folder_discard(folder, last + 1);
-    bool is_in_place = false;
-    ow_status status = write_files(trainer, folder, last + 1, err);
+    ow_group *everyone = trainer->layout.everyone;
+    OW_CHECK(ow_require_stages(trainer, err));
+    saving s = {trainer, folder, ow_group_rank(everyone), ow_group_size(everyone)};
+    ow_status status = ow_group_agree(everyone, prepare(&s, err), err);
     if (status == OW_OK)
-        status = ow_folder_commit(folder, last + 1, &is_in_place, err);
-    if (!is_in_place)
-        ow_folder_discard(folder, last + 1);
-    else if (status == OW_OK && last > 0)
-        ow_folder_discard(folder, last);
+        status = write_and_commit(&s, err);
+    json_decref(s.manifest);
+    free(s.all);
+    return status;
+}
+
+ow_status ow_claim_together(ow_trainer *trainer, const char *path, const ow_folder *sibling,
+                            ow_folder *out, ow_error *err) {
+    ow_group *everyone = trainer->layout.everyone;
+    bool is_first = ow_is_first_rank(&trainer->setup);
+    *out = (ow_folder){0};
+    ow_status status =
+        ow_group_agree(everyone, is_first ? ow_folder_claim(path, sibling, out, err) : OW_OK, err);
+    if (status == OW_OK)
+        status = ow_group_agree(
+            everyone,
+            is_first ? OW_OK : ow_context(err, ow_folder_join(path, out, err), MUST_SHARE), err);
+    if (status != OW_OK)
+        ow_folder_release(out);
     return status;
 }
 
@@ -140,7 +236,7 @@ ow_status ow_trainer_save_checkpoint(ow_trainer *trainer, const char *folder, ow
     const ow_folder *sibling =
         ow_folder_is_at(&held->of_run, folder) ? &held->of_run : &held->of_caller;
     ow_folder claimed;
-    OW_CHECK(ow_context(err, ow_folder_claim(folder, sibling, &claimed, err),
+    OW_CHECK(ow_context(err, ow_claim_together(trainer, folder, sibling, &claimed, err),
                         "saving a checkpoint in '%s'", folder));
     ow_folder_release(&held->of_caller);
     held->of_caller = claimed;
@@ -156,8 +252,10 @@ static ow_status write_packed(ow_trainer *trainer, FILE *stream, ow_error *err) 
     json_t *manifest = NULL;
     int64_t end = 0;
     OW_TRY(ow_manifest_describe(trainer, 1, &manifest, err));
-    for (int kind = 0; kind < OW_TENSOR_PARTS && has_part(trainer, kind); kind++) {
-        OW_TRY(write_part(trainer, kind, stream, manifest, err));
+    for (int kind = 0; kind < OW_TENSOR_PARTS && has_part(trainer, kind, ANY_WRITER); kind++) {
+        record written = {0};
+        OW_TRY(write_part(trainer, kind, ANY_WRITER, stream, &written, err));
+        OW_TRY(list_file(manifest, ow_part_file_name(1, 0, kind).chars, kind, written, err));
         end = ow_round_up(ftello(stream), OW_PACKED_ALIGNMENT);
         OW_TRY(ow_write(stream, zeros, (size_t)(end - ftello(stream)), err));
     }
@@ -169,18 +267,22 @@ done:
     return status;
 }
 
-ow_status ow_trainer_save_checkpoint_memory(ow_trainer *trainer, void **bytes, size_t *size,
-                                            ow_error *err) {
+static ow_status pack(ow_trainer *trainer, void **bytes, size_t *size, ow_error *err) {
     char *buffer = NULL;
     FILE *stream = open_memstream(&buffer, size);
     ow_status status = stream ? write_packed(trainer, stream, err) : ow_out_of_memory(err);
     if (stream && (fclose(stream) != 0 || !buffer) && status == OW_OK)
         status = ow_out_of_memory(err);
-    if (status != OW_OK) {
-        free(buffer);
-        buffer = NULL;
-        *size = 0;
-    }
     *bytes = buffer;
-    return ow_context(err, status, "saving a checkpoint in memory");
+    return status;
+}
+
+ow_status ow_trainer_save_checkpoint_memory(ow_trainer *trainer, void **bytes, size_t *size,
+                                            ow_error *err) {
+    *bytes = NULL;
+    *size = 0;
+    OW_CHECK(ow_require_stages(trainer, err));
+    ow_status status = ow_is_first_rank(&trainer->setup) ? pack(trainer, bytes, size, err) : OW_OK;
+    return ow_context(err, ow_serve_and_share(&trainer->state, status, bytes, size, err),
+                      "saving a checkpoint in memory");
 }

@@ -1,0 +1,116 @@
+#include "training/parallel/assemble.h"
+
+#include "training/parallel/layout.h"
+
+#include <stdlib.h>
+
+enum { CHUNK_BYTES = 4 << 20 }; // What a rank that only passes a tensor on holds of it.
+
+typedef struct assembly {
+    ow_state *state;
+    int kind;
+    size_t slot;
+    bool is_wanted;
+    char *memory;     // For the whole tensor if it is wanted, and otherwise for a chunk.
+    ow_status status; // A holder that fails keeps sending, so that the ranks stay in step.
+    ow_error *err;
+} assembly;
+
+static ow_status bring_shard(assembly *a, ow_shard shard, int holder) {
+    ow_state *state = a->state;
+    const char *held = ow_state_view(state, a->kind, a->slot)->data;
+    size_t start = (size_t)shard.first * ow_dtype_size(shard.layout.dtype);
+    for (size_t at = 0, bytes = ow_view_bytes(&shard.layout); at < bytes; at += CHUNK_BYTES) {
+        size_t size = bytes - at < CHUNK_BYTES ? bytes - at : CHUNK_BYTES;
+        char *chunk = a->memory + (a->is_wanted ? start + at : 0);
+        if (holder == ow_group_rank(state->everyone) && a->status == OW_OK)
+            a->status = state->backend->download(state->backend, chunk, held + at, size, a->err);
+        OW_CHECK(ow_group_broadcast(state->everyone, chunk, size, holder, a->err));
+    }
+    return OW_OK;
+}
+
+static ow_status bring_shards(assembly *a) {
+    const ow_setup *setup = a->state->setup;
+    const ow_slot *slot = &setup->slots.items[a->slot];
+    int stage = ow_first_stage(slot);
+    if (!ow_is_shared_out(setup, a->kind))
+        return bring_shard(a, (ow_shard){0, slot->layout}, ow_rank_at(setup, 0, stage));
+    for (int replica = 0; replica < setup->replica_count; replica++)
+        if (ow_has_shard(slot, replica))
+            OW_CHECK(bring_shard(a, ow_shard_of(setup, slot, replica),
+                                 ow_rank_at(setup, replica, stage)));
+    return OW_OK;
+}
+
+ow_status ow_assemble(ow_state *state, int kind, size_t slot, const ow_view *to, ow_error *err) {
+    const ow_setup *setup = state->setup;
+    const ow_slot *own = &setup->slots.items[slot];
+    if (own->role == OW_CONSTANT || (setup->stage_count == 1 && !ow_is_shared_out(setup, kind)))
+        return to ? ow_state_read(state, kind, slot, to, err) : OW_OK;
+    ow_status status = OW_OK;
+    ow_view whole = own->layout;
+    bool is_direct = to && to->dtype == whole.dtype && ow_view_is_dense(to);
+    void *extra = is_direct ? NULL : malloc(to ? ow_view_bytes(&whole) + 1 : CHUNK_BYTES);
+    whole.data = is_direct ? to->data : extra;
+    assembly a = {state, kind, slot, to != NULL, whole.data, .err = err};
+    OW_TRY(ow_group_agree(
+        state->everyone,
+        is_direct || extra ? ow_state_require(state, kind, err) : ow_out_of_memory(err), err));
+    OW_TRY(bring_shards(&a));
+    OW_TRY(ow_group_agree(state->everyone, a.status, err));
+    if (to && !is_direct)
+        ow_view_copy(&whole, to);
+done:
+    free(extra);
+    return status;
+}
+
+// ---- For the first rank
+
+typedef struct request {
+    int64_t kind, slot; // A kind below 0 ends them.
+} request;
+
+static bool is_whole_here(const ow_setup *setup, int kind, const ow_slot *slot) {
+    return slot->role == OW_CONSTANT ||
+           (ow_is_in_stage(slot, setup->stage) &&
+            (!ow_is_shared_out(setup, kind) || slot->owner == setup->replica));
+}
+
+ow_status ow_request(ow_state *state, int kind, size_t slot, const ow_view *to, ow_error *err) {
+    if (is_whole_here(state->setup, kind, &state->setup->slots.items[slot]))
+        return ow_state_read(state, kind, slot, to, err);
+    request asked = {kind, (int64_t)slot};
+    OW_CHECK(ow_group_broadcast(state->everyone, &asked, sizeof asked, 0, err));
+    return ow_assemble(state, kind, slot, to, err);
+}
+
+ow_status ow_serve_first_rank(ow_state *state, ow_status status, ow_error *err) {
+    for (;;) {
+        request asked = {-1};
+        OW_CHECK(ow_group_broadcast(state->everyone, &asked, sizeof asked, 0, err));
+        if (asked.kind < 0)
+            return ow_group_agree(state->everyone, status, err);
+        ow_error failure; // The first rank hears of it, and brings it back in the end.
+        ow_status ignored = ow_assemble(state, (int)asked.kind, (size_t)asked.slot, NULL, &failure);
+        (void)ignored;
+    }
+}
+
+ow_status ow_serve_and_share(ow_state *state, ow_status status, void **bytes, size_t *size,
+                             ow_error *err) {
+    ow_group *everyone = state->everyone;
+    bool is_first = ow_group_rank(everyone) == 0;
+    OW_TRY(ow_serve_first_rank(state, status, err));
+    OW_TRY(ow_group_broadcast(everyone, size, sizeof *size, 0, err));
+    OW_TRY(ow_group_agree(
+        everyone, is_first || (*bytes = malloc(*size + 1)) ? OW_OK : ow_out_of_memory(err), err));
+    OW_TRY(ow_group_broadcast(everyone, *bytes, *size, 0, err));
+    return OW_OK;
+done:
+    free(*bytes);
+    *bytes = NULL;
+    *size = 0;
+    return status;
+}

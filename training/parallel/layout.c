@@ -1,0 +1,72 @@
+#include "training/parallel/layout.h"
+
+#include "core/base/numbers.h"
+
+static ow_status check_fit(const ow_setup *setup, int ranks, int stages, ow_error *err) {
+    if (ranks % stages != 0)
+        return ow_fail(err, OW_INVALID_ARGUMENT,
+                       "a pipeline of %d stages needs a multiple of %d ranks, and this run has %d; "
+                       "start it with mpirun -n %d",
+                       stages, stages, ranks, (int)ow_round_up(ranks, stages));
+    for (size_t i = 0; ranks > 1 && i < setup->slots.count; i++) {
+        const ow_slot *slot = &setup->slots.items[i];
+        if (ow_is_held(slot) && slot->role != OW_FROZEN && slot->layout.dtype != OW_F32)
+            return ow_fail(err, OW_UNSUPPORTED,
+                           "'%s' is %s, and ranks add up only f32; export the model in float32",
+                           slot->name, ow_dtype_name(slot->layout.dtype));
+    }
+    return OW_OK;
+}
+
+ow_status ow_layout_open(ow_layout *layout, ow_setup *setup, ow_backend *backend, ow_error *err) {
+    OW_CHECK(ow_group_open(setup->options.ranks, backend, &layout->everyone, err));
+    int ranks = ow_group_size(layout->everyone), rank = ow_group_rank(layout->everyone);
+    int stages = (int)ow_max_i64(setup->options.pipeline_stages, 1);
+    layout->numbers = OW_NEW(&setup->arena, double, (size_t)ranks + setup->slots.count);
+    OW_CHECK(ow_group_agree(
+        layout->everyone,
+        layout->numbers ? check_fit(setup, ranks, stages, err) : ow_out_of_memory(err), err));
+    setup->stage = rank % stages;
+    setup->stage_count = stages;
+    setup->replica = rank / stages;
+    setup->replica_count = ranks / stages;
+    setup->shares_update = setup->replica_count > 1 && setup->options.zero > 0;
+    OW_CHECK(ow_group_split(layout->everyone, setup->replica, &layout->pipeline, err));
+    return ow_group_split(layout->everyone, setup->stage, &layout->replicas, err);
+}
+
+void ow_layout_close(ow_layout *layout) {
+    for (size_t i = 0; i < layout->ties.count; i++)
+        ow_group_close(layout->ties.items[i].group);
+    ow_group_close(layout->replicas);
+    ow_group_close(layout->pipeline);
+    ow_group_close(layout->everyone);
+    *layout = (ow_layout){0};
+}
+
+ow_status ow_tied_stages(ow_layout *layout, ow_setup *setup, uint64_t stages, ow_group **out,
+                         ow_error *err) {
+    *out = layout->pipeline;
+    if (__builtin_popcountll(stages) == setup->stage_count)
+        return OW_OK;
+    size_t at = 0;
+    while (at < layout->ties.count && layout->ties.items[at].stages != stages)
+        at++;
+    if (at == layout->ties.count) {
+        if (!OW_PUSH(&setup->arena, &layout->ties, (ow_tie){stages}))
+            return ow_out_of_memory(err);
+        int colour = stages >> setup->stage & 1 ? 0 : 1 + setup->stage;
+        OW_CHECK(ow_group_split(layout->pipeline, colour, &layout->ties.items[at].group, err));
+    }
+    *out = layout->ties.items[at].group;
+    return OW_OK;
+}
+
+ow_status ow_take_greatest(const ow_layout *layout, size_t *number, ow_error *err) {
+    double own = (double)*number;
+    OW_CHECK(ow_group_gather(layout->everyone, &own, sizeof own, layout->numbers, err));
+    for (int rank = 0; rank < ow_group_size(layout->everyone); rank++)
+        own = layout->numbers[rank] > own ? layout->numbers[rank] : own;
+    *number = (size_t)own;
+    return OW_OK;
+}
