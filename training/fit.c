@@ -75,6 +75,7 @@ static ow_status take_data_set(run *r, const ow_tensor *tensors, size_t count, o
     ow_status status =
         ow_match_data(setup, setup->inputs.count, tensors, count, &r->arena, out, err);
     OW_CHECK(ow_require_same_data(setup->options.ranks, status, out, err));
+    ow_tell_of_defaults(r->trainer, out);
     return ow_require_examples(out, err);
 }
 

@@ -128,6 +128,8 @@ struct ow_trainer {
 // Once it is known which stages hold each slot.
 OW_MUST_USE ow_status ow_lay_out_state(ow_trainer *trainer, ow_error *err);
 
+void ow_tell_of_defaults(ow_trainer *trainer, const ow_data *data); // Once.
+
 // Begins a public call that takes tensors.
 OW_MUST_USE ow_status ow_take_data(ow_trainer *trainer, ow_job job, const ow_tensor *tensors,
                                    size_t count, ow_data *out, ow_error *err);

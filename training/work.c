@@ -7,6 +7,10 @@
 #include "training/parallel/sameness.h"
 #include "training/scores.h"
 
+void ow_tell_of_defaults(ow_trainer *trainer, const ow_data *data) {
+    trainer->has_told_of_defaults = trainer->has_told_of_defaults || ow_log_defaults(data);
+}
+
 ow_status ow_take_data(ow_trainer *trainer, ow_job job, const ow_tensor *tensors, size_t count,
                        ow_data *out, ow_error *err) {
     const ow_setup *setup = &trainer->setup;
@@ -15,7 +19,7 @@ ow_status ow_take_data(ow_trainer *trainer, ow_job job, const ow_tensor *tensors
     ow_status status =
         ow_match_data(setup, needed, tensors, count, &trainer->call_memory, out, err);
     OW_CHECK(ow_require_same_data(setup->options.ranks, status, out, err));
-    trainer->has_told_of_defaults = trainer->has_told_of_defaults || ow_log_defaults(out);
+    ow_tell_of_defaults(trainer, out);
     return OW_OK;
 }
 

@@ -19,10 +19,20 @@ static char *next_string(char **rest) {
     return open + 1;
 }
 
+static void note_update(const ow_export *export, const char *name) {
+    ow_torch_tensor *buffer = name ? ow_table_find(&export->by_name, name) : NULL;
+    if (buffer)
+        buffer->is_updated = true;
+}
+
 // Such as: p_fc_weight: PARAMETER target='fc.weight'
 static bool read_signature_line(ow_export *export, char *line) {
     char *rest = line;
     const char *placeholder = strsep(&rest, ":");
+    if (rest && ow_starts_with(rest, " BUFFER_MUTATION ")) {
+        note_update(export, next_string(&rest));
+        return true;
+    }
     bool is_parameter = rest && ow_starts_with(rest, " PARAMETER ");
     bool is_buffer = rest && ow_starts_with(rest, " BUFFER ");
     const char *name = is_parameter || is_buffer ? next_string(&rest) : NULL;

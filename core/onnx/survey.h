@@ -13,6 +13,7 @@ typedef struct ow_torch_tensor {
     const char *placeholder, *name; // Such as p_fc_weight and fc.weight.
     bool is_parameter;
     bool is_transient; // A buffer that the state_dict leaves out.
+    bool is_updated;   // A buffer that the forward pass changed.
     bool is_kept;      // An initializer has its name, or was folded from it.
 } ow_torch_tensor;
 

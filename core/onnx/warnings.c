@@ -160,6 +160,20 @@ static ow_status find_folded_batch_norms(evidence *e) {
     return OW_OK;
 }
 
+// Dynamo writes training_mode=0 for a layer that trains, though its signature tells of the update.
+static ow_status find_stopped_batch_norms(evidence *e) {
+    for (size_t i = 0; i < e->graph->n_node; i++) {
+        const ow_onnx_node *node = e->graph->node[i];
+        const ow_weight *mean =
+            ow_onnx_node_is(node, "BatchNormalization") ? weight_at(e, node, 3) : NULL;
+        const ow_torch_tensor *buffer =
+            mean ? ow_table_find(&e->export->by_name, mean->info.name) : NULL;
+        if (buffer && buffer->is_updated && !mean->is_running)
+            found(e, "'%s'", buffer->name);
+    }
+    return OW_OK;
+}
+
 static ow_status note_idle_dropout(void *context, void *message, ow_error *err) {
     (void)err;
     const ow_onnx_node *node = message;
@@ -195,6 +209,8 @@ static const struct change {
     {find_dropped_biases, "the exporter dropped biases that were zero", "They cannot train"},
     {find_folded_batch_norms, "the exporter folded batch normalisation into convolutions",
      "The model trains without it", WITH_TORCHSCRIPT},
+    {find_stopped_batch_norms, "the exporter put batch normalisation in inference mode",
+     "It uses its running statistics and leaves them as they are", WITH_TORCHSCRIPT},
     {find_idle_dropouts, "a Dropout has a ratio but no training_mode",
      "It drops nothing, which is how scaled_dot_product_attention is exported",
      "use eager attention (attn_implementation=\"eager\" in transformers)"},

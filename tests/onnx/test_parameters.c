@@ -55,7 +55,8 @@ static ow_onnx_graph *from_dynamo(const char *text, const char *sources) {
     ADD_ENTRY(graph, metadata_props, "pkg.torch.export.ExportedProgram.graph_signature",
               "\n# inputs\np_a_weight: PARAMETER target='a.weight'\n"
               "p_a_bias: PARAMETER target='a.bias'\np_b_weight: PARAMETER target='b.weight'\n"
-              "b_n_running_mean: BUFFER target='n.running_mean' persistent=True\nx: USER_INPUT\n");
+              "b_n_running_mean: BUFFER target='n.running_mean' persistent=True\nx: USER_INPUT\n"
+              "\n# outputs\ngetitem_3: BUFFER_MUTATION target='n.running_mean'\n");
     static Ow__Onnx__ValueInfoProto info, *infos = &info;
     ow__onnx__value_info_proto__init(&info);
     info.name = "folded";
@@ -189,6 +190,27 @@ START_TEST(a_folded_batch_norm_is_noticed)
 }
 END_TEST
 
+START_TEST(a_stopped_batch_norm_is_noticed)
+{
+    from_dynamo("weight n.running_mean: T[2]; y = BatchNormalization(x, s, b, n.running_mean, v)",
+                NULL);
+    assert_warns("in inference mode ('n.running_mean')");
+    from_dynamo("weight n.running_mean: T[2]; y = BatchNormalization<training_mode=1>(x, s, b, "
+                "n.running_mean, v)",
+                NULL);
+    assert_warns(NULL);
+}
+END_TEST
+
+START_TEST(quantized_weights_are_noticed)
+{
+    parse("weight w: i8[2,2] below 9; y = MatMul(x, DequantizeLinear(w, 0.5))");
+    assert_warns("quantized to integers ('w')");
+    parse("weight w: T[2,2]; y = MatMul(x, DequantizeLinear(QuantizeLinear(w, 0.5), 0.5))");
+    assert_warns(NULL);
+}
+END_TEST
+
 START_TEST(a_dropout_that_cannot_drop_is_noticed)
 {
     parse("y = Dropout(Dropout(x, 0.1), 0.1)");
@@ -268,5 +290,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, merged_parameters_are_noticed);
     tcase_add_test(tests, a_dropped_bias_is_noticed);
     tcase_add_test(tests, a_folded_batch_norm_is_noticed);
+    tcase_add_test(tests, a_stopped_batch_norm_is_noticed);
+    tcase_add_test(tests, quantized_weights_are_noticed);
     tcase_add_test(tests, a_dropout_that_cannot_drop_is_noticed);
 }
