@@ -45,6 +45,8 @@ const ow_cli_flag ow_cli_flags[] = {
     {"weights", "FILE", COMPUTING, INTO(weights),
      "Start from the weights in a safetensors file, or in a Hugging Face model's or adapter's "
      "folder."},
+    {"ops", "FILE", COMPUTING | GRAD | INSPECT, INTO(operators),
+     "A shared library of custom operators. Loading it runs its code."},
     {"wrapper", "NAME", COMPUTING, INTO(trainer.wrapper),
      "The attribute of the exported module that holds the real one, or . for none. Saved weights' "
      "names leave it out."},
@@ -58,6 +60,10 @@ const ow_cli_flag ow_cli_flags[] = {
      "Write a line of JSON as each step ends; - is standard output."},
     {"grads", NULL, RUN, INTO(grads),
      "Write what a training step computes instead: loss, grad.NAME and state.NAME."},
+    {"grad-input", "NAME", RUN, INTO(trainer.gradient_inputs),
+     "Also write the gradient by this input, as grad.NAME.", .only_with = {"grads"}},
+    {"grad-input", "NAME", GRAD, INTO(trainer.gradient_inputs),
+     "Also return the gradient by this input, as grad.NAME."},
     {"fetch", "NAME", RUN, INTO(fetches),
      "Also write this value of the graph, by its ONNX name."},
     {"json", NULL, INSPECT | EVAL, INTO(json),

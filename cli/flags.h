@@ -15,7 +15,7 @@ enum {
 typedef struct ow_cli_settings {
     const char *model, *data, *out, *log;
     const char *adapter;
-    const char *const *weights, *const *groups;
+    const char *const *weights, *const *groups, *const *operators;
     bool help, json, grads;
     bool profile;
     const char *profile_steps, *trace;

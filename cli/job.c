@@ -31,10 +31,13 @@ ow_status ow_cli_blame(const ow_cli_job *job, ow_status status, ow_error *err) {
 
 static ow_status load_model(ow_cli_job *job, ow_error *err) {
     ow_cli_settings *s = &job->settings;
+    ow_model **whole = s->head.classes == 0 ? &job->model : &job->headless;
+    OW_CLI_CHECK(ow_model_load(s->model, s->operators ? &job->plain : whole, err));
+    if (s->operators)
+        OW_CLI_CHECK(ow_model_load_operators(job->plain, s->operators, whole, err));
     if (s->head.classes == 0)
-        return ow_model_load(s->model, &job->model, err);
+        return OW_OK;
     s->head.seed = s->trainer.seed;
-    OW_CLI_CHECK(ow_model_load(s->model, &job->headless, err));
     return ow_model_add_head(job->headless, &s->head, &job->model, err);
 }
 
@@ -62,6 +65,7 @@ void ow_cli_release(ow_cli_job *job) {
     ow_trainer_destroy(job->trainer);
     ow_model_destroy(job->model);
     ow_model_destroy(job->headless);
+    ow_model_destroy(job->plain);
     ow_ranks_destroy(job->settings.trainer.ranks);
     ow_cli_release_settings(&job->settings);
 }

@@ -8,6 +8,7 @@
 typedef struct ow_cli_job {
     ow_cli_settings settings;
     ow_model *model, *headless; // The second is what --head has made the first from.
+    ow_model *plain;            // The file's, before --ops.
     ow_trainer *trainer;
     ow_tensors *data;
 } ow_cli_job;

@@ -7,3 +7,9 @@ foreach(source quickstart.c mixed_precision.c gpt2/train_gpt2.c bert/train_bert.
   target_link_libraries(${name} PRIVATE onward_shared m)
   add_dependencies(examples ${name})
 endforeach()
+
+# A library of custom operators needs the header alone.
+add_library(snake_operator MODULE snake_operator.c)
+target_include_directories(snake_operator PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(snake_operator PRIVATE m)
+add_dependencies(examples snake_operator)

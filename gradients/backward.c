@@ -63,8 +63,11 @@ static ow_value add_gradient(ow_graph *g, ow_value sum, ow_value term) {
 }
 
 static void pass_back(ow_graph *g, const ow_node *node, ow_value *gradients) {
-    ow_value dy = gradients[node->outputs[0].id];
-    if (!dy || node->op == OW_OP_Input)
+    const ow_value *dys = &gradients[node->outputs[0].id];
+    bool is_reached = false;
+    for (int i = 0; i < node->output_count; i++)
+        is_reached |= dys[i] != NULL;
+    if (!is_reached || node->op == OW_OP_Input)
         return;
     ow_grad_rule *rule = rule_for(node->op);
     if (!rule) {
@@ -78,7 +81,7 @@ static void pass_back(ow_graph *g, const ow_node *node, ow_value *gradients) {
     if (!dx)
         return;
     g->origin = node->origin;
-    rule(g, &(ow_grad_args){node, &node->attrs, node->inputs, node->outputs, dy}, dx);
+    rule(g, &(ow_grad_args){node, &node->attrs, node->inputs, node->outputs, dys[0], dys}, dx);
     for (int i = 0; i < node->input_count; i++) {
         ow_value x = node->inputs[i];
         if (dx[i] && x && x->needs_gradient)

@@ -101,4 +101,5 @@ ow_grad_rule *const ow_contraction_rules[OW_OP_COUNT] = {
     [OW_OP_Norm] = grad_norm,
     [OW_OP_Attention] = grad_attention,
     [OW_OP_CrossEntropy] = grad_cross_entropy,
+    [OW_OP_Custom] = ow_custom_rule,
 };

@@ -70,5 +70,5 @@ OW_RULE(grad_scatter) {
 ow_grad_rule *const ow_movement_rules[OW_OP_COUNT] = {
     [OW_OP_Reshape] = grad_reshape, [OW_OP_Permute] = grad_permute, [OW_OP_Slice] = grad_slice,
     [OW_OP_Expand] = grad_expand,   [OW_OP_Concat] = grad_concat,   [OW_OP_Gather] = grad_gather,
-    [OW_OP_Scatter] = grad_scatter,
+    [OW_OP_Scatter] = grad_scatter, [OW_OP_Loop] = ow_loop_rule,
 };

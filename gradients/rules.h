@@ -6,8 +6,9 @@
 typedef struct ow_grad_args {
     const ow_node *node;
     const ow_attrs *attrs;
-    const ow_value *x; // The node's inputs,
-    ow_value y, dy;    // its first output, and that output's gradient.
+    const ow_value *x;   // The node's inputs,
+    ow_value y, dy;      // its first output, and that output's gradient.
+    const ow_value *dys; // Those of all its outputs. Where there are several, any may be NULL.
 } ow_grad_args;
 
 // Gives each input's gradient, with that input's type, or leaves it NULL for zero. Those that
@@ -20,3 +21,5 @@ typedef void ow_grad_rule(ow_graph *g, const ow_grad_args *a, ow_value *dx);
 extern ow_grad_rule *const ow_elementwise_rules[OW_OP_COUNT];
 extern ow_grad_rule *const ow_movement_rules[OW_OP_COUNT];
 extern ow_grad_rule *const ow_contraction_rules[OW_OP_COUNT];
+
+ow_grad_rule ow_loop_rule, ow_custom_rule;

@@ -34,6 +34,8 @@ if(TARGET onward_cuda_headers)
   add_dependencies(test_cli_profile nvtx_tool)
 endif()
 
+add_dependencies(test_cli_custom snake_operator)
+
 add_subdirectory(cuda)
 
 foreach(function malloc calloc realloc aligned_alloc mmap)

@@ -107,9 +107,23 @@ static void build_forward(ow_graph *g, const ow_compile_request *request, ow_com
 
 // ---- Backward
 
+// The slots', and then those of the inputs that the options name.
+static size_t gradient_count(const ow_setup *setup) {
+    return setup->slots.count + setup->gradient_inputs.count;
+}
+
+static ow_value differentiated_input(const ow_graph *g, size_t input) {
+    for (size_t i = 0; i < g->nodes.count; i++) {
+        const ow_attrs *attrs = &g->nodes.items[i]->attrs;
+        if (attrs->is_trained && attrs->source == OW_FROM_BATCH && attrs->index == (int)input)
+            return g->nodes.items[i]->outputs;
+    }
+    return NULL;
+}
+
 ow_value *ow_build_gradients(ow_graph *g, const ow_setup *setup, const ow_gradient *seeds,
                              size_t seed_count, bool accumulates) {
-    size_t count = setup->slots.count;
+    size_t count = gradient_count(setup), slots = setup->slots.count;
     bool trains = false;
     for (size_t i = 0; i < seed_count; i++)
         trains |= seeds[i].of->needs_gradient;
@@ -124,7 +138,9 @@ ow_value *ow_build_gradients(ow_graph *g, const ow_setup *setup, const ow_gradie
     ow_gradient *wanted = OW_SCRATCH(g, ow_gradient, count);
     if (ow_failed(g))
         return NULL;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = slots; i < count; i++)
+        wanted[i].of = differentiated_input(g, setup->gradient_inputs.items[i - slots]);
+    for (size_t i = 0; i < slots; i++) {
         gradients[i] =
             weights[i] && accumulates ? state_input(g, setup, OW_GRADIENT_SUMS, i) : NULL;
         wanted[i] = (ow_gradient){weights[i], gradients[i]};
@@ -136,11 +152,13 @@ ow_value *ow_build_gradients(ow_graph *g, const ow_setup *setup, const ow_gradie
 }
 
 void ow_output_gradients(ow_graph *g, const ow_setup *setup, const ow_value *gradients) {
-    for (size_t i = 0; gradients && i < setup->slots.count; i++) {
+    size_t slots = setup->slots.count;
+    for (size_t i = 0; gradients && i < gradient_count(setup); i++) {
         if (!gradients[i])
             continue;
-        const char *name =
-            ow_arena_format(&g->compilation->arena, "grad.%s", setup->slots.items[i].name);
+        const char *of = i < slots ? setup->slots.items[i].name
+                                   : setup->input_names[setup->gradient_inputs.items[i - slots]];
+        const char *name = ow_arena_format(&g->compilation->arena, "grad.%s", of);
         ow_add_output(g, ow_cast(g, gradients[i], OW_F32), ow_allocated(g, (void *)name),
                       OW_TO_CALLER);
     }
@@ -274,15 +292,16 @@ static void build_backward(ow_graph *g, const ow_compile_request *request, repor
         request->reached[i] |= gradients[i] != NULL;
         if (gradients[i] && ow_accumulates(job))
             ow_add_output(g, gradients[i], NULL, ow_state_index(setup, OW_GRADIENT_SUMS, i));
-        if (gradients[i] && job == OW_JOB_GRADIENTS)
-            gradients[i] = ow_div(g, gradients[i], ow_cast(g, scale, ow_dtype_of(gradients[i])));
     }
+    for (size_t i = 0; job == OW_JOB_GRADIENTS && i < gradient_count(setup); i++)
+        if (gradients[i])
+            gradients[i] = ow_div(g, gradients[i], ow_cast(g, scale, ow_dtype_of(gradients[i])));
     if (job == OW_JOB_GRADIENTS)
         ow_output_gradients(g, setup, gradients);
     if (!ow_accumulates(job))
         numbers[OW_REPORT_NORM] = job == OW_JOB_STEP
                                       ? build_update(g, setup, gradients, scale, NULL)
-                                      : ow_norm_of(g, gradients, setup->slots.count);
+                                      : ow_norm_of(g, gradients, gradient_count(setup));
 }
 
 static void move_buffers(ow_graph *g, const ow_setup *setup, const ow_compiled *compiled,
@@ -338,6 +357,7 @@ ow_status ow_compile(const ow_compile_request *request, ow_compiled *out, ow_err
     passes.recomputes = request->recipe.recomputes;
     passes.keeps_operations_apart = job == OW_JOB_DIAGNOSE;
 
+    executable->compilation.wants_input_gradients = job == OW_JOB_GRADIENTS;
     report numbers = {NULL};
     if (job == OW_JOB_APPLY) {
         out->updated = ow_intern(g, request->reached, setup->slots.count);

@@ -83,8 +83,8 @@ typedef struct ow_compile_request {
 OW_MUST_USE ow_status ow_compile(const ow_compile_request *request, ow_compiled *out,
                                  ow_error *err);
 
-// Adds the backward pass from the seeds, and gives the gradients by slot, or NULL after a failure.
-// Each starts from its running sum if `accumulates`.
+// Adds the backward pass from the seeds, and gives the gradients by slot and then by the setup's
+// `gradient_inputs`, or NULL after a failure. Each starts from its running sum if `accumulates`.
 ow_value *ow_build_gradients(ow_graph *g, const ow_setup *setup, const ow_gradient *seeds,
                              size_t seed_count, bool accumulates);
 // Gives them to the caller, in f32, as "grad.NAME".

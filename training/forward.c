@@ -51,7 +51,9 @@ static void add_inputs(ow_graph *g, const ow_setup *setup, const ow_batch *batch
                                       ? ow_dim_of(size)
                                       : symbol_for(g, setup, types, i, axis, size);
         }
-        forward->inputs[i] = ow_input(g, OW_FROM_BATCH, (int)i, types[i], false);
+        forward->inputs[i] =
+            ow_input(g, OW_FROM_BATCH, (int)i, types[i],
+                     g->compilation->wants_input_gradients && ow_wants_gradient(setup, i));
         forward->inputs[i]->name = info->name;
     }
 }
@@ -89,7 +91,8 @@ ow_value *ow_trained_inputs(ow_graph *g, const ow_setup *setup) {
     ow_value *weights = OW_SCRATCH(g, ow_value, setup->slots.count);
     for (size_t i = 0; weights && i < g->nodes.count; i++) {
         const ow_node *node = g->nodes.items[i];
-        if (node->op == OW_OP_Input && node->attrs.is_trained)
+        if (node->op == OW_OP_Input && node->attrs.source == OW_FROM_STATE &&
+            node->attrs.is_trained)
             weights[node->attrs.index] = node->outputs;
     }
     return ow_failed(g) ? NULL : weights;

@@ -20,6 +20,7 @@ static ow_status begin(study *s, const ow_model *model, ow_error *err) {
     if (!s->executable)
         return ow_out_of_memory(err);
     ow_compilation *compilation = &s->executable->compilation;
+    compilation->dims.may_guess = true;
     const ow_trainer_options defaults = OW_TRAINER_OPTIONS_INIT;
     ow_status status = ow_setup_init(&s->setup, model, &defaults, &compilation->error);
     compilation->error.status = status;

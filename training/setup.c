@@ -173,6 +173,27 @@ static ow_status list_inputs(ow_setup *setup, ow_error *err) {
     return OW_OK;
 }
 
+static ow_status choose_gradient_input(ow_setup *setup, const char *name, ow_error *err) {
+    const ow_model *model = setup->model;
+    size_t at = 0;
+    while (at < model->inputs.count && strcmp(model->inputs.items[at].name, name) != 0)
+        at++;
+    if (at == model->inputs.count || !ow_is_float(model->inputs.items[at].dtype))
+        return ow_fail(err, OW_INVALID_MODEL,
+                       "'%s' has no input of floats named '%s' to take a gradient by", model->label,
+                       name);
+    return ow_wants_gradient(setup, at) || OW_PUSH(&setup->arena, &setup->gradient_inputs, at)
+               ? OW_OK
+               : ow_out_of_memory(err);
+}
+
+bool ow_wants_gradient(const ow_setup *setup, size_t input) {
+    bool wants = false;
+    for (size_t i = 0; i < setup->gradient_inputs.count; i++)
+        wants |= setup->gradient_inputs.items[i] == input;
+    return wants;
+}
+
 bool ow_is_per_example(const ow_setup *setup, size_t input) {
     const ow_value_info *info = &setup->inputs.items[input];
     if (info->rank <= 0 || info->shape[0] < 0)
@@ -201,7 +222,7 @@ ow_status ow_setup_init(ow_setup *setup, const ow_model *model, const ow_trainer
     setup->stage_count = setup->replica_count = 1;
     ow_trainer_options *kept = &setup->options;
     kept->train = kept->freeze = kept->no_decay = kept->disabled_passes = NULL;
-    kept->lora_targets = NULL;
+    kept->lora_targets = kept->gradient_inputs = NULL;
     kept->groups = NULL;
     kept->group_count = 0;
     kept->device = NULL;
@@ -224,6 +245,8 @@ ow_status ow_setup_init(ow_setup *setup, const ow_model *model, const ow_trainer
     OW_CHECK(ow_check_wrapper(setup, err));
     OW_CHECK(choose_roles(setup, options, err));
     OW_CHECK(ow_list_names(setup, err));
+    for (const char *const *name = options->gradient_inputs; name && *name; name++)
+        OW_CHECK(choose_gradient_input(setup, *name, err));
     return list_inputs(setup, err);
 }
 

@@ -48,7 +48,8 @@ typedef struct ow_setup {
     // The model's inputs, then the labels of an attached loss, whose rank is not known.
     OW_LIST(ow_value_info) inputs;
     const char **input_names;
-    size_t labels; // The place of "labels" among them, with an attached loss.
+    OW_LIST(size_t) gradient_inputs; // Their places.
+    size_t labels;                   // The place of "labels" among them, with an attached loss.
     int stage, stage_count, replica, replica_count; // Where this rank stands.
     bool shares_update;                             // Whether weights have owners.
     size_t *order; // Of the slots in memory. Those of a bucket are neighbours.
@@ -75,6 +76,8 @@ static inline bool ow_is_held(const ow_slot *slot) {
 // Whether an input's first axis counts examples. A scalar's does not, nor a fixed one where the
 // batch size is dynamic: every batch gets such an input whole.
 bool ow_is_per_example(const ow_setup *setup, size_t input);
+
+bool ow_wants_gradient(const ow_setup *setup, size_t input); // Whether the options name it.
 
 // Whether the model fixes its batch size at 1, so that a batch must be taken an example at a time.
 bool ow_takes_one_example(const ow_setup *setup);

@@ -43,6 +43,7 @@ static bool works_along_examples(const sharer *s, const ow_node *node) {
     switch (node->op) {
     case OW_OP_Slice: return ow_dim_same(along, s->examples);
     case OW_OP_CumSum: return ow_dim_mentions(along, s->symbol);
+    case OW_OP_Loop: return ow_dim_mentions(node->attrs.size, s->symbol);
     case OW_OP_Softmax:
     case OW_OP_Norm: return ow_dim_mentions(last, s->symbol);
     default: return false;
@@ -66,7 +67,8 @@ static void survey(sharer *s, const ow_node *node) {
         own.varies |= theirs->varies;
         own.is_pooled |= axes == 0 && (theirs->is_pooled || example_axes(s, x) > 0);
         own.interaction = own.interaction ? own.interaction : theirs->interaction;
-        interacts |= axes > 0 && theirs->is_pooled && ow_is_float(ow_dtype_of(x));
+        interacts |=
+            axes > 0 && theirs->is_pooled && (ow_is_float(ow_dtype_of(x)) || !x->is_known_to_host);
     }
     if (interacts && !own.interaction)
         own.interaction = node->origin;

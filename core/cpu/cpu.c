@@ -4,6 +4,7 @@
 #include "core/cpu/machine.h"
 #include "core/cpu/processor.h"
 #include "core/graph/evaluate.h"
+#include "core/runtime/custom.h"
 
 #include <stdlib.h>
 
@@ -125,6 +126,9 @@ static ow_status run(ow_backend *self, ow_sequence *sequence, const ow_observer 
         ow_float_mode callers = ow_swap_float_mode(OW_KERNEL_FLOAT_MODE);
         if (sequence->kernels[i])
             sequence->kernels[i]->run(task, ((cpu_backend *)self)->pool);
+        else if (ow_is_custom(task->op))
+            status = ow_context(err, ow_run_custom(self, task, NULL, NULL, err), "node '%s'",
+                                task->origin);
         else
             status = ow_evaluate(task, err);
         ow_swap_float_mode(callers);

@@ -1,17 +1,18 @@
 // A sequence runs step by step the first time, and as one CUDA graph from then on. So a plan that
 // is used once never pays for a capture, and the libraries have loaded all that they need before
-// it.
+// it. One with a custom operator is never captured, as that may wait for the host.
 #include "core/cuda/lowering/lowering.h"
+#include "core/runtime/custom.h"
 
 #include <stdlib.h>
 
 struct ow_sequence {
-    ow_arena arena;
+    ow_arena arena, staging;
     const ow_task *tasks;
     size_t task_count;
     const ow_cuda_step *steps;
     size_t *first_steps; // Of each task, and then the number of steps.
-    bool checks_indices, has_run;
+    bool checks_indices, has_custom, has_run;
     CUgraphExec graph;
 };
 
@@ -37,6 +38,7 @@ static ow_status lower_tasks(ow_cuda *cuda, ow_sequence *sequence, ow_error *err
         ow_cuda_lower(&l, task);
         OW_CHECK(in_task(task, l.status, err));
         sequence->first_steps[i + 1] = l.steps.count;
+        sequence->has_custom |= ow_is_custom(task->op);
         sequence->checks_indices |= task->op == OW_OP_Index;
     }
     sequence->steps = l.steps.items;
@@ -51,6 +53,7 @@ static void discard(ow_backend *self, ow_sequence *sequence) {
         cuda->driver.cuGraphExecDestroy(sequence->graph); // A launch that is under way still ends.
         ow_cuda_leave(cuda, OW_OK);
     }
+    ow_arena_release(&sequence->staging);
     ow_arena_release(&sequence->arena);
     free(sequence);
 }
@@ -85,22 +88,24 @@ static ow_status issue_step(ow_cuda *cuda, const ow_cuda_step *step, CUstream st
                    grid->width, grid->height, 1, grid->shared_bytes, stream, parameters, NULL);
 }
 
-static ow_status issue_task(ow_cuda *cuda, const ow_sequence *sequence, size_t task,
-                            CUstream stream, ow_error *err) {
+static ow_status issue_task(ow_cuda *cuda, ow_sequence *sequence, size_t task, CUstream stream,
+                            ow_error *err) {
+    if (ow_is_custom(sequence->tasks[task].op))
+        return ow_run_custom(&cuda->backend, &sequence->tasks[task], stream, &sequence->staging,
+                             err);
     for (size_t i = sequence->first_steps[task]; i < sequence->first_steps[task + 1]; i++)
         OW_CHECK(issue_step(cuda, &sequence->steps[i], stream, err));
     return OW_OK;
 }
 
-static ow_status issue_all(ow_cuda *cuda, const ow_sequence *sequence, CUstream stream,
-                           ow_error *err) {
+static ow_status issue_all(ow_cuda *cuda, ow_sequence *sequence, CUstream stream, ow_error *err) {
     for (size_t i = 0; i < sequence->task_count; i++)
         OW_CHECK(in_task(&sequence->tasks[i], issue_task(cuda, sequence, i, stream, err), err));
     return OW_OK;
 }
 
-static ow_status run_observed(ow_cuda *cuda, const ow_sequence *sequence,
-                              const ow_observer *observer, ow_error *err) {
+static ow_status run_observed(ow_cuda *cuda, ow_sequence *sequence, const ow_observer *observer,
+                              ow_error *err) {
     // So that the first task is not charged with earlier work.
     OW_CHECK(OW_CUDA(cuda, err, cuStreamSynchronize, cuda->stream));
     for (size_t i = 0; i < sequence->task_count; i++) {
@@ -132,7 +137,7 @@ static ow_status capture(ow_cuda *cuda, ow_sequence *sequence, ow_error *err) {
 }
 
 static ow_status run_unobserved(ow_cuda *cuda, ow_sequence *sequence, ow_error *err) {
-    if (!sequence->has_run || !sequence->steps)
+    if (!sequence->has_run || !sequence->steps || sequence->has_custom)
         return issue_all(cuda, sequence, cuda->stream, err);
     if (!sequence->graph)
         OW_CHECK(capture(cuda, sequence, err));

@@ -43,6 +43,7 @@ struct ow_dims {
     ow_arena *arena;
     ow_error *error; // The first failure stays here, and later results mean nothing.
     bool has_batch;  // Whether the symbols have values. If not, there can be no guards.
+    bool may_guess;  // Without a batch, whether a branch is chosen by the symbols' stand-in values.
     int atom_count;
     ow_table polynomials, atoms;
     OW_LIST(ow_atom *) symbols;

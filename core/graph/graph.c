@@ -13,6 +13,8 @@ void ow_compilation_init(ow_compilation *c) {
 }
 
 void ow_compilation_release(ow_compilation *compilation) {
+    for (size_t i = 0; i < compilation->bodies.count; i++)
+        ow_graph_release(compilation->bodies.items[i]);
     ow_arena_release(&compilation->arena);
 }
 
@@ -63,7 +65,8 @@ static void inherit_traits(ow_value value) {
     bool is_input = node->op == OW_OP_Input;
     bool passes_gradient = node->attrs.is_trained;
     value->reads_batch = is_input && node->attrs.source == OW_FROM_BATCH;
-    value->is_known_to_host = is_input ? value->reads_batch : !ow_op_is(node->op, OW_KERNEL);
+    value->is_known_to_host =
+        is_input ? value->reads_batch && !passes_gradient : !ow_op_is(node->op, OW_KERNEL);
     for (int i = 0; i < node->input_count; i++) {
         ow_value input = node->inputs[i];
         passes_gradient |= input && input->needs_gradient;

@@ -53,8 +53,10 @@ typedef struct ow_compilation {
     ow_arena arena; // Constants, names, programs and dimensions.
     ow_error error;
     ow_dims dims;
-    ow_table constants;           // Equal contents get one address.
-    struct ow_node stand_in_node; // What building returns after a failure.
+    bool wants_input_gradients;        // Besides the weights'.
+    ow_table constants;                // Equal contents get one address.
+    OW_LIST(struct ow_graph *) bodies; // Of loops.
+    struct ow_node stand_in_node;      // What building returns after a failure.
     struct ow_value_data stand_in;
 } ow_compilation;
 

@@ -66,6 +66,7 @@ typedef enum ow_source {
     OW_FROM_SETTING, // A scalar that the host sets for each run, such as the learning rate.
     OW_FROM_PRELUDE, // What the host computed from the batch before the run.
     OW_FROM_CALLER,  // The gradient of an output, which comes after the forward pass.
+    OW_FROM_LOOP,    // In a loop's body, what one trip sees of the loop's input.
 } ow_source;
 
 // An operation reads those that ops.def names, and leaves the rest zero. There is no padding, so

@@ -10,10 +10,16 @@ void ow_rebuild(ow_graph *g, const ow_node *node, const ow_value *inputs, const 
         outputs[i] = i == 0 ? first : ow_sibling(first, i);
 }
 
-void ow_copy_node(ow_rewriter *r, const ow_node *node, const ow_value *inputs, ow_value *outputs) {
-    ow_type types[OW_MAX_PROGRAM_OUTPUTS];
-    for (int i = 0; i < node->output_count; i++)
+ow_type *ow_types_of(ow_graph *g, const ow_node *node) {
+    ow_type *types = OW_SCRATCH(g, ow_type, (size_t)node->output_count);
+    for (int i = 0; types && i < node->output_count; i++)
         types[i] = node->outputs[i].type;
+    return types;
+}
+
+void ow_copy_node(ow_rewriter *r, const ow_node *node, const ow_value *inputs, ow_value *outputs) {
+    const ow_type *types =
+        node->output_count == 1 ? &node->outputs->type : ow_types_of(r->to, node);
     ow_rebuild(r->to, node, inputs, types, outputs);
 }
 

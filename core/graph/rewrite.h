@@ -17,6 +17,8 @@ typedef void ow_visitor(ow_rewriter *r, const ow_node *node, const ow_value *inp
 // The visitor that changes nothing.
 ow_visitor ow_copy_node;
 
+// A copy of the types of its outputs, in the memory of `g`. NULL after a failure.
+ow_type *ow_types_of(ow_graph *g, const ow_node *node);
 // Builds a node like `node` on other inputs, with these types.
 void ow_rebuild(ow_graph *g, const ow_node *node, const ow_value *inputs, const ow_type *types,
                 ow_value *outputs);

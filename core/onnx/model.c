@@ -4,6 +4,7 @@
 #include "core/onnx/storage.h"
 #include "core/onnx/survey.h"
 
+#include <dlfcn.h>
 #include <stdlib.h>
 
 const char *ow_onnx_entry(Ow__Onnx__Entry *const *entries, size_t count, const char *key) {
@@ -225,6 +226,7 @@ ow_status ow_onnx_adopt(const ow_model *base, ow_onnx_model *proto, ow_arena *ar
     if (!model)
         return ow_out_of_memory(err);
     *model = (ow_model){*arena, base->label, proto, .storage = base->storage, .base = base};
+    model->custom_operators = base->custom_operators;
     *arena = (ow_arena){0};
     ow_status status = study(model, err);
     if (status == OW_OK)
@@ -234,11 +236,19 @@ ow_status ow_onnx_adopt(const ow_model *base, ow_onnx_model *proto, ow_arena *ar
     return status;
 }
 
+void ow_onnx_close_libraries(const ow_model *model) {
+    for (size_t i = 0; i < model->libraries.count; i++)
+        if (model->libraries.items[i])
+            dlclose(model->libraries.items[i]);
+}
+
 void ow_model_destroy(ow_model *model) {
     if (!model)
         return;
     if (model->storage && !model->base)
         ow_onnx_storage_close(model->storage);
+    ow_onnx_close_libraries(model);
+    ow_arena_release(&model->operator_memory);
     ow_arena_release(&model->arena);
     free(model);
 }

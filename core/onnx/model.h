@@ -47,6 +47,9 @@ struct ow_model {
     OW_LIST(const char *) operators, unsupported_operators, warnings;
     const char
         *integer_product; // An operator of its that multiplies by quantized weights, or NULL.
+    OW_LIST(ow_custom_operator) custom_operators; // A revision borrows its base's.
+    OW_LIST(void *) libraries;                    // Those that it has opened itself, or NULL.
+    ow_arena operator_memory;
     struct ow_onnx_storage *storage;
     const ow_model *base; // What it is a revision of, and borrows its label and storage from.
     ow_loss head_loss;    // What a trainer attaches unless it is told otherwise.
@@ -90,6 +93,10 @@ const ow_onnx_graph *ow_onnx_subgraph(const ow_model *model, const ow_onnx_attri
 
 // The local function that a node calls, or NULL.
 const ow_onnx_function *ow_onnx_callee(const ow_model *model, const ow_onnx_node *node);
+
+// The custom operator that a node is, or NULL.
+const ow_custom_operator *ow_onnx_custom(const ow_model *model, const ow_onnx_node *node);
+void ow_onnx_close_libraries(const ow_model *model);
 
 // A dense view without an address. Fails for a type or a rank that Onward does not have.
 OW_MUST_USE ow_status ow_onnx_tensor_layout(const ow_onnx_tensor *tensor, ow_view *out,

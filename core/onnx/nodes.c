@@ -47,6 +47,15 @@ const ow_onnx_function *ow_onnx_callee(const ow_model *model, const ow_onnx_node
     return facts ? facts->function : NULL;
 }
 
+const ow_custom_operator *ow_onnx_custom(const ow_model *model, const ow_onnx_node *node) {
+    for (size_t i = model->custom_operators.count; i-- > 0;) {
+        const ow_custom_operator *op = &model->custom_operators.items[i];
+        if (strcmp(op->name, node->op_type) == 0 && strcmp(op->domain, node->domain) == 0)
+            return op;
+    }
+    return NULL;
+}
+
 static bool index_functions(ow_model *model) {
     for (size_t i = 0; i < model->proto->n_functions; i++) {
         const ow_onnx_function *f = model->proto->functions[i];
@@ -150,7 +159,7 @@ static ow_status measure(survey *s, ow_onnx_node *const *nodes, size_t count, in
             s->model->integer_product = node->op_type;
         if (callee)
             OW_CHECK(measure_call(s, callee, depth, out));
-        else
+        else if (!ow_onnx_custom(s->model, node))
             OW_CHECK(note_operator(s, node));
         OW_CHECK(measure_subgraphs(s, node->attribute, node->n_attribute, depth, out));
         OW_CHECK(check_limits(s, depth, *out));

@@ -3,6 +3,7 @@
 //
 // A group runs where its last member stood. So it can take new members only until a node outside it
 // reads one of its values; that closes it, and no cycle can form.
+#include "core/graph/loop.h"
 #include "core/passes/rules.h"
 
 enum { MAX_MEMBERS = 24, MAX_OPERANDS = OW_MAX_PROGRAM_INPUTS - 1 };
@@ -207,9 +208,18 @@ static void emit_group(ow_rewriter *r, const node_group *group) {
         r->values[a.held[program->outputs[i]]->id] = ow_sibling(first, i);
 }
 
+static ow_graph fused_body(const ow_node *loop, ow_fusion_options options) {
+    ow_graph body = ow_translate(ow_loop_of(loop)->body, ow_copy_node, NULL);
+    ow_fuse(&body, options);
+    return body;
+}
+
 static void visit(ow_rewriter *r, const ow_node *node, const ow_value *inputs, ow_value *outputs) {
-    const node_group *group = ((const fusion *)r->context)->group_of[node->id];
-    if (!group)
+    const fusion *f = r->context;
+    const node_group *group = f->group_of[node->id];
+    if (node->op == OW_OP_Loop)
+        ow_copy_loop(r, node, inputs, fused_body(node, f->options), outputs);
+    else if (!group)
         ow_copy_node(r, node, inputs, outputs);
     else if (last_member(group) == node)
         emit_group(r, group);

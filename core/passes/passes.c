@@ -1,3 +1,4 @@
+#include "core/graph/loop.h"
 #include "core/passes/rules.h"
 
 enum {
@@ -60,9 +61,15 @@ static bool is_on(const ow_pass_options *options, int pass) {
 // A composite that is turned off, or that has no kernel for its type, becomes primitives.
 static void spell_out(ow_rewriter *r, const ow_node *node, const ow_value *inputs,
                       ow_value *outputs) {
+    if (node->op == OW_OP_Loop) {
+        ow_graph body = ow_translate(ow_loop_of(node)->body, spell_out, r->context);
+        ow_copy_loop(r, node, inputs, body, outputs);
+        return;
+    }
     bool is_kernel = ow_op_is(node->op, OW_KERNEL);
-    bool stays = is_on(r->context, is_kernel ? KERNELS : ACTIVATIONS) &&
-                 !(is_kernel && ow_dtype_of(inputs[0]) == OW_F64);
+    bool stays =
+        is_on(r->context, is_kernel ? KERNELS : ACTIVATIONS) &&
+        !(is_kernel && node->input_count > 0 && inputs[0] && ow_dtype_of(inputs[0]) == OW_F64);
     if (stays || !ow_spell_out(r->to, node, inputs, outputs))
         ow_copy_node(r, node, inputs, outputs);
 }

@@ -122,14 +122,13 @@ static void visit(ow_rewriter *r, const ow_node *node, const ow_value *inputs, o
             return;
     }
     ow_value *operands = OW_SCRATCH(g, ow_value, (size_t)node->input_count);
-    ow_type types[OW_MAX_PROGRAM_OUTPUTS];
-    if (!operands)
+    ow_type *types = ow_types_of(g, node);
+    if (!operands || !types)
         return;
     for (int i = 0; i < node->input_count; i++)
         operands[i] = operand_for(r, node, i, inputs[i]);
     for (int i = 0; i < node->output_count; i++)
-        types[i] = writes_halves(n, node, i) ? ow_with_dtype(node->outputs[i].type, n->half)
-                                             : node->outputs[i].type;
+        types[i].dtype = writes_halves(n, node, i) ? n->half : types[i].dtype;
     ow_rebuild(g, node, operands, types, outputs);
     for (int i = 0; i < node->output_count; i++) {
         if (writes_halves(n, node, i)) {

@@ -42,9 +42,10 @@ struct ow_backend {
     // Asked before the task's views have addresses.
     size_t (*scratch_bytes)(ow_backend *self, const ow_task *task);
 
-    // Borrows the tasks until the sequence is discarded. Their operations are Map and those from
-    // MatMul on in ops.def, except Places. Each has a result that is not empty, though an input may
-    // be. Whatever needs memory or compiling is done here, so that `run` allocates nothing.
+    // Borrows the tasks until the sequence is discarded. Their operations are the custom ones, Map
+    // and those from MatMul on in ops.def, except Places. Each has a result that is not empty,
+    // though an input may be. Whatever needs memory or compiling is done here, so that `run`
+    // allocates nothing.
     ow_status (*prepare)(ow_backend *self, const ow_task *tasks, size_t count, ow_sequence **out,
                          ow_error *err);
     // Gives the same bits every time, at any thread count. `observer` may be NULL.

@@ -1,8 +1,9 @@
 #include "core/runtime/tasks.h"
 
-#include "core/graph/builder.h"
 #include "core/graph/evaluate.h"
+#include "core/graph/loop.h"
 
+#include <assert.h>
 #include <limits.h>
 
 // Where every buffer seems to begin. It is never read, and views can step both ways from it.
@@ -15,6 +16,7 @@ typedef struct lister {
     ow_table state_buffers; // By the address of the state's view.
     const int *uses;
     ow_place *places, *dense_copies; // By the value's id.
+    ow_place *targets;               // In a loop's body: where a value is best written at once.
     const ow_node *node;             // Being listed.
     ow_error *err;
 } lister;
@@ -35,6 +37,13 @@ static ow_status new_place(lister *l, const ow_view *shape, ow_place *out) {
     int now = (int)l->out->steps.count;
     buffer->life = (ow_lifetime){ow_view_bytes(shape), now, now};
     *out = (ow_place){buffer, ow_dense_view(NOWHERE, shape->dtype, shape->rank, shape->shape)};
+    return OW_OK;
+}
+
+static ow_status result_place(lister *l, ow_value value, const ow_view *shape, ow_place *out) {
+    if (!l->targets || !l->targets[value->id].buffer)
+        return new_place(l, shape, out);
+    *out = l->targets[value->id];
     return OW_OK;
 }
 
@@ -69,6 +78,9 @@ static ow_status add_step(lister *l, ow_task task, ow_place *places) {
 }
 
 static ow_status add_copy(lister *l, const ow_place *from, const ow_place *to) {
+    if (from->buffer == to->buffer && from->view.data == to->view.data &&
+        memcmp(from->view.strides, to->view.strides, sizeof to->view.strides) == 0)
+        return OW_OK;
     ow_place *places = ow_arena_copy(l->arena, (ow_place[]){*from, *to}, 2 * sizeof(ow_place));
     struct {
         ow_program program;
@@ -104,15 +116,21 @@ static ow_status list_view(lister *l, const ow_view *shape, ow_place *out) {
     return OW_OK;
 }
 
+// Moves `part`, which begins as the whole result, on to where a Concat's input number `input` goes.
+static void move_to_part(const ow_node *concat, int input, ow_place *part) {
+    int axis = concat->attrs.axis;
+    if (input > 0)
+        part->view.data =
+            ow_view_at(&part->view, part->view.shape[axis] * part->view.strides[axis]);
+    part->view.shape[axis] = ow_dim_value(ow_size(concat->inputs[input], axis));
+}
+
 static ow_status list_concat(lister *l, const ow_view *shape, ow_place *out) {
-    OW_CHECK(new_place(l, shape, out));
+    OW_CHECK(result_place(l, l->node->outputs, shape, out));
     ow_place part = *out;
-    int axis = l->node->attrs.axis;
     for (int i = 0; i < l->node->input_count; i++) {
-        const ow_place *from = &l->places[l->node->inputs[i]->id];
-        part.view.shape[axis] = from->view.shape[axis];
-        OW_CHECK(add_copy(l, from, &part));
-        part.view.data = ow_view_at(&part.view, part.view.shape[axis] * part.view.strides[axis]);
+        move_to_part(l->node, i, &part);
+        OW_CHECK(add_copy(l, &l->places[l->node->inputs[i]->id], &part));
     }
     return OW_OK;
 }
@@ -150,11 +168,13 @@ static ow_status list_kernel(lister *l) {
             !node->attrs.program)
             continue;
         OW_CHECK(ow_bound_view(value, &shape, l->err));
-        OW_CHECK(new_place(l, &shape, &l->places[value->id]));
+        OW_CHECK(result_place(l, value, &shape, &l->places[value->id]));
         places[node->input_count + i] = l->places[value->id];
     }
     return add_step(l, ow_task_of(node), places);
 }
+
+static ow_status list_loop(lister *l);
 
 static ow_status list_node(lister *l) {
     const ow_node *node = l->node;
@@ -173,10 +193,130 @@ static ow_status list_node(lister *l) {
         return list_view(l, &shape, out);
     if (node->op == OW_OP_Concat)
         return list_concat(l, &shape, out);
+    if (node->op == OW_OP_Loop)
+        return list_loop(l);
     ow_value unmoved = unmoved_rows(l);
     if (unmoved)
         *out = l->places[unmoved->id];
     return unmoved ? OW_OK : list_kernel(l);
+}
+
+// ---- Loops. The first trip is listed, and the others repeat its steps further along the stacks.
+
+// The entry of a stack that the first trip reads. With `is_next`, the one after it.
+static ow_place first_entry(const ow_place *stack, int64_t step, bool is_next) {
+    const ow_view *whole = &stack->view;
+    int64_t at = (step > 0 ? 0 : whole->shape[0] - 1) + is_next * step;
+    ow_place entry = {stack->buffer,
+                      {ow_view_at(whole, at * whole->strides[0]), whole->dtype, whole->rank - 1},
+                      step * whole->strides[0]};
+    memcpy(entry.view.shape, whole->shape + 1, (size_t)entry.view.rank * sizeof(int64_t));
+    memcpy(entry.view.strides, whole->strides + 1, (size_t)entry.view.rank * sizeof(int64_t));
+    return entry;
+}
+
+static bool repeats_elements(const ow_view *view) {
+    bool repeats = false;
+    for (int axis = 0; axis < view->rank; axis++)
+        repeats |= view->shape[axis] > 1 && view->strides[axis] == 0;
+    return repeats;
+}
+
+// Makes the stacks that are wanted, and finds where the first trip reads and writes. Every trip
+// reads the weights, so they are worth a dense copy.
+static ow_status open_loop(lister *l, ow_place *reads, ow_place *writes) {
+    const ow_node *node = l->node;
+    int states = ow_loop_of(node)->state_count, sequences = ow_loop_of(node)->sequence_count;
+    for (int i = 0; i < node->output_count; i++) {
+        ow_place *stack = &l->places[node->outputs[i].id];
+        ow_view shape;
+        if (i >= states && !l->uses[node->outputs[i].id])
+            continue;
+        OW_CHECK(ow_bound_view(&node->outputs[i], &shape, l->err));
+        OW_CHECK(new_place(l, &shape, stack));
+        writes[i] = first_entry(stack, node->attrs.step, i < states);
+    }
+    for (int i = 0; i < node->input_count; i++) {
+        const ow_place *given = &l->places[node->inputs[i]->id];
+        const ow_place *stack = i < states ? &l->places[node->outputs[i].id] : given;
+        reads[i] = i < states + sequences ? first_entry(stack, node->attrs.step, false) : *given;
+        if (i < states)
+            OW_CHECK(add_copy(l, given, &reads[i]));
+        if (i >= states + sequences && !ow_view_is_dense(&given->view) &&
+            !repeats_elements(&given->view))
+            OW_CHECK(dense_place(l, node->inputs[i], &reads[i]));
+    }
+    return OW_OK;
+}
+
+// A result goes straight into its stack, and so do the parts of one, if a Map makes them.
+static void choose_targets(const lister *l, const ow_graph *body, const ow_place *writes) {
+    for (size_t i = 0; i < body->outputs.count; i++) {
+        ow_value y = body->outputs.items[i].value;
+        ow_place part = l->targets[y->id] = writes[i];
+        for (int j = 0; part.buffer && ow_op_of(y) == OW_OP_Concat && j < y->node->input_count;
+             j++) {
+            move_to_part(y->node, j, &part);
+            if (ow_op_of(ow_operand(y, j)) == OW_OP_Map)
+                l->targets[ow_operand(y, j)->id] = part;
+        }
+    }
+}
+
+static ow_status list_first_trip(const lister *outer, const ow_place *reads,
+                                 const ow_place *writes) {
+    const ow_graph *body = ow_loop_of(outer->node)->body;
+    lister l = *outer;
+    l.uses = ow_count_uses_in(body, l.arena);
+    l.places = OW_NEW(l.arena, ow_place, (size_t)body->value_count);
+    l.dense_copies = OW_NEW(l.arena, ow_place, (size_t)body->value_count);
+    l.targets = OW_NEW(l.arena, ow_place, (size_t)body->value_count);
+    if (!l.uses || !l.places || !l.dense_copies || !l.targets)
+        return ow_out_of_memory(l.err);
+    choose_targets(&l, body, writes);
+    for (size_t i = 0; i < body->nodes.count; i++) {
+        l.node = body->nodes.items[i];
+        if (l.node->op == OW_OP_Input)
+            l.places[l.node->outputs->id] = reads[l.node->attrs.index];
+        else if (ow_is_live(l.node, l.uses))
+            OW_CHECK(list_node(&l));
+    }
+    l.node = outer->node;
+    for (size_t i = 0; i < body->outputs.count; i++)
+        if (writes[i].buffer)
+            OW_CHECK(add_copy(&l, &l.places[body->outputs.items[i].value->id], &writes[i]));
+    return OW_OK;
+}
+
+static ow_status repeat_step(lister *l, ow_step step, int64_t trip) {
+    size_t count = (size_t)step.task.input_count + (size_t)step.task.output_count;
+    ow_place *places = ow_arena_copy(l->arena, step.places, count * sizeof *places);
+    if (!places)
+        return ow_out_of_memory(l->err);
+    for (ow_place *place = places; place < places + count; place++)
+        if (place->advance)
+            place->view.data = ow_view_at(&place->view, trip * place->advance);
+    return add_step(l, step.task, places);
+}
+
+static ow_status list_loop(lister *l) {
+    assert(!l->targets); // With a batch at hand, loops within loops are lowered trip by trip.
+    int64_t trips = ow_dim_value(l->node->attrs.size);
+    ow_place *reads = OW_NEW(l->arena, ow_place, (size_t)l->node->input_count);
+    ow_place *writes = OW_NEW(l->arena, ow_place, (size_t)l->node->output_count);
+    if (!reads || !writes)
+        return ow_out_of_memory(l->err);
+    OW_CHECK(open_loop(l, reads, writes));
+    size_t first = l->out->steps.count;
+    if (trips > 0)
+        OW_CHECK(list_first_trip(l, reads, writes));
+    size_t end = l->out->steps.count;
+    for (size_t i = first; i < end; i++)
+        l->out->steps.items[i].task.phase = l->node->phase;
+    for (int64_t trip = 1; trip < trips; trip++)
+        for (size_t i = first; i < end; i++)
+            OW_CHECK(repeat_step(l, l->out->steps.items[i], trip));
+    return OW_OK;
 }
 
 // ---- Results

@@ -16,6 +16,7 @@ typedef struct ow_buffer {
 typedef struct ow_place {
     ow_buffer *buffer; // NULL for an absent tensor.
     ow_view view;
+    int64_t advance; // In a loop, the elements by which it moves on with each trip.
 } ow_place;
 
 size_t ow_place_offset(const ow_place *place);

@@ -161,6 +161,67 @@ OW_API OW_MUST_USE ow_status ow_model_add_head(const ow_model *model,
                                                const ow_head_options *options, ow_model **out,
                                                ow_error *err);
 
+// ---- Custom operators
+
+// One of a node's attributes. A single number is a list of one.
+typedef struct ow_custom_attribute {
+    const char *name;
+    const char *text; // At most one of these three is not NULL.
+    const int64_t *integers;
+    const float *reals;
+    size_t count; // Of the numbers.
+} ow_custom_attribute;
+
+// What an operator's functions are told of a node. All of it is lent for the call alone.
+typedef struct ow_custom_call {
+    size_t struct_size;
+    void *context; // The operator's.
+    const ow_custom_attribute *attributes;
+    size_t attribute_count;
+    size_t input_count, output_count; // An input that is absent has OW_NO_DTYPE.
+
+    // The rest is for kernels.
+    const ow_tensor *inputs, *outputs;
+    const ow_tensor *output_gradients; // In the backward pass.
+    // Where a kernel writes every element of each output or, in the backward pass, of each input's
+    // gradient. A gradient that nobody wants has NULL.
+    void *const *results;
+    void *stream; // For a CUDA kernel, which queues its work there and need not wait for it.
+} ow_custom_call;
+
+// Gives each output its dtype, rank and shape. A dynamic axis has the size -1 and a name; an output
+// that copies both has that axis too. A rule that must compute with such a size leaves its result
+// at -1, with no name, and is then asked again with the sizes of each batch.
+typedef ow_status ow_custom_shape_fn(const ow_custom_call *call, const ow_value_info *inputs,
+                                     ow_value_info *outputs, ow_error *err);
+// Runs on the thread that called the trainer, and may be run again on the same inputs, for which it
+// must give the same results. Either kind of function may explain a failure in `err->message`.
+typedef ow_status ow_custom_kernel_fn(const ow_custom_call *call, ow_error *err);
+
+typedef struct ow_custom_operator {
+    size_t struct_size;
+    const char *domain, *name; // The node's domain and op_type.
+    void *context;
+    ow_custom_shape_fn *shapes;
+    ow_custom_kernel_fn *forward;
+    ow_custom_kernel_fn *backward; // May be NULL if no gradient has to pass.
+    // On device memory. Where one is NULL, a GPU's tensors go to the host's kernel and back.
+    ow_custom_kernel_fn *cuda_forward, *cuda_backward;
+} ow_custom_operator;
+#define OW_CUSTOM_OPERATOR_INIT                                                                    \
+    { .struct_size = sizeof(ow_custom_operator) }
+
+// Makes a model that also knows these operators, in place of any that had their names. The list
+// ends with NULL, and is copied. Borrows `model`, which must outlive the new one.
+OW_API OW_MUST_USE ow_status ow_model_add_operators(const ow_model *model,
+                                                    const ow_custom_operator *const *operators,
+                                                    ow_model **out, ow_error *err);
+// The same from shared libraries, each of which exports such a list as `ow_custom_operators`. The
+// paths end with NULL. Loading a library runs its code.
+OW_API OW_MUST_USE ow_status ow_model_load_operators(const ow_model *model,
+                                                     const char *const *paths, ow_model **out,
+                                                     ow_error *err);
+
 // ---- Ranks
 
 // The processes that train together. Each makes the same calls on its trainer, with the same model,
@@ -323,6 +384,10 @@ typedef struct ow_trainer_options {
     const char *const *pipeline_cuts;
     ow_pipeline_schedule pipeline_schedule;
     int zero; // Replicas share out the optimizer's state at 1, and the gradients too at 2.
+
+    // Float inputs of the model whose gradients OW_RUN_GRADIENTS and ow_model_export_gradients also
+    // give, as "grad.NAME", after the parameters'.
+    const char *const *gradient_inputs;
 } ow_trainer_options;
 
 #define OW_TRAINER_OPTIONS_INIT                                                                    \
@@ -337,7 +402,8 @@ typedef struct ow_trainer_options {
 OW_API const char *ow_pass_name(size_t index);
 
 // Writes a model that takes this one's inputs and returns "loss", then "grad.NAME" for each trained
-// initializer, in standard ONNX operators. Of the options it reads loss, train, freeze and log.
+// initializer, in standard ONNX operators. Of the options it reads loss, train, freeze,
+// gradient_inputs and log.
 OW_API OW_MUST_USE ow_status ow_model_export_gradients(const ow_model *model,
                                                        const ow_trainer_options *options,
                                                        const char *path, ow_error *err);

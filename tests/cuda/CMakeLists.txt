@@ -30,6 +30,8 @@ add_test(NAME cuda/kernels
          COMMAND ${on_either} env ONWARD_TEST_DEVICE=cuda-sample $<TARGET_FILE:test_runtime_kernels>)
 add_test(NAME cuda/profile
          COMMAND ${on_either} env ONWARD_TEST_DEVICE=cuda $<TARGET_FILE:test_training_profile>)
+add_test(NAME cuda/custom
+         COMMAND ${on_either} env ONWARD_TEST_DEVICE=cuda $<TARGET_FILE:test_training_custom>)
 foreach(name failures stand_ins)
   add_test(NAME cuda/${name} COMMAND ${on_stand_ins} $<TARGET_FILE:test_cuda_${name}>)
 endforeach()

@@ -176,7 +176,12 @@ static const model_case cases[] = {
      "function Twice(x) { a = Gate<axis=1>(x, x); b = Gate<axis=2>(a, x) };"
      X "y = Twice(x); same = Mul(Mul(x, Softmax<axis=1>(x)), Softmax<axis=2>(x))"},
     {X "y = If<then_branch={ a = Sin(Squeeze(x, [1])) } else_branch={ b = Exp(x) }>(Equal(" SIZE(1) ", [1]))", .skips_export = true},
-    {X "y = If<then_branch={ a = Sin(x) } else_branch={ b = Exp(x) }>(Less(" SIZE(0) ", " SIZE(1) "))", .skips_export = true},
+    // test_loops.c has more of these three rows' operators.
+    {X "weight w: T[1,4,4]; weight r: T[1,4,1]; t = Transpose<perm=[1,0,2]>(x); w3 = Slice(w, [1], [4], [1]); r3 = Slice(r, [1], [4], [1]);"
+       "y = Add(Mul(LSTM(t, w, r), GRU(t, w3, r3)), RNN(t, w, w))"},
+    {X "a = Scan<num_scan_inputs=1 body={ takes e; f = Sin(e) }>(x); y = Loop<body={ takes i, on, s; t = Cos(s); gives on, t }>(2, _, a); same = Cos(Cos(Sin(x)))"},
+    {X "o = Optional(SequenceErase(SequenceInsert(SequenceInsert(SequenceEmpty(), x), gain)));"
+       "y = Where(OptionalHasElement(o), SequenceAt(OptionalGetElement(o), -1), 0.0); same = Identity(x)"},
     {X "weight unused: T[3]; y = Mul(x, Cast<to=T>(Less(ReduceSum(unused), 9.0)))"},
 };
 // clang-format on

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 enum { MOST_ITEMS = 256, MOST_NUMBERS = 16 }; // Of any repeated field, and of a literal.
-enum { FLOAT = 1, INT, STRING, TENSOR, GRAPH, FLOATS, INTS }; // AttributeProto's types.
+enum { FLOAT = 1, INT, STRING, TENSOR, GRAPH, FLOATS, INTS, STRINGS }; // AttributeProto's types.
 
 typedef struct parser {
     const char *at;
@@ -176,8 +176,8 @@ static ow_onnx_graph *parse_body(parser *p) {
     text_expect(&p->at, "{");
     parse_statements(p);
     text_expect(&p->at, "}");
-    const ow_onnx_node *last = body->node[body->n_node - 1];
-    for (size_t i = 0; i < last->n_output; i++)
+    const ow_onnx_node *last = body->n_output ? NULL : body->node[body->n_node - 1];
+    for (size_t i = 0; last && i < last->n_output; i++)
         ADD(p, body, output, value_info(p, last->output[i], p->model->real));
     p->graph = outer;
     return body;
@@ -197,6 +197,13 @@ static int set_numbers(parser *p, ow_onnx_attribute *attribute, const literal *v
     return value->is_list ? (is_float ? FLOATS : INTS) : (is_float ? FLOAT : INT);
 }
 
+static ProtobufCBinaryData parse_string(parser *p) {
+    text_expect(&p->at, "'");
+    ProtobufCBinaryData text = {strcspn(p->at, "'"), (uint8_t *)p->at};
+    p->at += text.len + 1;
+    return text;
+}
+
 // Returns the attribute's type.
 static int parse_attribute_value(parser *p, ow_onnx_attribute *attribute) {
     literal value = {OW_I64, .count = 1};
@@ -209,10 +216,14 @@ static int parse_attribute_value(parser *p, ow_onnx_attribute *attribute) {
         attribute->ref_attr_name = word(p);
         return strcmp(attribute->name, "axis") == 0 ? INT : FLOAT;
     }
-    if (text_take(&p->at, "'")) {
-        SET(attribute, s, ((ProtobufCBinaryData){strcspn(p->at, "'"), (uint8_t *)p->at}));
-        p->at += attribute->s.len + 1;
+    if (is_next(p, '\'')) {
+        SET(attribute, s, parse_string(p));
         return STRING;
+    }
+    if (text_take(&p->at, "(")) {
+        for (; !text_take(&p->at, ")"); text_take(&p->at, ","))
+            ADD(p, attribute, strings, parse_string(p));
+        return STRINGS;
     }
     if (text_take(&p->at, "tensor(")) {
         ck_assert(take_literal(p, &value));
@@ -302,6 +313,12 @@ static void parse_statements(parser *p) {
             parse_weight(p);
         else if (text_take(&p->at, "function"))
             parse_function(p);
+        else if (text_take(&p->at, "takes"))
+            for (bool more = true; more; more = text_take(&p->at, ","))
+                ADD(p, p->graph, input, value_info(p, word(p), p->model->real));
+        else if (text_take(&p->at, "gives"))
+            for (bool more = true; more; more = text_take(&p->at, ","))
+                ADD(p, p->graph, output, value_info(p, word(p), p->model->real));
         else
             parse_assignment(p);
     }

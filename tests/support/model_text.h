@@ -6,9 +6,11 @@
 //   function Name(x) { ... }          a local function, in which @alpha is the caller's attribute
 // An operand may also be 3 or [1,2] (i64), 0.5 or [1.0,2.0] (T), f32(0.5), true, false, or _ for an
 // absent one. An attribute may also be a 'string', a type, tensor(LITERAL) or a { graph }.
+// Several strings are written ('a', 'b').
 //
-// A function or a graph returns what its last statement names. A model returns those of the values
-// `y`, `same` and `loss` that it has.
+// A graph may begin with `takes a, b` and end with `gives c, d`. Otherwise it returns what its last
+// statement names, as a function does. A model returns those of the values `y`, `same` and `loss`
+// that it has.
 #pragma once
 
 #include "core/onnx/model.h"

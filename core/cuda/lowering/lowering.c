@@ -13,6 +13,8 @@ void ow_cuda_lower(ow_lowering *l, const ow_task *task) {
 #define CASE(op, name)                                                                             \
     case OW_OP_##op: ow_cuda_##name(l, task); break;
         OW_CUDA_OPERATIONS(CASE)
+    case OW_OP_Custom:
+    case OW_OP_CustomGrad: break; // It has kernels of its own.
     default:
         l->status = ow_fail(l->err, OW_UNSUPPORTED, "the CUDA back end has no kernel for %s",
                             ow_op_describe(task->op)->name);

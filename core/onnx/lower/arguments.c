@@ -23,6 +23,11 @@ const ow_binding *ow_sequence_arg(ow_site *n, int index) {
     return &empty;
 }
 
+const ow_binding *ow_any_arg(ow_site *n, int index) {
+    static const ow_binding nothing = {.is_nothing = true};
+    return index < n->input_count && n->inputs[index] ? n->inputs[index] : &nothing;
+}
+
 bool ow_wants_output(const ow_site *n, int index) {
     return index < n->output_count && *n->node->output[index];
 }

@@ -19,14 +19,27 @@ static void bind(ow_graph *g, ow_scope *scope, const char *name, ow_binding bind
         ow_allocated(g, NULL);
 }
 
+static ow_value gated(ow_graph *g, ow_value gate, ow_value x) {
+    return x && x->needs_gradient && !ow_is_all(gate, true) ? ow_where(g, gate, x, ow_detach(g, x))
+                                                            : x;
+}
+
 static const ow_binding *look_up(ow_graph *g, const ow_scope *scope, const char *name) {
-    for (; scope; scope = scope->outer) {
-        const ow_binding *binding = ow_table_find(&scope->names, name);
-        if (binding)
-            return binding;
-    }
-    ow_reject(g, OW_INVALID_MODEL, "'%s' is read before anything defines it", name);
-    return NULL;
+    const ow_binding *found = ow_table_find(&scope->names, name);
+    if (!found && !scope->outer)
+        ow_reject(g, OW_INVALID_MODEL, "'%s' is read before anything defines it", name);
+    if (found || !scope->outer)
+        return found;
+    found = look_up(g, scope->outer, name);
+    if (!found || !scope->gate)
+        return found;
+    ow_value *items = OW_SCRATCH(g, ow_value, (size_t)found->item_count);
+    for (int i = 0; items && i < found->item_count; i++)
+        items[i] = gated(g, scope->gate, found->items[i]);
+    ow_binding passed = *found;
+    passed.tensor = gated(g, scope->gate, found->tensor);
+    passed.items = found->items ? items : NULL;
+    return ow_allocated(g, ow_arena_copy(&g->arena, &passed, sizeof passed));
 }
 
 static void take_output(ow_site *n, int index, const ow_scope *inner, const char *name) {
@@ -47,19 +60,30 @@ static void lower_call(ow_site *n, const ow_onnx_function *function) {
         take_output(n, i, &inner, function->output[i]);
 }
 
-void ow_lower_branch(ow_site *n, const ow_onnx_graph *branch) {
+const ow_binding *ow_lower_subgraph(ow_site *n, const ow_onnx_graph *graph,
+                                    const ow_binding *inputs, ow_value gate) {
+    ow_graph *g = n->g;
+    ow_binding *outputs = OW_SCRATCH(g, ow_binding, graph->n_output);
     ow_scope inner = *n->scope;
     inner.outer = n->scope;
     inner.names = (ow_table){0};
+    inner.gate = gate;
     inner.depth++;
-    for (size_t i = 0; i < branch->n_initializer; i++) {
-        const ow_onnx_tensor *tensor = branch->initializer[i];
-        ow_value constant = ow_tensor_constant(n->g, inner.importer->request->model, tensor);
-        bind(n->g, &inner, tensor->name, (ow_binding){constant});
+    for (size_t i = 0; i < graph->n_initializer; i++) {
+        const ow_onnx_tensor *tensor = graph->initializer[i];
+        ow_value constant = ow_tensor_constant(g, inner.importer->request->model, tensor);
+        bind(g, &inner, tensor->name, (ow_binding){constant});
     }
-    lower_nodes(n->g, &inner, branch->node, branch->n_node);
-    for (int i = 0; i < (int)branch->n_output; i++)
-        take_output(n, i, &inner, branch->output[i]->name);
+    for (size_t i = 0; inputs && i < graph->n_input; i++)
+        bind(g, &inner, graph->input[i]->name, inputs[i]);
+    inner.importer->tentative_graphs += gate != NULL;
+    lower_nodes(g, &inner, graph->node, graph->n_node);
+    inner.importer->tentative_graphs -= gate != NULL;
+    for (size_t i = 0; i < graph->n_output && !ow_failed(g); i++) {
+        const ow_binding *binding = look_up(g, &inner, graph->output[i]->name);
+        outputs[i] = binding ? *binding : outputs[i];
+    }
+    return ow_failed(g) ? NULL : outputs;
 }
 
 static void lower_operator(ow_site *n) {
@@ -89,12 +113,16 @@ static void lower_node(ow_graph *g, ow_scope *scope, const ow_onnx_node *node) {
         return;
 
     const ow_onnx_function *function = ow_onnx_callee(scope->importer->request->model, node);
-    if (function)
+    const ow_custom_operator *custom = ow_onnx_custom(scope->importer->request->model, node);
+    if (custom && node->n_attribute <= MAX_ATTRIBUTES)
+        ow_lower_custom(&n, custom);
+    else if (function)
         lower_call(&n, function);
     else
         lower_operator(&n);
     for (int i = 0; i < n.output_count; i++) {
-        if (ow_wants_output(&n, i) && !n.outputs[i].tensor && !n.outputs[i].items)
+        if (ow_wants_output(&n, i) && !n.outputs[i].tensor && !n.outputs[i].items &&
+            !n.outputs[i].is_nothing)
             ow_reject(g, OW_UNSUPPORTED, "its output '%s' is not supported", node->output[i]);
         bind(g, scope, node->output[i], n.outputs[i]);
     }
@@ -117,7 +145,7 @@ static void lower_nodes(ow_graph *g, ow_scope *scope, ow_onnx_node *const *nodes
 ow_imported ow_import(ow_graph *g, const ow_import_request *request) {
     const ow_model *model = request->model;
     const ow_onnx_model *proto = model->proto;
-    ow_importer importer = {request, g};
+    ow_importer importer = {request};
     ow_scope scope = {
         &importer, .opset = ow_onnx_standard_opset(proto->opset_import, proto->n_opset_import, 0)};
     for (size_t i = 0; i < model->inputs.count; i++)

@@ -5,16 +5,17 @@
 
 #include "core/onnx/import.h"
 
-// What an ONNX name stands for: a tensor, or a sequence of them.
+// What an ONNX name stands for: a tensor, a sequence of them, or an optional that holds neither.
 typedef struct ow_binding {
     ow_value tensor;
     const ow_value *items;
     int item_count;
+    bool is_nothing;
 } ow_binding;
 
 typedef struct ow_importer {
     const ow_import_request *request;
-    const ow_graph *graph; // The outermost.
+    int tentative_graphs; // Subgraphs being lowered that need not run exactly once.
     int64_t dropout_nodes;
     ow_observations observations;
 } ow_importer;
@@ -28,6 +29,7 @@ typedef struct ow_scope {
     int64_t opset;
     int depth;
     ow_table names;
+    ow_value gate; // Gradients reach the names outside only if it is true. Or NULL.
 } ow_scope;
 
 // One node being lowered.
@@ -60,6 +62,8 @@ extern const ow_operator ow_window_operators[];
 extern const ow_operator ow_norm_operators[], ow_image_operators[];
 ow_lowering ow_lower_resize, ow_lower_grid_sample;
 
+extern const ow_operator ow_recurrent_operators[];
+
 const ow_operator *ow_find_operator(const ow_onnx_node *node);
 
 // ---- Inputs and outputs
@@ -67,6 +71,7 @@ const ow_operator *ow_find_operator(const ow_onnx_node *node);
 ow_value ow_arg(ow_site *n, int index);
 ow_value ow_optional_arg(ow_site *n, int index); // Or NULL.
 const ow_binding *ow_sequence_arg(ow_site *n, int index);
+const ow_binding *ow_any_arg(ow_site *n, int index);
 bool ow_wants_output(const ow_site *n, int index);
 void ow_set_output(ow_site *n, int index, ow_value value);
 
@@ -100,8 +105,20 @@ int ow_choice_attribute(ow_site *n, const char *name, const char *choices);
 ow_dtype ow_dtype_attribute(ow_site *n, const char *name, ow_dtype fallback);
 
 ow_value ow_tensor_constant(ow_graph *g, const ow_model *model, const ow_onnx_tensor *tensor);
-// Lowers a graph that sees the names around the node, and makes its outputs the node's.
-void ow_lower_branch(ow_site *n, const ow_onnx_graph *branch);
+
+// ---- Subgraphs
+
+const ow_onnx_graph *ow_graph_attribute(ow_site *n, const char *name); // NULL after a failure.
+// Lowers a graph that sees the names around the node, with a binding for each of its inputs. Gives
+// its outputs, or NULL after a failure. `gate` is the scope's, and is NULL only if the graph is
+// sure to run just once.
+const ow_binding *ow_lower_subgraph(ow_site *n, const ow_onnx_graph *graph,
+                                    const ow_binding *inputs, ow_value gate);
+// Whether a condition holds, if shapes decide that, and there is a batch or none is needed.
+ow_answer ow_decide(ow_graph *g, ow_value condition);
+ow_lowering ow_lower_loop, ow_lower_scan;
+
+void ow_lower_custom(ow_site *n, const ow_custom_operator *definition);
 
 // ---- Shared by several families
 

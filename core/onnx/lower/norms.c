@@ -69,8 +69,9 @@ static void follow_statistic(ow_site *n, int which, double momentum, ow_value st
     ow_set_output(n, 1 + which, ow_cast(g, next, ow_dtype_of(running)));
     ow_set_output(n, 3 + which, ow_cast(g, statistic, ow_dtype_of(running)));
     ow_importer *importer = n->scope->importer;
-    if (g != importer->graph)
-        ow_reject(g, OW_UNSUPPORTED, "running statistics cannot be updated inside a loop");
+    if (importer->tentative_graphs > 0)
+        ow_reject(g, OW_UNSUPPORTED,
+                  "running statistics cannot be updated where shapes do not decide how often");
     OW_APPEND(g, &importer->observations,
               (ow_observation){running, ow_detach(g, estimate), momentum, g->origin});
 }

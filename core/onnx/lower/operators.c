@@ -3,9 +3,9 @@
 #include "core/onnx/lower/lowering.h"
 
 static const ow_operator *const families[] = {
-    ow_shape_operators,     ow_elementwise_operators, ow_indexing_operators,
-    ow_reduction_operators, ow_layer_operators,       ow_control_operators,
-    ow_norm_operators,      ow_image_operators,       ow_window_operators,
+    ow_shape_operators,  ow_elementwise_operators, ow_indexing_operators, ow_reduction_operators,
+    ow_layer_operators,  ow_control_operators,     ow_norm_operators,     ow_image_operators,
+    ow_window_operators, ow_recurrent_operators,
 };
 
 const ow_operator *ow_find_operator(const ow_onnx_node *node) {

@@ -1,7 +1,13 @@
 #include "core/onnx/print/composer.h"
 
 enum { MAX_OUTPUTS = 2, MAX_ATTRIBUTES = 5, MAX_SHARED_CONSTANT_BYTES = 256 };
-enum { INT_ATTRIBUTE = 2, STRING_ATTRIBUTE = 3, TENSOR_ATTRIBUTE = 4, INTS_ATTRIBUTE = 7 };
+enum {
+    INT_ATTRIBUTE = 2,
+    STRING_ATTRIBUTE = 3,
+    TENSOR_ATTRIBUTE = 4,
+    GRAPH_ATTRIBUTE = 5,
+    INTS_ATTRIBUTE = 7
+};
 
 static void *copy_of(ow_composer *c, const void *bytes, size_t size) {
     return ow_allocated(c->g, ow_arena_copy(&c->g->arena, bytes, size));
@@ -114,6 +120,14 @@ void ow_put_output(ow_composer *c, size_t index, ow_name name) {
     }
 }
 
+void ow_put_outputs(ow_composer *c, ow_name *names, size_t count) {
+    ow_onnx_node *node = last_node(c);
+    if (node) {
+        node->output = (char **)names;
+        node->n_output = count;
+    }
+}
+
 static void set_attribute(ow_composer *c, const char *name, int type, ow_onnx_attribute value) {
     ow_onnx_attribute *attribute = OW_MESSAGE(c, attribute_proto);
     if (!attribute)
@@ -135,6 +149,10 @@ void ow_put_int(ow_composer *c, const char *attribute, int64_t number) {
 void ow_put_ints(ow_composer *c, const char *attribute, const int64_t *numbers, size_t count) {
     int64_t *kept = copy_of(c, numbers, count * sizeof *numbers);
     set_attribute(c, attribute, INTS_ATTRIBUTE, (ow_onnx_attribute){.n_ints = count, .ints = kept});
+}
+
+void ow_put_graph(ow_composer *c, const char *attribute, ow_onnx_graph *graph) {
+    set_attribute(c, attribute, GRAPH_ATTRIBUTE, (ow_onnx_attribute){.g = graph});
 }
 
 void ow_put_string(ow_composer *c, const char *attribute, const char *text) {

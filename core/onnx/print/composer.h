@@ -32,7 +32,9 @@ ow_name ow_name_and_seal(ow_composer *c, ow_name value, const char *wish);
 ow_name ow_add_node(ow_composer *c, const char *op_type, const ow_name *inputs, size_t count);
 
 // These change the last node.
-void ow_put_output(ow_composer *c, size_t index, ow_name name); // Its first or second.
+void ow_put_output(ow_composer *c, size_t index, ow_name name);    // Its first or second.
+void ow_put_outputs(ow_composer *c, ow_name *names, size_t count); // Borrows the list.
+void ow_put_graph(ow_composer *c, const char *attribute, ow_onnx_graph *graph);
 void ow_put_int(ow_composer *c, const char *attribute, int64_t number);
 void ow_put_ints(ow_composer *c, const char *attribute, const int64_t *numbers, size_t count);
 void ow_put_string(ow_composer *c, const char *attribute, const char *text);

@@ -323,6 +323,12 @@ static ow_printed print_form(ow_printer *p, const ow_node *node) {
     case OW_OP_Index: return whole(y, print_index(p, node));
     case OW_OP_Gather: return whole(y, print_gather(p, node));
     case OW_OP_Scatter: return whole(y, print_scatter(p, node));
+    case OW_OP_Custom:
+        ow_reject(p->composer.g, OW_UNSUPPORTED,
+                  "node '%s' is a custom operator, which has no form in standard ONNX; Onward can "
+                  "train it, and give its gradients for a batch (run --grads)",
+                  node->origin);
+        return whole(y, "");
     case OW_OP_Hash:
     case OW_OP_Silu:
     case OW_OP_SiluGrad:
@@ -336,6 +342,10 @@ static ow_printed print_form(ow_printer *p, const ow_node *node) {
 }
 
 void ow_print_node(ow_printer *p, const ow_node *node) {
+    if (node->op == OW_OP_Loop) {
+        ow_print_loop(p, node);
+        return;
+    }
     ow_value y = node->outputs;
     ow_printed form = print_form(p, node);
     form.name = ow_name_and_seal(&p->composer, form.name, is_whole(y, &form) ? y->name : NULL);

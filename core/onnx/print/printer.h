@@ -25,6 +25,7 @@ ow_dtype ow_held_dtype(ow_dtype dtype);
 
 // Any node but an Input, after those that it reads.
 void ow_print_node(ow_printer *p, const ow_node *node);
+void ow_print_loop(ow_printer *outer, const ow_node *node);
 ow_name ow_print_in_full(ow_printer *p, ow_value x);
 ow_name ow_print_convolution(ow_printer *p, const ow_node *node); // Or one of its gradients.
 
