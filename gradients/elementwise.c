@@ -51,6 +51,26 @@ OW_RULE(grad_tanh) {
     dx[0] = ow_mul(g, a->dy, one_minus(g, ow_mul(g, a->y, a->y)));
 }
 
+OW_RULE(grad_tan) {
+    dx[0] = ow_mul(g, a->dy, ow_plus(g, ow_mul(g, a->y, a->y), 1));
+}
+
+OW_RULE(grad_sinh_or_cosh) {
+    ow_op slope = a->node->op == OW_OP_Sinh ? OW_OP_Cosh : OW_OP_Sinh;
+    dx[0] = ow_mul(g, a->dy, ow_unary(g, slope, a->x[0]));
+}
+
+// The inverse of a circular or hyperbolic function: dx = dy / f'(y), with f'(y) in terms of x.
+OW_RULE(grad_inverse) {
+    ow_op op = a->node->op;
+    ow_value square = ow_mul(g, a->x[0], a->x[0]);
+    ow_value slope = op == OW_OP_Atan || op == OW_OP_Asinh ? ow_plus(g, square, 1)
+                     : op == OW_OP_Acosh                   ? ow_plus(g, square, -1)
+                                                           : one_minus(g, square);
+    slope = op == OW_OP_Atan || op == OW_OP_Atanh ? slope : ow_sqrt(g, slope);
+    dx[0] = ow_div(g, a->dy, op == OW_OP_Acos ? ow_neg(g, slope) : slope);
+}
+
 OW_RULE(grad_sigmoid) {
     dx[0] = ow_mul(g, a->dy, ow_mul(g, a->y, one_minus(g, a->y)));
 }
@@ -131,19 +151,23 @@ OW_RULE(grad_dropout) {
 }
 
 ow_grad_rule *const ow_elementwise_rules[OW_OP_COUNT] = {
-    [OW_OP_Neg] = grad_neg,         [OW_OP_Abs] = grad_abs,
-    [OW_OP_Sign] = grad_step,       [OW_OP_Relu] = grad_relu,
-    [OW_OP_Floor] = grad_step,      [OW_OP_Round] = grad_step,
-    [OW_OP_Sqrt] = grad_sqrt,       [OW_OP_Exp] = grad_exp,
-    [OW_OP_Log] = grad_log,         [OW_OP_Log1p] = grad_log1p,
-    [OW_OP_Sin] = grad_sin,         [OW_OP_Cos] = grad_cos,
-    [OW_OP_Tanh] = grad_tanh,       [OW_OP_Erf] = grad_erf,
-    [OW_OP_Sigmoid] = grad_sigmoid, [OW_OP_Silu] = grad_activation,
-    [OW_OP_Gelu] = grad_activation, [OW_OP_GeluTanh] = grad_activation,
-    [OW_OP_Add] = grad_add,         [OW_OP_Sub] = grad_sub,
-    [OW_OP_Mul] = grad_mul,         [OW_OP_Div] = grad_div,
-    [OW_OP_Rem] = grad_rem,         [OW_OP_Pow] = grad_pow,
-    [OW_OP_Max] = grad_choice,      [OW_OP_Min] = grad_choice,
-    [OW_OP_Where] = grad_where,     [OW_OP_Cast] = grad_cast,
-    [OW_OP_Dropout] = grad_dropout,
+    [OW_OP_Neg] = grad_neg,           [OW_OP_Abs] = grad_abs,
+    [OW_OP_Sign] = grad_step,         [OW_OP_Relu] = grad_relu,
+    [OW_OP_Floor] = grad_step,        [OW_OP_Round] = grad_step,
+    [OW_OP_Sqrt] = grad_sqrt,         [OW_OP_Exp] = grad_exp,
+    [OW_OP_Log] = grad_log,           [OW_OP_Log1p] = grad_log1p,
+    [OW_OP_Sin] = grad_sin,           [OW_OP_Cos] = grad_cos,
+    [OW_OP_Tanh] = grad_tanh,         [OW_OP_Erf] = grad_erf,
+    [OW_OP_Sigmoid] = grad_sigmoid,   [OW_OP_Silu] = grad_activation,
+    [OW_OP_Gelu] = grad_activation,   [OW_OP_GeluTanh] = grad_activation,
+    [OW_OP_Add] = grad_add,           [OW_OP_Sub] = grad_sub,
+    [OW_OP_Mul] = grad_mul,           [OW_OP_Div] = grad_div,
+    [OW_OP_Rem] = grad_rem,           [OW_OP_Pow] = grad_pow,
+    [OW_OP_Max] = grad_choice,        [OW_OP_Min] = grad_choice,
+    [OW_OP_Where] = grad_where,       [OW_OP_Cast] = grad_cast,
+    [OW_OP_Dropout] = grad_dropout,   [OW_OP_Tan] = grad_tan,
+    [OW_OP_Sinh] = grad_sinh_or_cosh, [OW_OP_Cosh] = grad_sinh_or_cosh,
+    [OW_OP_Asin] = grad_inverse,      [OW_OP_Acos] = grad_inverse,
+    [OW_OP_Atan] = grad_inverse,      [OW_OP_Asinh] = grad_inverse,
+    [OW_OP_Acosh] = grad_inverse,     [OW_OP_Atanh] = grad_inverse,
 };

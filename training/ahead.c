@@ -2,10 +2,12 @@
 // batch, and queues its upload. Only the settings have to wait for the running step's result.
 #include "training/trainer.h"
 
-// Whatever still reads the running step's tensors, or chooses by its memory, rules it out.
+// Whatever still reads the running step's tensors, or chooses by its memory, rules it out. So does
+// a probe, which needs the next step's random key.
 static bool may_work_ahead(const ow_trainer *trainer, const ow_split_batch *running) {
     return trainer->ahead.rows.count > 0 && running->recipe.job == OW_JOB_STEP &&
-           trainer->fetches.count == 0 && trainer->setup.options.memory_limit == 0;
+           trainer->batch.found_count == 0 && trainer->fetches.count == 0 &&
+           trainer->setup.options.memory_limit == 0;
 }
 
 ow_status ow_await_report(ow_trainer *trainer, const ow_split_batch *running, double *report,

@@ -74,12 +74,19 @@ static void build_forward(ow_graph *g, const ow_compile_request *request, ow_com
     const ow_logger *logger = request->logger;
     ow_job job = request->recipe.job;
     ow_executable *executable = compiled->executable;
+    executable->readings = (ow_readings){.graph = g, .batch = batch};
+    g->compilation->readings = &executable->readings;
     ow_forward forward =
         ow_build_forward(g, setup, batch, job != OW_JOB_INFER && job != OW_JOB_EVALUATE, logger);
+    ow_end_readings(g);
     executable->input_count = batch->count;
     executable->input_types = OW_LASTING(g, ow_type, batch->count);
     for (size_t i = 0; i < batch->count && !ow_failed(g); i++)
         executable->input_types[i] = forward.inputs[i]->type;
+    if (executable->readings.is_probe) {
+        optimise_forward(g, setup, numbers);
+        return;
+    }
 
     if (!ow_has_loss(job))
         output_model(g, setup->model, &forward, compiled);
@@ -89,6 +96,8 @@ static void build_forward(ow_graph *g, const ow_compile_request *request, ow_com
             ow_share_loss(g, ow_build_loss(g, setup, &forward, logger), forward.examples);
         numbers[OW_REPORT_LOSS] = compiled->share.loss;
         compiled->share.loss = NULL;
+        if (!compiled->share.interaction)
+            compiled->share.interaction = executable->readings.interaction;
     }
     if (ow_has_gradients(job) && job != OW_JOB_DIAGNOSE)
         compiled->buffers = ow_output_buffer_terms(g, setup, &forward.model);
@@ -365,11 +374,11 @@ ow_status ow_compile(const ow_compile_request *request, ow_compiled *out, ow_err
     } else {
         build_forward(g, request, out, numbers);
     }
-    if (ow_has_gradients(job)) {
+    if (ow_has_gradients(job) && !executable->readings.is_probe) {
         build_backward(g, request, numbers);
         move_buffers(g, setup, out, numbers[OW_REPORT_NORM]);
     }
-    if (ow_has_report(job))
+    if (ow_has_report(job) && !executable->readings.is_probe)
         output_report(g, numbers);
     ow_run_passes(g, OW_AFTER_GRADIENTS, &passes);
     if (passes.half)

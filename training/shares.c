@@ -44,6 +44,7 @@ static bool works_along_examples(const sharer *s, const ow_node *node) {
     case OW_OP_Slice: return ow_dim_same(along, s->examples);
     case OW_OP_CumSum: return ow_dim_mentions(along, s->symbol);
     case OW_OP_Loop: return ow_dim_mentions(node->attrs.size, s->symbol);
+    case OW_OP_Sort:
     case OW_OP_Softmax:
     case OW_OP_Norm: return ow_dim_mentions(last, s->symbol);
     default: return false;
@@ -81,12 +82,22 @@ static bool is_sum(ow_value v) {
            v->node->attrs.reduction != OW_MIN;
 }
 
+// Whether a size is a multiple of the number of examples, or of a selection among their elements.
+static bool counts_examples(const sharer *s, ow_dim size) {
+    ow_dim each, unit = s->examples;
+    for (int i = 0; size.variable && i < OW_MAX_DEGREE && size.variable->terms->atoms[i]; i++) {
+        const ow_atom *atom = size.variable->terms->atoms[i];
+        if (atom->kind == OW_SYMBOL && s->symbol && ow_dim_mentions(atom->left, s->symbol))
+            unit = ow_dim_of_atom(size.variable->owner, atom);
+    }
+    return ow_dim_divides(size, unit, &each) && !ow_dim_mentions(each, s->symbol);
+}
+
 // Whether the whole batch's value is the sum of the parts'.
 static bool is_additive(const sharer *s, ow_value v) {
-    ow_dim count[OW_MAX_KNOWN_DIMS], each;
+    ow_dim count[OW_MAX_KNOWN_DIMS];
     if (ow_op_of(v) == OW_OP_Dims)
-        return ow_known_dims(v, count) == 1 && ow_dim_divides(count[0], s->examples, &each) &&
-               !ow_dim_mentions(each, s->symbol);
+        return ow_known_dims(v, count) == 1 && counts_examples(s, count[0]);
     return is_sum(v) && example_axes(s, ow_operand(v, 0)) > 0 && example_axes(s, v) == 0;
 }
 

@@ -137,6 +137,9 @@ OW_MUST_USE ow_status ow_take_data(ow_trainer *trainer, ow_job job, const ow_ten
 // Readies the device for it. ow_split_begin makes work.
 OW_MUST_USE ow_status ow_work_load(ow_trainer *trainer, ow_work *work, const ow_number *settings,
                                    ow_error *err);
+// Adds what it finds to the trainer's batch.
+OW_MUST_USE ow_status ow_run_probe(ow_trainer *trainer, ow_work *probe, const ow_number *settings,
+                                   ow_error *err);
 // Adds the named outputs of work that has run.
 OW_MUST_USE ow_status ow_collect_results(const ow_work *work, ow_tensors *set, ow_error *err);
 void ow_forget_executables(ow_trainer *trainer);

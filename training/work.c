@@ -55,7 +55,8 @@ static ow_status compile_anew(ow_trainer *trainer, ow_recipe recipe, ow_compiled
     ow_range_begin(&trainer->ranges, OW_COMPILING, NULL, NULL);
     ow_status status = ow_compile(&request, entry, err);
     ow_range_end(&trainer->ranges);
-    trainer->has_warned_of_loss |= ow_has_loss(recipe.job);
+    trainer->has_warned_of_loss |=
+        ow_has_loss(recipe.job) && !(status == OW_OK && entry->executable->readings.is_probe);
     return ow_context(err, status, "compiling '%s' for %s", setup->model->label,
                       recipe.job == OW_JOB_APPLY ? "an update"
                                                  : ow_batch_text(setup, &trainer->batch).chars);
@@ -85,19 +86,24 @@ static ow_status find_executable(ow_trainer *trainer, ow_recipe recipe, ow_compi
 }
 
 static ow_status begin_work(ow_trainer *trainer, ow_recipe recipe, const ow_data *data,
-                            ow_rows rows, ow_work *work, ow_error *err) {
+                            ow_rows rows, const ow_number *settings, ow_work *work, ow_error *err) {
     ow_arena_reset(&trainer->batch_memory);
     trainer->batch = (ow_batch){0};
     ow_drop_begun_work(trainer);
     if (data)
         OW_CHECK(ow_make_batch(data, rows, trainer->backend, &trainer->batch_memory,
                                &trainer->batch, err));
-    ow_status status = find_executable(trainer, recipe, &work->compiled, err);
-    if (status == OW_INVALID_MODEL && data)
-        OW_CHECK(ow_require_agreement(data, err));
-    OW_CHECK(status);
-    return ow_run_begin(&trainer->runtime, work->compiled.executable, &trainer->batch, &work->run,
-                        err);
+    for (;;) {
+        ow_status status = find_executable(trainer, recipe, &work->compiled, err);
+        if (status == OW_INVALID_MODEL && data)
+            OW_CHECK(ow_require_agreement(data, err));
+        OW_CHECK(status);
+        ow_executable *executable = work->compiled.executable;
+        OW_CHECK(ow_run_begin(&trainer->runtime, executable, &trainer->batch, &work->run, err));
+        if (!executable->readings.is_probe)
+            return OW_OK;
+        OW_CHECK(ow_run_probe(trainer, work, settings, err));
+    }
 }
 
 ow_status ow_work_load(ow_trainer *trainer, ow_work *work, const ow_number *settings,
@@ -129,10 +135,16 @@ void ow_fill_settings(const ow_trainer *trainer, ow_number *settings) {
             ow_bias_correction(options, i, progress->updates + 1);
 }
 
+static int64_t first_example(const ow_split_batch *split, ow_rows part) {
+    return split->examples_before + part.first - split->rows.first;
+}
+
 static ow_status begin_part(ow_trainer *trainer, ow_split_batch *split, int64_t index,
                             ow_error *err) {
     ow_rows part = ow_part_of(split->rows, index, split->parts);
-    return begin_work(trainer, split->recipe, split->data, part, &split->work, err);
+    split->settings[OW_SETTING_FIRST_EXAMPLE].integer = first_example(split, part); // For probes.
+    return begin_work(trainer, split->recipe, split->data, part, split->settings, &split->work,
+                      err);
 }
 
 static ow_rows very_first_part(const ow_setup *setup, ow_job job, ow_rows rows, int64_t parts) {
@@ -203,7 +215,7 @@ ow_status ow_split_begin(ow_trainer *trainer, ow_recipe recipe, const ow_data *d
         split->parts > 0
             ? check_parts(trainer, split, err)
             : begin_work(trainer, recipe, data, very_first_part(setup, recipe.job, rows, parts),
-                         &split->work, err);
+                         split->settings, &split->work, err);
     OW_CHECK(ow_join_totals(trainer, split, status, err));
     const ow_share *share = &split->work.compiled.share;
     const ow_number *totals = &split->settings[OW_SETTING_TOTALS];
@@ -228,8 +240,7 @@ void ow_warn_of_interaction(ow_trainer *trainer, const ow_split_batch *split) {
 static ow_status run_part(ow_trainer *trainer, ow_split_batch *split, int64_t index,
                           ow_error *err) {
     ow_rows part = ow_part_of(split->rows, index, split->parts);
-    split->settings[OW_SETTING_FIRST_EXAMPLE].integer =
-        split->examples_before + part.first - split->rows.first;
+    split->settings[OW_SETTING_FIRST_EXAMPLE].integer = first_example(split, part);
     split->settings[OW_SETTING_FRACTION].real =
         split->whole_examples > 0 ? (double)part.count / (double)split->whole_examples : 1;
     if (split->parts > 1) // A lone part has already begun.

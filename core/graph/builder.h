@@ -90,6 +90,10 @@ ow_value ow_times(ow_graph *g, ow_value x, double factor);
 ow_value ow_plus(ow_graph *g, ow_value x, double term);
 ow_value ow_only_where(ow_graph *g, ow_value condition, ow_value x); // And 0 elsewhere.
 ow_value ow_softplus(ow_graph *g, ow_value x);
+// At a bound the gradient goes to `x`, as in torch.clamp. Either bound may be NULL.
+ow_value ow_clamp(ow_graph *g, ow_value x, ow_value low, ow_value high);
+// The value of `x` with the gradient of `stand_in`.
+ow_value ow_with_gradient_of(ow_graph *g, ow_value x, ow_value stand_in);
 
 // ---- Views
 
@@ -129,6 +133,8 @@ ow_value ow_argmax(ow_graph *g, ow_value x, int axis); // The first.
 ow_value ow_total(ow_graph *g, ow_value x);            // The sum of everything, as a scalar.
 ow_value ow_cumsum(ow_graph *g, ow_value x, int axis);
 ow_value ow_reverse(ow_graph *g, ow_value x, int axis);
+// The places along `axis` of the first `count` elements in order, as Sort of ops.def gives them.
+ow_value ow_sort(ow_graph *g, ow_value x, int axis, ow_dim count, bool is_falling);
 ow_value ow_matmul(ow_graph *g, ow_value a, ow_value b); // As NumPy's.
 
 // `what` completes "the value 7 is outside the 5 ...", and is copied.

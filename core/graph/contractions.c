@@ -51,6 +51,14 @@ ow_value ow_cumsum(ow_graph *g, ow_value x, int axis) {
                     x->type);
 }
 
+ow_value ow_sort(ow_graph *g, ow_value x, int axis, ow_dim count, bool is_falling) {
+    x = ow_move_axis(g, ow_detach(g, x), axis, -1);
+    ow_value rows = ow_as_matrix(g, x, -1);
+    ow_value order = ow_build(g, OW_OP_Sort, &(ow_attrs){.step = is_falling ? -1 : 1}, &rows, 1,
+                              ow_with_dtype(ow_with_size(rows->type, 1, count), OW_I64));
+    return ow_move_axis(g, ow_reshape(g, order, ow_with_size(x->type, -1, count)), -1, axis);
+}
+
 // ---- Matrix products
 
 static ow_type leading_axes(ow_graph *g, ow_value x, int count) {

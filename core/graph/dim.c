@@ -173,7 +173,7 @@ static int weight_of(ow_dim d) {
     return weight;
 }
 
-static ow_dim dim_of_atom(ow_dims *dims, const ow_atom *atom) {
+ow_dim ow_dim_of_atom(ow_dims *dims, const ow_atom *atom) {
     return intern(&(sum){.owner = dims, .count = 1, .terms = {{1, {atom}}}});
 }
 
@@ -189,7 +189,7 @@ static ow_dim compound(ow_atom_kind kind, ow_dim left, ow_dim right) {
     const ow_dim key[] = {ow_dim_of(kind), left, right};
     const ow_atom *known = ow_table_get(&dims->atoms, key, sizeof key);
     if (known)
-        return dim_of_atom(dims, known);
+        return ow_dim_of_atom(dims, known);
     range r = range_of_atom(kind, range_of(left), range_of(right));
     ow_atom atom = {kind, dims->atom_count++, left, right, .least = r.least, .most = r.most};
     atom.weight = 1 + weight_of(left) + weight_of(right);
@@ -200,20 +200,28 @@ static ow_dim compound(ow_atom_kind kind, ow_dim left, ow_dim right) {
     if (!kept_key || !known ||
         !ow_table_put(&dims->atoms, dims->arena, kept_key, sizeof key, known))
         return fail(dims, OW_OUT_OF_MEMORY);
-    return dim_of_atom(dims, known);
+    return ow_dim_of_atom(dims, known);
 }
 
 ow_dim ow_dim_symbol(ow_dims *dims, const char *name, int64_t value) {
     ow_atom atom = {OW_SYMBOL,  dims->atom_count++,      .name = name, .value = value,
                     .least = 1, .most = OW_MAX_ELEMENTS, .weight = 1};
     ow_atom *kept = ow_arena_copy(dims->arena, &atom, sizeof atom);
-    return kept && OW_PUSH(dims->arena, &dims->symbols, kept) ? dim_of_atom(dims, kept)
+    return kept && OW_PUSH(dims->arena, &dims->symbols, kept) ? ow_dim_of_atom(dims, kept)
                                                               : fail(dims, OW_OUT_OF_MEMORY);
 }
 
 ow_atom *ow_dim_as_symbol(ow_dim d) {
     const ow_atom *atom = lone_atom(d);
     return atom && atom->kind == OW_SYMBOL ? (ow_atom *)atom : NULL;
+}
+
+void ow_dim_selects(ow_dim symbol, ow_dim among) {
+    ow_atom *atom = ow_dim_as_symbol(symbol);
+    if (atom) {
+        atom->least = 0;
+        atom->left = among;
+    }
 }
 
 bool ow_dim_mentions(ow_dim d, const ow_atom *symbol) {

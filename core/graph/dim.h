@@ -18,9 +18,9 @@ typedef enum ow_atom_kind { OW_SYMBOL, OW_FLOOR_DIV, OW_MINIMUM, OW_MAXIMUM } ow
 typedef struct ow_atom {
     ow_atom_kind kind;
     int id;
-    ow_dim left, right; // Of all but a symbol.
+    ow_dim left, right; // Of all but a symbol, but see ow_dim_selects.
     const char *name;   // Of a symbol,
-    int64_t value;      // with its size in the batch that is bound, always at least 1.
+    int64_t value;      // with its size in the batch that is bound, at least `least`.
     double least, most;
     int weight; // The work of evaluating it.
 } ow_atom;
@@ -67,7 +67,11 @@ static inline bool ow_dim_same(ow_dim a, ow_dim b) {
 }
 
 ow_dim ow_dim_symbol(ow_dims *dims, const char *name, int64_t value);
+ow_dim ow_dim_of_atom(ow_dims *dims, const ow_atom *atom);
 ow_atom *ow_dim_as_symbol(ow_dim d); // NULL unless `d` is a lone symbol.
+// Declares that a new symbol counts a selection among so many elements. It may then be 0, and it
+// mentions what `among` does.
+void ow_dim_selects(ow_dim symbol, ow_dim among);
 bool ow_dim_mentions(ow_dim d, const ow_atom *symbol);
 
 ow_dim ow_dim_add(ow_dim a, ow_dim b);

@@ -76,3 +76,19 @@ ow_value ow_softplus(ow_graph *g, ow_value x) {
     ow_value bend = ow_unary(g, OW_OP_Log1p, ow_exp(g, ow_neg(g, ow_abs(g, x))));
     return ow_add(g, ow_binary(g, OW_OP_Max, x, ow_like(g, x, 0)), bend);
 }
+
+ow_value ow_clamp(ow_graph *g, ow_value x, ow_value low, ow_value high) {
+    if (!ow_is_float(ow_dtype_of(x))) {
+        x = low ? ow_binary(g, OW_OP_Max, x, low) : x;
+        return high ? ow_binary(g, OW_OP_Min, x, high) : x;
+    }
+    x = low ? ow_where(g, ow_less(g, x, low), low, x) : x;
+    return high ? ow_where(g, ow_less(g, high, x), high, x) : x;
+}
+
+ow_value ow_with_gradient_of(ow_graph *g, ow_value x, ow_value stand_in) {
+    ow_value zero = ow_sub(g, stand_in, ow_detach(g, stand_in)); // Or NaN, from an infinity.
+    x = ow_detach(g, x);
+    return stand_in->needs_gradient ? ow_add(g, x, ow_only_where(g, ow_equal(g, zero, zero), zero))
+                                    : x;
+}

@@ -1,6 +1,7 @@
 #include "core/graph/evaluate.h"
 
 #include "core/base/numbers.h"
+#include "core/graph/sort.h"
 
 #include <math.h>
 
@@ -317,6 +318,8 @@ ow_status ow_evaluate(const ow_task *task, ow_error *err) {
     case OW_OP_Index: return check_indices(task, err);
     case OW_OP_Gather: gather(task); break;
     case OW_OP_Scatter: scatter(task); break;
+    case OW_OP_Sort: ow_sort_rows(task, 0, task->inputs[0].shape[0]); break;
+    case OW_OP_NonZero:
     case OW_OP_Places: list_places(task); break;
     default: elementwise(task);
     }

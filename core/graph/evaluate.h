@@ -4,8 +4,9 @@
 
 #include "core/graph/op.h"
 
-// Takes the elementwise operations, Map, Concat, Iota, MatMul, Reduce, CumSum, Index, Gather,
-// Scatter and Places, in the layouts that ops.def names. Allocates nothing. Only Index can fail.
+// Takes the elementwise operations, Map, Concat, Iota, MatMul, Reduce, CumSum, Sort, Index, Gather,
+// Scatter, NonZero and Places, in the layouts that ops.def names. Allocates nothing. Only Index can
+// fail.
 OW_MUST_USE ow_status ow_evaluate(const ow_task *task, ow_error *err);
 
 void ow_write_iota(const ow_view *dense);

@@ -41,6 +41,8 @@ static inline bool ow_op_is(ow_op op, unsigned traits) {
 
 enum { OW_MAX_REGISTERS = 64, OW_MAX_PROGRAM_INPUTS = 16, OW_MAX_PROGRAM_OUTPUTS = 6 };
 
+enum { OW_RANDOM_BITS = 23 }; // A random number is made from this many low bits of a Hash.
+
 typedef struct ow_instruction {
     ow_op op;       // Input, Constant or an elementwise operation.
     ow_dtype dtype; // Of the result, which is rounded or wrapped to it.

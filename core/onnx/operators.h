@@ -7,3 +7,5 @@
 bool ow_onnx_is_supported(const ow_onnx_node *node);
 
 const char *ow_onnx_operator_name(size_t index); // Of those that have one. NULL past the last.
+// A name has the domain and a dot before it, unless that is the default.
+bool ow_onnx_node_is_named(const ow_onnx_node *node, const char *name);

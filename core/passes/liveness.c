@@ -14,6 +14,7 @@ static bool is_safe_on_zeros(const ow_node *node) {
     double divisor = 0;
     switch (node->op) {
     case OW_OP_Div: return ow_is_splat(node->inputs[1], &divisor);
+    case OW_OP_Acosh:
     case OW_OP_Log:
     case OW_OP_Sqrt:
     case OW_OP_Pow:

@@ -16,6 +16,7 @@ void ow_executable_destroy(ow_executable *executable) {
         return;
     ow_graph_release(&executable->graph);
     ow_graph_release(&executable->prelude);
+    ow_readings_release(&executable->readings);
     ow_compilation_release(&executable->compilation);
     free(executable);
 }
@@ -36,5 +37,5 @@ bool ow_executable_bind(const ow_executable *executable, const ow_batch *batch) 
                     return false;
             }
         }
-    return ow_dims_guards_hold(&executable->compilation.dims);
+    return ow_readings_hold(&executable->readings, &executable->compilation.dims, batch);
 }

@@ -1,14 +1,7 @@
 // A compiled graph, which serves every batch that keeps its guards.
 #pragma once
 
-#include "core/graph/graph.h"
-
-// The tensors of one run, in the order and the element types of the graph's inputs.
-typedef struct ow_batch {
-    size_t count;
-    ow_view *views;         // Dense. One has no address if it lies on the device alone,
-    const void **on_device; // and then this has.
-} ow_batch;
+#include "core/runtime/readings.h"
 
 // It must not move, as its graphs point into it.
 typedef struct ow_executable {
@@ -16,6 +9,7 @@ typedef struct ow_executable {
     ow_graph graph, prelude;
     size_t input_count;
     ow_type *input_types;
+    ow_readings readings;
 } ow_executable;
 
 // Gives an empty graph to build in. NULL when memory runs out.

@@ -9,6 +9,9 @@
 // OW_TO_HOST and then the tensors that `g` now reads from the prelude.
 ow_graph ow_split_prelude(ow_graph *g);
 
+// A prelude of its own, whose one output is `x`, which the host must know.
+ow_graph ow_extract_prelude(const ow_graph *g, ow_value x);
+
 // Evaluates it, and gives the symbols of Places their values. The views of its outputs lie in
 // `arena`, or in the batch.
 OW_MUST_USE ow_status ow_run_prelude(const ow_graph *prelude, const ow_view *batch, ow_arena *arena,

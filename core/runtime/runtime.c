@@ -134,7 +134,8 @@ ow_status ow_run_begin(ow_runtime *runtime, ow_executable *executable, const ow_
     *run = (ow_run){runtime, executable, batch};
     ow_arena *memory = &runtime->prelude_memory;
     ow_arena_reset(memory);
-    ow_view *views = ow_arena_copy(memory, batch->views, batch->count * sizeof *views);
+    size_t count = batch->count + batch->found_count;
+    ow_view *views = ow_arena_copy(memory, batch->views, count * sizeof *views);
     if (!views)
         return ow_out_of_memory(err);
     OW_CHECK(bring_to_host(run, views, err));

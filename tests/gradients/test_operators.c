@@ -183,6 +183,8 @@ static const model_case cases[] = {
     {X "o = Optional(SequenceErase(SequenceInsert(SequenceInsert(SequenceEmpty(), x), gain)));"
        "y = Where(OptionalHasElement(o), SequenceAt(OptionalGetElement(o), -1), 0.0); same = Identity(x)"},
     {X "weight unused: T[3]; y = Mul(x, Cast<to=T>(Less(ReduceSum(unused), 9.0)))"},
+
+#include "tests/gradients/general.def"
 };
 // clang-format on
 
@@ -198,7 +200,7 @@ static bool has_row(const char *op_type) {
             test_model model;
             test_model_parse(sweep_apply(&arena, row->text, row->sweep, variant), OW_F32, &model);
             for (size_t i = 0; i < model.proto.graph->n_node; i++)
-                found |= strcmp(model.proto.graph->node[i]->op_type, op_type) == 0;
+                found |= ow_onnx_node_is_named(model.proto.graph->node[i], op_type);
             test_model_release(&model);
             ow_arena_release(&arena);
         }

@@ -14,6 +14,7 @@
 #define UNARY                                                                                      \
     "F=Neg,Abs,Sign,Relu,Floor,Round,Sqrt,Exp,Log,Log1p,Sin,Cos,Tanh,Erf,Sigmoid,Silu,Gelu,"       \
     "GeluTanh "
+#define RARE "F=Tan,Asin,Acos,Atan,Sinh,Cosh,Asinh,Acosh,Atanh "
 #define BINARY "F=Add,Sub,Mul,Div,Rem,Pow,Max,Min,SiluGrad,GeluGrad,GeluTanhGrad "
 #define TESTS "F=Equal,Less,LessOrEqual "
 #define LARGE .is_large = true
@@ -51,6 +52,7 @@
 static const kernel_case cases[] = {
     // Each function, near zero, far from it and on special values.
     {"Map", "$T[300] -$R to $R", "$T[300]", REALS UNARY "R=0.01,4,100", "$F(a)"},
+    {"Map", "$T[300] -3 to 3", "$T[300]", "T=f32,f64 " RARE, "$F(a)"},
     {"Map", "$T[300] special", "$T[300]", REALS UNARY, "$F(a)"},
     {"Map", "f32[300] -1e5 to 1e5", "f32[300]", "F=Sin,Cos,Log,Floor,Round", "$F(a)"},
     {"Map", "$T[300] -6 to 6; $T[300] -3 to 3", "$T[300]", REALS BINARY, "$F(a, b)"},
@@ -162,6 +164,9 @@ static const kernel_case cases[] = {
     {"Reduce axis=1 axes=1 sum", "f32[2003,67]", "f32[2003,1]", LARGE},
     {"CumSum axis=$A", "$T[3,$M,$N]", "$T[3,$M,$N]", "T=f32,f16,bf16,f64,i64,i32 A=0,1,2 M=1,70 N=1,35"},
 
+    {"Sort step=$D", "$T[3,70] -9 to 9 whole", "i64[3,$K]", "T=f32,bf16,f64,i32 D=1,-1 K=1,9,70"},
+    {"Sort step=$D", "$T[2,150] special", "i64[2,150]", "T=f32,f16 D=1,-1"},
+    {"Sort step=1", "$T[2,1100] bits", "i64[2,1000]", "T=i64,u64"},
     {"Index size=7 wraps", "i64[$N] -7 to 6", "i64[$N]", "N=1,300"},
     {"Index size=7", "i64[3,5] below 7", "i64[3,5]"},
     {"Gather", "$T[$R,$C]$A; i64[$N] below 11", "$T[$N,$C]", WIDTHS "R=11,-11,11* C=1,37 A=,' N=1,29"},

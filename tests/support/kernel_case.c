@@ -100,6 +100,7 @@ static void parse_attribute(const char **at, ow_attrs *attrs) {
     ATTRIBUTE("squares", reduction, OW_SUM_OF_SQUARES)
     ATTRIBUTE("max", reduction, OW_MAX)
     ATTRIBUTE("min", reduction, OW_MIN)
+    ATTRIBUTE("step", step, (int64_t)value)
     ATTRIBUTE("wraps", wraps, value != 0)
     ATTRIBUTE("adds", adds, value != 0)
     ATTRIBUTE("centred", is_centred, value != 0)

@@ -139,6 +139,28 @@ static void accumulate(const ow_task *task, estimate *const *results) {
     }
 }
 
+static bool is_less(ow_dtype dtype, ow_number a, ow_number b) {
+    if (ow_is_float(dtype))
+        return a.real < b.real || (isnan(b.real) && !isnan(a.real));
+    return dtype == OW_U64 ? (uint64_t)a.integer < (uint64_t)b.integer : a.integer < b.integer;
+}
+
+// An element's place in the order is the number of those that come before it.
+static void sort(const ow_task *task, estimate *const *results) {
+    const ow_view *x = task->inputs;
+    int64_t length = x->shape[1], kept = task->outputs[0].shape[1];
+    for (int64_t i = 0; i < ow_view_elements(x); i++) {
+        int64_t first = i - i % length, rank = 0;
+        for (int64_t j = first; j < first + length; j++) {
+            ow_number low = reference_element(x, task->attrs.step < 0 ? i : j);
+            ow_number high = reference_element(x, task->attrs.step < 0 ? j : i);
+            rank += j < i ? !is_less(x->dtype, high, low) : is_less(x->dtype, low, high);
+        }
+        if (rank < kept)
+            results[0][i / length * kept + rank].value.integer = i - first;
+    }
+}
+
 static void safe_indices(const ow_task *task, estimate *const *results) {
     int64_t size = task->attrs.size.constant;
     for (int64_t i = 0; i < ow_view_elements(&task->inputs[0]); i++)
@@ -190,6 +212,7 @@ void reference_run(const ow_task *task, estimate *const *results) {
         [OW_OP_MaxPoolGrad] = reference_max_pool_grad,
         [OW_OP_Reduce] = accumulate,
         [OW_OP_CumSum] = accumulate,
+        [OW_OP_Sort] = sort,
         [OW_OP_Index] = safe_indices,
         [OW_OP_Gather] = gather,
         [OW_OP_Scatter] = scatter,

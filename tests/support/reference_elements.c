@@ -126,6 +126,15 @@ static double of_reals(ow_op op, double a, double b) {
     case OW_OP_Log1p: return log1p(a);
     case OW_OP_Sin: return sin(a);
     case OW_OP_Cos: return cos(a);
+    case OW_OP_Tan: return tan(a);
+    case OW_OP_Asin: return asin(a);
+    case OW_OP_Acos: return acos(a);
+    case OW_OP_Atan: return atan(a);
+    case OW_OP_Sinh: return sinh(a);
+    case OW_OP_Cosh: return cosh(a);
+    case OW_OP_Asinh: return asinh(a);
+    case OW_OP_Acosh: return acosh(a);
+    case OW_OP_Atanh: return atanh(a);
     case OW_OP_Tanh: return tanh(a);
     case OW_OP_Erf: return erf(a);
     case OW_OP_Sigmoid: return logistic(a);
@@ -162,6 +171,15 @@ static double steps_of_error(ow_op op, double a, double b, double result) {
     case OW_OP_Exp:
     case OW_OP_Log:
     case OW_OP_Log1p:
+    case OW_OP_Tan:
+    case OW_OP_Asin:
+    case OW_OP_Acos:
+    case OW_OP_Atan:
+    case OW_OP_Sinh:
+    case OW_OP_Cosh:
+    case OW_OP_Asinh:
+    case OW_OP_Acosh:
+    case OW_OP_Atanh:
     case OW_OP_Tanh:
     case OW_OP_Erf:
     case OW_OP_Sigmoid:

@@ -1,6 +1,7 @@
-// Gather and Scatter.
+// Gather, Scatter and Sort.
 #include "core/cpu/kernels/block.h"
 #include "core/cpu/kernels/kernels.h"
+#include "core/graph/sort.h"
 
 static void copy_rows(ow_block from, int64_t source, ow_block to, int64_t target, int64_t rows,
                       int64_t columns) {
@@ -60,4 +61,16 @@ static void scatter(const ow_task *task, ow_pool *pool) {
     ow_pool_run(pool, items, scatter_into, &(scatter_job){task, items});
 }
 
-const ow_kernel OW_ISA(ow_gather) = {gather}, OW_ISA(ow_scatter) = {scatter};
+static void sort_rows(const void *task, ow_range rows, void *workspace) {
+    (void)workspace;
+    ow_sort_rows(task, rows.first, rows.end);
+}
+
+static void sort(const ow_task *task, ow_pool *pool) {
+    enum { COST = 64 }; // Of an element, against copying it.
+    const int64_t *shape = task->inputs[0].shape;
+    ow_pool_split(pool, shape[0], COST * shape[1], sort_rows, task);
+}
+
+const ow_kernel OW_ISA(ow_gather) = {gather}, OW_ISA(ow_scatter) = {scatter},
+                OW_ISA(ow_sort) = {sort};

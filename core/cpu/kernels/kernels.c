@@ -14,6 +14,7 @@ const ow_kernel *OW_ISA(ow_find_kernel)(const ow_task *task) {
     case OW_OP_MaxPool:
     case OW_OP_MaxPoolGrad: return &OW_ISA(ow_max_pool);
     case OW_OP_Reduce: return of_floats ? &OW_ISA(ow_reduce) : NULL;
+    case OW_OP_Sort: return &OW_ISA(ow_sort);
     case OW_OP_Gather: return &OW_ISA(ow_gather);
     case OW_OP_Scatter: return of_floats || !task->attrs.adds ? &OW_ISA(ow_scatter) : NULL;
     case OW_OP_Softmax: return &OW_ISA(ow_softmax);

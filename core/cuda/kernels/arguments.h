@@ -85,13 +85,21 @@ typedef struct ow_move {
     long long target, source;
 } ow_move;
 
-// Merges every `ways` sorted runs of `run` moves. The first pass has indices in place of moves.
+// Merges every `ways` sorted runs of `run` moves, within each row of `length`. The first pass has
+// indices in place of moves.
 typedef struct ow_merge_arguments {
     const long long *indices;
     const ow_move *moves;
     ow_move *merged;
-    long long count, run, ways;
+    long long count, length, run, ways;
 } ow_merge_arguments;
+
+// For the two kernels of Sort, which come before and after the merging.
+typedef struct ow_sort_arguments {
+    const void *from;
+    long long *to;
+    long long count, length, kept, is_falling;
+} ow_sort_arguments;
 
 enum { OW_SCATTER_CHUNK = 32 };
 

@@ -1,4 +1,4 @@
-// Index, Gather and Scatter.
+// Index, Gather, Scatter and Sort.
 #include "core/cuda/kernels/threads.cuh"
 
 OW_DEVICE void check_indices(const ow_index_arguments &a) {
@@ -49,7 +49,8 @@ OW_DEVICE void merge_moves(const ow_merge_arguments &a) {
         return;
     const auto move_at = [&](i64 i) { return a.moves ? a.moves[i] : ow_move{a.indices[i], i}; };
     const ow_move move = move_at(own);
-    const i64 first = own - own % (a.run * a.ways), end = smaller(first + a.run * a.ways, a.count);
+    const i64 column = own % a.length, first = own - column % (a.run * a.ways);
+    const i64 end = smaller(first + a.run * a.ways, own - column + a.length);
     i64 place = first;
     for (i64 start = first; start < end; start += a.run) {
         i64 low = start, high = smaller(start + a.run, end);
@@ -63,6 +64,28 @@ OW_DEVICE void merge_moves(const ow_merge_arguments &a) {
         place += low - start;
     }
     a.merged[place] = move;
+}
+
+// Sort takes each element for a move, to a target that is in the same order as the elements.
+template <class T> OW_DEVICE void sorting_keys(const ow_sort_arguments &a) {
+    const i64 i = thread_in_grid(), most = ~0ULL >> 1;
+    if (i >= a.count)
+        return;
+    const wide<T> x = widen(((const T *)a.from)[i]);
+    i64 key = 0;
+    if constexpr (is_real<T>) {
+        const i64 size = from_bits<i64>((f64)x) & most;
+        key = x != x ? most : x < 0 ? -size : size;
+    } else {
+        key = is_same<T, u64> ? x ^ ~most : x;
+    }
+    a.to[i] = a.is_falling ? ~key : key;
+}
+
+OW_DEVICE void sorted_places(const ow_sort_arguments &a) {
+    const i64 i = thread_in_grid();
+    if (i < a.count)
+        a.to[i] = ((const ow_move *)a.from)[i / a.kept * a.length + i % a.kept].source % a.length;
 }
 
 // The last move to each target wins.

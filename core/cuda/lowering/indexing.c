@@ -1,4 +1,4 @@
-// Index, Gather and Scatter.
+// Index, Gather, Scatter and Sort.
 #include "core/cuda/lowering/lowering.h"
 
 enum { FIRST_WAYS = 128, WAYS = 8 }; // Of the passes of the merge sort.
@@ -60,15 +60,16 @@ void ow_cuda_gather(ow_lowering *l, const ow_task *task) {
               ow_grid_of_threads(table->shape[0] > 0 ? a.pieces.count : 0), &a, sizeof a);
 }
 
-// ---- Scatter
+// ---- Sort and Scatter
 
-static const ow_move *sort_moves(ow_lowering *l, const ow_view *indices) {
-    ow_merge_arguments a = {indices->data, .count = indices->shape[0], .run = 1,
+static const ow_move *sort_moves(ow_lowering *l, const void *indices, int64_t count,
+                                 int64_t length) {
+    ow_merge_arguments a = {indices, .count = count, .length = length, .run = 1,
                             .ways = FIRST_WAYS};
     ow_move *halves[2];
     for (int i = 0; i < 2; i++)
         halves[i] = ow_take_scratch(l, a.count, sizeof(ow_move));
-    for (int pass = 0; pass == 0 || a.run < a.count; pass++) {
+    for (int pass = 0; pass == 0 || a.run < length; pass++) {
         a.merged = halves[pass % 2];
         ow_launch(l, ow_kernel(l, "indexing.cu", "merge_moves", "%s", ""),
                   ow_grid_of_threads(a.count), &a, sizeof a);
@@ -77,6 +78,21 @@ static const ow_move *sort_moves(ow_lowering *l, const ow_view *indices) {
         a.ways = WAYS;
     }
     return a.moves;
+}
+
+void ow_cuda_sort(ow_lowering *l, const ow_task *task) {
+    const ow_view *x = &task->inputs[0], *y = &task->outputs[0];
+    int64_t count = ow_view_elements(x);
+    ow_sort_arguments a = {x->data,     ow_take_scratch(l, count, sizeof *a.to),
+                           count,       x->shape[1],
+                           y->shape[1], task->attrs.step < 0};
+    ow_launch(l, ow_kernel(l, "indexing.cu", "sorting_keys", "%s", ow_kernel_type(x->dtype)),
+              ow_grid_of_threads(a.count), &a, sizeof a);
+    a.from = sort_moves(l, a.to, count, a.length);
+    a.to = y->data;
+    a.count = ow_view_elements(y);
+    ow_launch(l, ow_kernel(l, "indexing.cu", "sorted_places", "%s", ""),
+              ow_grid_of_threads(a.count), &a, sizeof a);
 }
 
 static void add_rows(ow_lowering *l, const ow_move *moves, const ow_view *rows, const ow_view *y) {
@@ -104,7 +120,7 @@ void ow_cuda_scatter(ow_lowering *l, const ow_task *task) {
         ow_lower_copy(l, base, y);
     if (rows->shape[0] == 0)
         return;
-    const ow_move *moves = sort_moves(l, &task->inputs[1]);
+    const ow_move *moves = sort_moves(l, task->inputs[1].data, rows->shape[0], rows->shape[0]);
     if (task->attrs.adds) {
         add_rows(l, moves, rows, y);
         return;

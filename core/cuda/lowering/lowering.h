@@ -101,6 +101,7 @@ ow_cuda_grid ow_grid_of_columns(const ow_view *x, bool may_pack, ow_reduce_argum
     X(MaxPoolGrad, max_pool)                                                                       \
     X(Reduce, reduce)                                                                              \
     X(CumSum, cumulative_sum)                                                                      \
+    X(Sort, sort)                                                                                  \
     X(Index, index)                                                                                \
     X(Gather, gather)                                                                              \
     X(Scatter, scatter)                                                                            \

@@ -1,6 +1,8 @@
 // A node's inputs, outputs and attributes, in the forms that lowerings want them.
 #include "core/onnx/lower/lowering.h"
 
+#include "core/runtime/readings.h"
+
 // ---- Tensors
 
 ow_value ow_optional_arg(ow_site *n, int index) {
@@ -70,10 +72,14 @@ static ow_dim pin_dim(ow_dim size) {
     return value;
 }
 
-static ow_value pin(ow_graph *g, ow_value x, int *work_left) {
+enum { MAX_PINNED_DEPTH = 1000 }; // Shape arithmetic takes a few dozen nodes.
+
+// `done` holds the results so far, by the value's id.
+static ow_value pin(ow_graph *g, ow_value x, ow_table *done, int depth) {
     const ow_node *node = x->node;
-    if (--*work_left < 0 || x->reads_batch || !x->is_known_to_host)
-        return NULL;
+    ow_value pinned = ow_table_get(done, &x->id, sizeof x->id);
+    if (pinned || depth > MAX_PINNED_DEPTH || x->reads_batch || !x->is_known_to_host)
+        return pinned;
     ow_type type = x->type;
     for (int axis = 0; axis < type.rank; axis++)
         type.dims[axis] = pin_dim(type.dims[axis]);
@@ -85,30 +91,49 @@ static ow_value pin(ow_graph *g, ow_value x, int *work_left) {
     }
     ow_value *inputs = OW_SCRATCH(g, ow_value, (size_t)node->input_count);
     for (int i = 0; inputs && i < node->input_count; i++) {
-        inputs[i] = pin(g, node->inputs[i], work_left);
+        inputs[i] = pin(g, node->inputs[i], done, depth + 1);
         if (!inputs[i])
             return NULL;
     }
     ow_attrs attrs = node->attrs;
     attrs.start = pin_dim(attrs.start);
     attrs.size = pin_dim(attrs.size);
-    return ow_build(g, node->op, &attrs, inputs, node->input_count, type);
+    pinned = ow_build(g, node->op, &attrs, inputs, node->input_count, type);
+    return ow_table_put(done, &g->arena, &x->id, sizeof x->id, pinned) ? pinned
+                                                                       : ow_allocated(g, NULL);
+}
+
+static bool follows_from_shapes(ow_value x) {
+    return x->is_known_to_host && !x->reads_batch;
 }
 
 ow_value ow_pinned(ow_graph *g, ow_value x) {
-    int work_left = 1000; // Nodes; shape arithmetic takes a few dozen.
     ow_view view;
-    ow_value pinned = ow_constant_view(x, &view) ? x : pin(g, x, &work_left);
-    return pinned && ow_constant_view(pinned, &view) ? pinned : NULL;
+    ow_value pinned = ow_constant_view(x, &view) ? x : pin(g, x, &(ow_table){0}, 0);
+    if (pinned && ow_constant_view(pinned, &view))
+        return pinned;
+    return x->is_known_to_host && ow_can_read(g, x) ? ow_read_constant(g, x) : NULL;
 }
 
 ow_value ow_known(ow_graph *g, ow_value x) {
     ow_view view;
     bool can_pin = g->compilation->dims.has_batch || ow_constant_view(x, &view);
     ow_value pinned = can_pin ? ow_pinned(g, x) : NULL;
+    if (!pinned && ow_can_read(g, x))
+        return ow_read_constant(g, x);
     return pinned ? pinned
                   : ow_reject(g, OW_UNSUPPORTED, "%s must follow from constants and shapes alone",
                               ow_value_text(x).chars);
+}
+
+// A lone integer that data decides, such as the longest of some lengths, may differ for each batch,
+// so it becomes a symbol.
+static int read_dims(ow_graph *g, ow_value x, ow_dim *items) {
+    if (follows_from_shapes(x) || !ow_dim_is(ow_elements(x), 1) || ow_is_float(ow_dtype_of(x)) ||
+        !ow_can_read(g, x))
+        return ow_known_dims(ow_known(g, x), items);
+    items[0] = ow_read_size(g, x, NULL);
+    return 1;
 }
 
 ow_dim_list ow_dims_arg(ow_site *n, int index, const char *attribute) {
@@ -118,7 +143,7 @@ ow_dim_list ow_dims_arg(ow_site *n, int index, const char *attribute) {
     if (x) {
         list.count = ow_known_dims(x, list.items);
         if (list.count < 0)
-            list.count = ow_known_dims(ow_known(n->g, x), list.items);
+            list.count = read_dims(n->g, x, list.items);
     } else if (given && given->n_ints <= OW_MAX_KNOWN_DIMS) {
         list.count = (int)given->n_ints;
         for (int i = 0; i < list.count; i++)
@@ -128,6 +153,13 @@ ow_dim_list ow_dims_arg(ow_site *n, int index, const char *attribute) {
         ow_reject(n->g, OW_UNSUPPORTED, "it needs a list of at most %d integers",
                   OW_MAX_KNOWN_DIMS);
     return list;
+}
+
+ow_dim ow_size_arg(ow_site *n, int index) {
+    ow_value x = ow_cast(n->g, ow_reshape(n->g, ow_arg(n, index), OW_SCALAR_SHAPE), OW_I64);
+    ow_dim items[OW_MAX_KNOWN_DIMS];
+    bool is_known = ow_known_dims(x, items) == 1 || read_dims(n->g, x, items) == 1;
+    return is_known ? items[0] : ow_dim_of(1);
 }
 
 ow_axes ow_axes_of(ow_graph *g, const ow_dim_list *list, int rank) {

@@ -1,11 +1,10 @@
 // Attention and RotaryEmbedding, in primitives. The attention pass finds the kernel in them again,
 // as it does for any other spelling.
-#include "core/onnx/lower/lowering.h"
+#include "core/onnx/lower/attention.h"
 
 #include <math.h>
 
-// To [batch, heads, length, size], from that or from [batch, length, heads * size].
-static ow_value split_heads(ow_site *n, ow_value x, const char *count_attribute) {
+ow_value ow_as_heads(ow_site *n, ow_value x, const char *count_attribute) {
     ow_graph *g = n->g;
     ow_dim heads = ow_dim_of(ow_int_attribute(n, count_attribute, 0));
     if (ow_rank(x) == 4)
@@ -18,63 +17,105 @@ static ow_value split_heads(ow_site *n, ow_value x, const char *count_attribute)
     return ow_move_axis(g, x, 2, 1);
 }
 
+ow_value ow_merge_heads(ow_graph *g, ow_value heads) {
+    ow_dim width = ow_dim_mul(ow_size(heads, 1), ow_size(heads, 3));
+    return ow_reshape(g, ow_move_axis(g, heads, 1, 2),
+                      OW_SHAPE(ow_size(heads, 0), ow_size(heads, 2), width));
+}
+
 static ow_value merge_heads_like(ow_graph *g, ow_value y, ow_value input) {
-    if (ow_rank(input) == 4)
-        return y;
-    ow_dim width = ow_dim_mul(ow_size(y, 1), ow_size(y, 3));
-    return ow_reshape(g, ow_move_axis(g, y, 1, 2), OW_SHAPE(ow_size(y, 0), ow_size(y, 2), width));
+    return ow_rank(input) == 4 ? y : ow_merge_heads(g, y);
 }
 
-// Input `index` behind its cache, which is also an output, with a copy of each head for every query
-// head that shares it.
+ow_value ow_share_heads(ow_graph *g, ow_value heads, ow_dim count) {
+    ow_value once = ow_unsqueeze(g, heads, 2);
+    ow_type shared = ow_with_size(once->type, 2, ow_dim_floor_div(count, ow_size(heads, 1)));
+    return ow_reshape(g, ow_expand(g, once, shared), ow_with_size(heads->type, 1, count));
+}
+
+ow_value ow_attention_scores(ow_graph *g, ow_value q, ow_value k, double scale) {
+    scale = scale != 0 ? scale : 1 / sqrt((double)ow_fixed(g, ow_size(q, 3)));
+    return ow_times(g, ow_matmul(g, q, ow_transpose(g, k)), scale);
+}
+
+static ow_value only_shown(ow_graph *g, ow_value is_shown, ow_value mask) {
+    return ow_where(g, is_shown, mask, ow_like(g, mask, -INFINITY));
+}
+
+ow_value ow_within_window(ow_graph *g, ow_value mask, const ow_type *scores, ow_value offset,
+                          int64_t left, int64_t right) {
+    ow_value key = ow_positions(g, OW_I64, scores, -1);
+    ow_value query = ow_add(g, ow_positions(g, OW_I64, scores, -2), offset);
+    if (left >= 0 && left < OW_MAX_ELEMENTS)
+        mask = only_shown(g, ow_at_most(g, ow_plus(g, query, (double)-left), key), mask);
+    if (right >= 0 && right < OW_MAX_ELEMENTS)
+        mask = only_shown(g, ow_at_most(g, key, ow_plus(g, query, (double)right)), mask);
+    return mask;
+}
+
+ow_value ow_attention_weights(ow_graph *g, ow_value scores) {
+    ow_value weights = ow_softmax(g, scores, -1);
+    return ow_only_where(g, ow_equal(g, weights, weights), weights);
+}
+
+// ---- Attention
+
+// Input `index` behind its cache, which is also an output.
 static ow_value keys_or_values(ow_site *n, int index, ow_dim heads) {
-    ow_graph *g = n->g;
-    ow_value x = split_heads(n, ow_arg(n, index), "kv_num_heads");
+    ow_value x = ow_as_heads(n, ow_arg(n, index), "kv_num_heads");
     ow_value past = ow_optional_arg(n, index + 3);
-    x = past ? ow_concat(g, (ow_value[]){past, x}, 2, 2) : x;
+    x = past ? ow_concat(n->g, (ow_value[]){past, x}, 2, 2) : x;
     ow_set_output(n, index, x);
-    ow_value once = ow_unsqueeze(g, x, 2);
-    ow_type shared = ow_with_size(once->type, 2, ow_dim_floor_div(heads, ow_size(x, 1)));
-    return ow_reshape(g, ow_expand(g, once, shared), ow_with_size(x->type, 1, heads));
+    return ow_share_heads(n->g, x, heads);
 }
 
-static ow_value additive_mask(ow_site *n, ow_value scores) {
+static ow_value given_mask(ow_site *n, ow_value scores) {
     ow_graph *g = n->g;
-    ow_value mask = ow_optional_arg(n, 3), past = ow_optional_arg(n, 4);
-    ow_value open = ow_like(g, scores, 0), shut = ow_like(g, scores, -INFINITY);
+    ow_value mask = ow_optional_arg(n, 3), open = ow_like(g, scores, 0);
     if (mask && ow_dtype_of(mask) == OW_BOOL)
-        mask = ow_where(g, mask, open, shut);
+        mask = only_shown(g, mask, open);
     mask = mask ? ow_cast(g, mask, ow_dtype_of(scores)) : open;
     ow_dim missing = ow_dim_sub(ow_size(scores, -1), ow_size(mask, -1));
-    if (!ow_dim_is(ow_size(mask, -1), 1) && ow_dim_at_most(ow_dim_of(1), missing) == OW_YES)
-        mask = ow_pad(g, mask, -1, ow_dim_of(0), missing, shut);
-    if (!ow_int_attribute(n, "is_causal", false))
+    if (ow_dim_is(ow_size(mask, -1), 1) || ow_dim_at_most(ow_dim_of(1), missing) != OW_YES)
         return mask;
-    ow_value key = ow_positions(g, OW_I64, &scores->type, -1);
-    ow_value query = ow_positions(g, OW_I64, &scores->type, -2);
-    query = past ? ow_add(g, query, ow_dim_scalar(g, ow_size(past, 2))) : query;
-    return ow_where(g, ow_at_most(g, key, query), mask, shut);
+    return ow_pad(g, mask, -1, ow_dim_of(0), missing, ow_like(g, scores, -INFINITY));
+}
+
+// The queries follow the cache, or are the last of each example's keys that are no padding.
+static ow_value additive_mask(ow_site *n, ow_value scores) {
+    ow_graph *g = n->g;
+    ow_value mask = given_mask(n, scores), past = ow_optional_arg(n, 4),
+             lengths = ow_optional_arg(n, 6);
+    ow_value offset = ow_dim_scalar(g, past ? ow_size(past, 2) : ow_dim_of(0));
+    if (lengths) {
+        lengths = ow_reshape(g, lengths, ow_positions(g, OW_I64, &scores->type, 0)->type);
+        mask = only_shown(g, ow_less(g, ow_positions(g, OW_I64, &scores->type, -1), lengths), mask);
+        offset = past ? offset : ow_sub(g, lengths, ow_dim_scalar(g, ow_size(scores, -2)));
+    }
+    int64_t left = ow_int_attribute(n, "left_window_size", -1);
+    int64_t right = ow_int_attribute(n, "right_window_size", -1);
+    right = ow_int_attribute(n, "is_causal", false) ? 0 : right;
+    return ow_expand(g, ow_within_window(g, mask, &scores->type, offset, left, right),
+                     scores->type);
 }
 
 ow_value ow_lower_attention(ow_graph *g, ow_site *n) {
-    if (ow_optional_arg(n, 6) || ow_wants_output(n, 3))
-        return ow_reject(g, OW_UNSUPPORTED,
-                         "nonpad_kv_seqlen and qk_matmul_output are not supported");
-    (void)ow_attribute(n, "qk_matmul_output_mode");
     (void)ow_attribute(n, "softmax_precision"); // Softmax is never computed in less than f32.
-    ow_value q = split_heads(n, ow_arg(n, 0), "q_num_heads");
+    ow_value q = ow_as_heads(n, ow_arg(n, 0), "q_num_heads");
     ow_value k = keys_or_values(n, 1, ow_size(q, 1)), v = keys_or_values(n, 2, ow_size(q, 1));
-    double scale = ow_float_attribute(n, "scale", 1 / sqrt((double)ow_fixed(g, ow_size(q, 3))));
     double cap = ow_float_attribute(n, "softcap", 0);
 
-    ow_value scores = ow_times(g, ow_matmul(g, q, ow_transpose(g, k)), scale);
-    if (cap > 0)
-        scores = ow_times(g, ow_unary(g, OW_OP_Tanh, ow_times(g, scores, 1 / cap)), cap);
-    ow_value mask = ow_expand(g, additive_mask(n, scores), scores->type);
-    ow_value weights = ow_softmax(g, ow_add(g, scores, mask), -1);
-    weights = ow_only_where(g, ow_equal(g, weights, weights), weights);
-    return merge_heads_like(g, ow_matmul(g, weights, v), ow_arg(n, 0));
+    ow_value scores = ow_attention_scores(g, q, k, ow_float_attribute(n, "scale", 0));
+    ow_value capped =
+        cap > 0 ? ow_times(g, ow_unary(g, OW_OP_Tanh, ow_times(g, scores, 1 / cap)), cap) : scores;
+    ow_value masked = ow_add(g, capped, additive_mask(n, scores));
+    const ow_value stages[] = {scores, capped, masked, ow_attention_weights(g, masked)};
+    uint64_t stage = (uint64_t)ow_int_attribute(n, "qk_matmul_output_mode", 0);
+    ow_set_output(n, 3, stage < OW_COUNT(stages) ? stages[stage] : NULL);
+    return merge_heads_like(g, ow_matmul(g, stages[3], v), ow_arg(n, 0));
 }
+
+// ---- RotaryEmbedding
 
 // To [batch, 1, length, half].
 static ow_value angles(ow_site *n, int index, ow_dim half) {
@@ -84,7 +125,7 @@ static ow_value angles(ow_site *n, int index, ow_dim half) {
 }
 
 ow_value ow_lower_rotary_embedding(ow_graph *g, ow_site *n) {
-    ow_value x = split_heads(n, ow_arg(n, 0), "num_heads");
+    ow_value x = ow_as_heads(n, ow_arg(n, 0), "num_heads");
     int64_t size = ow_fixed(g, ow_size(x, 3)),
             turned = ow_int_attribute(n, "rotary_embedding_dim", 0);
     turned = turned ? turned : size;

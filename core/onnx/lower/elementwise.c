@@ -73,6 +73,14 @@ OW_LOWERING(ceiling) {
     return ow_neg(g, ow_unary(g, OW_OP_Floor, ow_neg(g, ow_arg(n, 0))));
 }
 
+// exp(x) - 1 = tanh(x / 2) * (exp(x) + 1), where nothing cancels.
+OW_LOWERING(exp_minus_one) {
+    ow_value x = ow_arg(n, 0), ratio = ow_unary(g, OW_OP_Tanh, ow_times(g, x, 0.5));
+    ow_value power = ow_exp(g, x), is_small = ow_less(g, ow_abs(g, x), ow_like(g, x, 1));
+    ow_value near_zero = ow_mul(g, ratio, ow_plus(g, power, 1));
+    return ow_where(g, is_small, near_zero, ow_plus(g, power, -1));
+}
+
 // Without `fmod` the result has the divisor's sign.
 OW_LOWERING(mod) {
     ow_value a = ow_arg(n, 0), b = ow_arg(n, 1), rest = ow_binary(g, OW_OP_Rem, a, b);
@@ -108,16 +116,6 @@ OW_LOWERING(power) {
     return ow_cast(g, ow_binary(g, OW_OP_Pow, base, ow_cast(g, exponent, dtype)), ow_dtype_of(x));
 }
 
-// At a bound the gradient goes to `x`, as in torch.clamp.
-static ow_value clamp(ow_graph *g, ow_value x, ow_value low, ow_value high) {
-    if (!ow_is_float(ow_dtype_of(x))) {
-        x = low ? ow_binary(g, OW_OP_Max, x, low) : x;
-        return high ? ow_binary(g, OW_OP_Min, x, high) : x;
-    }
-    x = low ? ow_where(g, ow_less(g, x, low), low, x) : x;
-    return high ? ow_where(g, ow_less(g, high, x), high, x) : x;
-}
-
 static ow_value bound(ow_site *n, int index, const char *name) {
     const ow_onnx_attribute *attribute = ow_attribute(n, name);
     return attribute ? ow_like(n->g, ow_arg(n, 0), attribute->f) : ow_optional_arg(n, index);
@@ -125,7 +123,7 @@ static ow_value bound(ow_site *n, int index, const char *name) {
 
 OW_LOWERING(clip) {
     ow_value x = ow_arg(n, 0), low = bound(n, 1, "min");
-    return clamp(g, x, low, bound(n, 2, "max"));
+    return ow_clamp(g, x, low, bound(n, 2, "max"));
 }
 
 // ---- Activations
@@ -139,6 +137,21 @@ OW_LOWERING(leaky_relu) {
     return where_positive(g, x, ow_times(g, x, ow_float_attribute(n, "alpha", 0.01F)));
 }
 
+OW_LOWERING(thresholded_relu) {
+    ow_value x = ow_arg(n, 0), threshold = ow_like(g, x, ow_float_attribute(n, "alpha", 1));
+    return ow_only_where(g, ow_less(g, threshold, x), x);
+}
+
+OW_LOWERING(shrink) {
+    ow_dtype dtype = ow_dtype_of(ow_arg(n, 0));
+    ow_value x = ow_cast(g, ow_arg(n, 0), ow_is_float(dtype) ? dtype : OW_F64);
+    double bias = ow_float_attribute(n, "bias", 0), edge = ow_float_attribute(n, "lambd", 0.5);
+    ow_value is_low = ow_less(g, x, ow_like(g, x, -edge)),
+             is_high = ow_less(g, ow_like(g, x, edge), x);
+    ow_value y = ow_only_where(g, is_high, ow_plus(g, x, -bias));
+    return ow_cast(g, ow_where(g, is_low, ow_plus(g, x, bias), y), dtype);
+}
+
 OW_LOWERING(prelu) {
     ow_value x = ow_arg(n, 0);
     return where_positive(g, x, ow_mul(g, x, ow_arg(n, 1)));
@@ -146,7 +159,7 @@ OW_LOWERING(prelu) {
 
 // The branch that is not taken must stay finite, or its gradient would be 0 * inf.
 static ow_value elu_of(ow_graph *g, ow_value x, double alpha, double inner_scale) {
-    ow_value below = clamp(g, x, NULL, ow_like(g, x, 0));
+    ow_value below = ow_clamp(g, x, NULL, ow_like(g, x, 0));
     ow_value curve = ow_plus(g, ow_exp(g, ow_times(g, below, inner_scale)), -1);
     return where_positive(g, x, ow_times(g, curve, alpha));
 }
@@ -167,7 +180,7 @@ OW_LOWERING(selu) {
 
 static ow_value ramp(ow_graph *g, ow_value x, double slope, double middle) {
     ow_value line = ow_plus(g, ow_times(g, x, slope), middle), zero = ow_like(g, x, 0);
-    return clamp(g, line, zero, ow_like(g, x, 1));
+    return ow_clamp(g, line, zero, ow_like(g, x, 1));
 }
 
 OW_LOWERING(hard_sigmoid) {
@@ -204,22 +217,39 @@ OW_LOWERING(gelu) {
     return ow_unary(g, is_tanh ? OW_OP_GeluTanh : OW_OP_Gelu, ow_arg(n, 0));
 }
 
+OW_LOWERING(gated_unit) {
+    ow_value gate = n->function == OW_OP_Gelu ? gelu(g, n) : swish(g, n);
+    return ow_mul(g, gate, ow_arg(n, 1));
+}
+
 const ow_operator ow_elementwise_operators[] = {
     {"Abs", unary, OW_OP_Abs},
+    {"Acos", unary, OW_OP_Acos},
+    {"Acosh", unary, OW_OP_Acosh},
     {"Add", binary, OW_OP_Add},
     {"And", binary, OW_OP_And},
+    {"Asin", unary, OW_OP_Asin},
+    {"Asinh", unary, OW_OP_Asinh},
+    {"Atan", unary, OW_OP_Atan},
+    {"Atanh", unary, OW_OP_Atanh},
+    {"BitwiseAnd", binary, OW_OP_And},
+    {"BitwiseOr", binary, OW_OP_Or},
+    {"BitwiseXor", binary, OW_OP_Xor},
     {"Cast", cast},
     {"CastLike", cast},
     {"Ceil", ceiling},
     {"Celu", celu},
     {"Clip", clip},
     {"Cos", unary, OW_OP_Cos},
+    {"Cosh", unary, OW_OP_Cosh},
     {"Div", binary, OW_OP_Div},
     {"Elu", elu},
     {"Equal", binary, OW_OP_Equal},
     {"Erf", unary, OW_OP_Erf},
     {"Exp", unary, OW_OP_Exp},
+    {"Expm1", exp_minus_one},
     {"Floor", unary, OW_OP_Floor},
+    {"GeGLU", gated_unit, OW_OP_Gelu},
     {"Gelu", gelu},
     {"Greater", swapped, OW_OP_Less},
     {"GreaterOrEqual", swapped, OW_OP_LessOrEqual},
@@ -231,6 +261,7 @@ const ow_operator ow_elementwise_operators[] = {
     {"Less", binary, OW_OP_Less},
     {"LessOrEqual", binary, OW_OP_LessOrEqual},
     {"Log", unary, OW_OP_Log},
+    {"Log1p", unary, OW_OP_Log1p},
     {"Max", binary, OW_OP_Max},
     {"Mean", mean, OW_OP_Add},
     {"Min", binary, OW_OP_Min},
@@ -246,16 +277,21 @@ const ow_operator ow_elementwise_operators[] = {
     {"Relu", unary, OW_OP_Relu},
     {"Round", unary, OW_OP_Round},
     {"Selu", selu},
+    {"Shrink", shrink},
     {"Sigmoid", unary, OW_OP_Sigmoid},
     {"Sign", unary, OW_OP_Sign},
     {"Sin", unary, OW_OP_Sin},
+    {"Sinh", unary, OW_OP_Sinh},
     {"Softplus", softplus},
     {"Softsign", softsign},
     {"Sqrt", unary, OW_OP_Sqrt},
     {"Sub", binary, OW_OP_Sub},
     {"Sum", binary, OW_OP_Add},
+    {"SwiGLU", gated_unit, OW_OP_Silu},
     {"Swish", swish},
+    {"Tan", unary, OW_OP_Tan},
     {"Tanh", unary, OW_OP_Tanh},
+    {"ThresholdedRelu", thresholded_relu},
     {"Where", where},
     {"Xor", binary, OW_OP_Xor},
     {0},

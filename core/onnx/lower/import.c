@@ -89,7 +89,8 @@ const ow_binding *ow_lower_subgraph(ow_site *n, const ow_onnx_graph *graph,
 static void lower_operator(ow_site *n) {
     const ow_onnx_node *node = n->node;
     const ow_operator *row = ow_find_operator(node);
-    if (!row || n->scope->opset < OLDEST_OPSET || node->n_attribute > MAX_ATTRIBUTES) {
+    if (!row || (!*node->domain && n->scope->opset < OLDEST_OPSET) ||
+        node->n_attribute > MAX_ATTRIBUTES) {
         ow_reject(n->g, OW_UNSUPPORTED, "this operator is not supported at opset %" PRId64,
                   n->scope->opset);
         return;

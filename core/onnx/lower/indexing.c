@@ -1,5 +1,6 @@
 // Operators that pick, place or pad elements.
 #include "core/onnx/lower/lowering.h"
+#include "core/onnx/lower/scatter.h"
 
 // ---- Slice and Pad
 
@@ -142,22 +143,25 @@ static ow_value next_axis(ow_graph *g, ow_value place, ow_dim size, ow_value ind
     return place ? ow_add(g, ow_mul(g, place, ow_dim_scalar(g, size)), index) : index;
 }
 
-// For GatherElements and ScatterElements: each index's place among all the elements of `x`.
-static ow_value element_places(ow_site *n, ow_value x, ow_value indices) {
-    ow_graph *g = n->g;
-    int axis = ow_axis_attribute(n, 0, ow_rank(x));
+// Each index's place among all the elements of `x`.
+static ow_value element_places(ow_graph *g, ow_value x, int axis, ow_value safe_indices) {
+    const ow_type *shape = &safe_indices->type;
     ow_value place = NULL;
-    for (int i = 0; i < ow_rank(x) && ow_rank(indices) == ow_rank(x); i++) {
-        if (i != axis && ow_dim_at_most(ow_size(indices, i), ow_size(x, i)) == OW_NO)
+    for (int i = 0; i < ow_rank(x) && shape->rank == ow_rank(x); i++) {
+        if (i != axis && ow_dim_at_most(shape->dims[i], ow_size(x, i)) == OW_NO)
             break;
-        ow_value index =
-            i == axis ? checked(g, indices, x, i) : ow_positions(g, OW_I64, &indices->type, i);
+        ow_value index = i == axis ? safe_indices : ow_positions(g, OW_I64, shape, i);
         place = next_axis(g, place, ow_size(x, i), index);
         if (i == ow_rank(x) - 1)
             return place;
     }
-    return ow_reject(g, OW_INVALID_MODEL, "the indices %s do not fit %s",
-                     ow_value_text(indices).chars, ow_value_text(x).chars);
+    return ow_reject(g, OW_INVALID_MODEL, "the indices %s do not fit %s", ow_type_text(shape).chars,
+                     ow_value_text(x).chars);
+}
+
+ow_value ow_take_along(ow_graph *g, ow_value x, int axis, ow_value safe_indices) {
+    ow_value places = element_places(g, x, axis, safe_indices);
+    return ow_gather(g, ow_flatten(g, x), places);
 }
 
 // For GatherND and ScatterND: merges the axes of `*x` that the indices name, and returns each
@@ -188,8 +192,9 @@ static ow_value tuple_places(ow_graph *g, ow_value *x, ow_value indices, int64_t
 }
 
 OW_LOWERING(gather_elements) {
-    ow_value x = ow_arg(n, 0), places = element_places(n, x, ow_arg(n, 1));
-    return ow_gather(g, ow_flatten(g, x), places);
+    ow_value x = ow_arg(n, 0);
+    int axis = ow_axis_attribute(n, 0, ow_rank(x));
+    return ow_take_along(g, x, axis, checked(g, ow_arg(n, 1), x, axis));
 }
 
 OW_LOWERING(gather_nd) {
@@ -199,13 +204,17 @@ OW_LOWERING(gather_nd) {
 }
 
 static ow_value scatter_into(ow_site *n, ow_value table, ow_value places) {
-    bool adds = ow_choice_attribute(n, "reduction", "none|add");
-    ow_value y = ow_scatter(n->g, table, places, ow_arg(n, 2), adds);
-    return ow_reshape(n->g, y, ow_arg(n, 0)->type);
+    ow_graph *g = n->g;
+    int reduction = ow_choice_attribute(n, "reduction", "none|add|mul|max|min|mean");
+    ow_value base = ow_as_matrix(g, table, 1), list = ow_flatten(g, places);
+    ow_value rows = ow_reshape(g, ow_arg(n, 2), OW_SHAPE(ow_size(list, 0), ow_size(base, 1)));
+    return ow_reshape(g, ow_scatter_by(g, reduction, base, list, rows), ow_arg(n, 0)->type);
 }
 
 OW_LOWERING(scatter_elements) {
-    ow_value x = ow_arg(n, 0), places = element_places(n, x, ow_arg(n, 1));
+    ow_value x = ow_arg(n, 0);
+    int axis = ow_axis_attribute(n, 0, ow_rank(x));
+    ow_value places = element_places(g, x, axis, checked(g, ow_arg(n, 1), x, axis));
     return scatter_into(n, ow_flatten(g, x), places);
 }
 
@@ -214,14 +223,88 @@ OW_LOWERING(scatter_nd) {
     return scatter_into(n, table, places);
 }
 
+// ---- By example and time
+
+// The place of each example's `times` along the first two axes of `x`, once they are merged.
+static ow_value timed_places(ow_graph *g, ow_value x, ow_value times) {
+    ow_dim length = ow_size(x, 1);
+    ow_value safe = ow_index(g, times, length, false, "steps of a sequence");
+    return next_axis(g, ow_positions(g, OW_I64, &times->type, 0), length, safe);
+}
+
+static ow_value per_example(ow_graph *g, ow_value list, ow_dim count) {
+    return ow_reshape(g, ow_cast(g, list, OW_I64), OW_SHAPE(count, ow_dim_of(1)));
+}
+
+OW_LOWERING(reverse_sequence) {
+    int64_t batch_axis = ow_int_attribute(n, "batch_axis", 1);
+    if (batch_axis < 0 || batch_axis > 1 || ow_int_attribute(n, "time_axis", 0) != 1 - batch_axis)
+        return ow_reject(g, OW_INVALID_MODEL, "batch_axis and time_axis must be the first two");
+    ow_value x = ow_move_axis(g, ow_arg(n, 0), (int)batch_axis, 0);
+    ow_value lengths = per_example(g, ow_arg(n, 1), ow_size(x, 0));
+    ow_value time = ow_iota(g, OW_I64, ow_size(x, 1)),
+             mirrored = ow_sub(g, ow_plus(g, lengths, -1), time);
+    ow_value places = timed_places(g, x, ow_where(g, ow_less(g, time, lengths), mirrored, time));
+    ow_value y = ow_reshape(g, ow_gather(g, ow_as_matrix(g, x, 2), places), x->type);
+    return ow_move_axis(g, y, 0, (int)batch_axis);
+}
+
+OW_LOWERING(tensor_scatter) {
+    ow_value cache = ow_arg(n, 0), starts = ow_optional_arg(n, 2);
+    int axis = ow_axis_attribute(n, -2, ow_rank(cache));
+    if (axis == 0)
+        return ow_reject(g, OW_INVALID_MODEL, "its axis is the batch's");
+    cache = ow_move_axis(g, cache, axis, 1);
+    ow_value update = ow_move_axis(g, ow_arg(n, 1), axis, 1);
+    starts = starts ? starts : ow_full(g, (ow_type){OW_I64, 1, {ow_size(cache, 0)}}, 0);
+    starts = per_example(g, starts, ow_size(cache, 0));
+    ow_value times = ow_add(g, starts, ow_iota(g, OW_I64, ow_size(update, 1)));
+    if (ow_choice_attribute(n, "mode", "linear|circular"))
+        times = ow_binary(g, OW_OP_Rem, times, ow_dim_scalar(g, ow_size(cache, 1)));
+    ow_value places = timed_places(g, cache, times);
+    ow_value y = ow_scatter(g, ow_as_matrix(g, cache, 2), places, update, false);
+    return ow_move_axis(g, ow_reshape(g, y, cache->type), 1, axis);
+}
+
+// ---- Patterns of ones
+
+OW_LOWERING(one_hot) {
+    ow_value at = ow_cast(g, ow_arg(n, 0), OW_I64), zero = ow_like(g, at, 0);
+    ow_value values = ow_reshape(g, ow_arg(n, 2), OW_SHAPE(ow_dim_of(2)));
+    ow_dim depth = ow_size_arg(n, 1);
+    int axis = ow_axis_attribute(n, -1, ow_rank(at) + 1);
+    if (n->scope->opset >= 11) {
+        ow_value from_end = ow_add(g, at, ow_dim_scalar(g, depth));
+        at = ow_where(g, ow_less(g, at, zero), from_end, at);
+    }
+    at = ow_unsqueeze(g, at, axis);
+    ow_type shape = ow_with_size(at->type, axis, depth);
+    ow_value is_hot = ow_equal(g, ow_positions(g, OW_I64, &shape, axis), at);
+    ow_value off = ow_select_along(g, values, 0, zero);
+    return ow_where(g, is_hot, ow_select_along(g, values, 0, ow_like(g, at, 1)), off);
+}
+
+OW_LOWERING(eye_like) {
+    const ow_type *type = &ow_arg(n, 0)->type;
+    ow_value row = ow_positions(g, OW_I64, type, -2), column = ow_positions(g, OW_I64, type, -1);
+    ow_value diagonal = ow_plus(g, row, (double)ow_int_attribute(n, "k", 0));
+    return ow_cast(g, ow_equal(g, diagonal, column), ow_dtype_attribute(n, "dtype", type->dtype));
+}
+
 const ow_operator ow_indexing_operators[] = {
+    {"EyeLike", eye_like},
     {"Gather", gather},
     {"GatherElements", gather_elements},
     {"GatherND", gather_nd},
+    {"OneHot", one_hot},
     {"Pad", pad},
+    {"ReverseSequence", reverse_sequence},
+    {"Scatter", scatter_elements},
     {"ScatterElements", scatter_elements},
     {"ScatterND", scatter_nd},
     {"Slice", slice},
+    {"TensorScatter", tensor_scatter},
     {"Trilu", trilu},
+    {"com.microsoft.Trilu", trilu},
     {0},
 };

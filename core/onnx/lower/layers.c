@@ -56,10 +56,10 @@ OW_LOWERING(rms_normalization) {
 
 // ---- Dropout
 
-// A number for each row of `x` that depends on its example's place in the whole batch and on its
-// own place in that example, but not on how the batch is split or where its axis lies.
-static ow_value row_numbers(ow_graph *g, const ow_import_request *request, ow_value x) {
-    ow_type rows = ow_with_size(x->type, -1, ow_dim_of(1));
+// A number for each row of a shape that depends on its example's place in the whole batch and on
+// its own place in that example, but not on how the batch is split or where its axis lies.
+static ow_value row_numbers(ow_graph *g, const ow_import_request *request, ow_type shape) {
+    ow_type rows = ow_with_size(shape, -1, ow_dim_of(1));
     int leading = -1;
     ow_dim per_example = ow_dim_of(0);
     for (int axis = 0; leading < 0 && axis < rows.rank - 1; axis++)
@@ -79,6 +79,13 @@ static ow_value row_numbers(ow_graph *g, const ow_import_request *request, ow_va
     return number;
 }
 
+ow_value ow_row_keys(ow_site *n, int64_t ordinal, ow_type shape) {
+    const ow_import_request *request = n->scope->importer->request;
+    ow_value key = ow_dim_scalar(n->g, ow_dim_of(ordinal));
+    key = ow_binary(n->g, OW_OP_Hash, request->random_key, key);
+    return ow_binary(n->g, OW_OP_Hash, key, row_numbers(n->g, request, shape));
+}
+
 OW_LOWERING(dropout) {
     ow_importer *importer = n->scope->importer;
     ow_value x = ow_arg(n, 0);
@@ -93,12 +100,9 @@ OW_LOWERING(dropout) {
         ow_set_output(n, 1, ow_full(g, ow_with_dtype(x->type, OW_BOOL), ratio == 0));
         return ow_times(g, x, ratio == 0);
     }
-    ow_value key = ow_dim_scalar(g, ow_dim_of(ordinal));
-    key = ow_binary(g, OW_OP_Hash, importer->request->random_key, key);
     ow_value rows =
         ow_rank(x) == 1 ? ow_unsqueeze(g, x, 1) : x; // Its only axis may be the batch's.
-    ow_value keys = ow_binary(g, OW_OP_Hash, key, row_numbers(g, importer->request, rows));
-    keys = ow_cast(g, keys, OW_I32);
+    ow_value keys = ow_cast(g, ow_row_keys(n, ordinal, rows->type), OW_I32);
     if (ow_wants_output(n, 1)) {
         ow_value kept = ow_dropout(g, ow_full(g, rows->type, 1), keys, ratio);
         ow_set_output(n, 1, ow_reshape(g, ow_cast(g, kept, OW_BOOL), x->type));

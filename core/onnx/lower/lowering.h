@@ -49,7 +49,7 @@ typedef ow_value ow_lowering(ow_graph *g, ow_site *n);
 #define OW_LOWERING(name) static ow_value name(ow_graph *g, ow_site *n)
 
 typedef struct ow_operator {
-    const char *name;
+    const char *name; // After its domain and a dot, unless that is the default.
     ow_lowering *lower;
     ow_op function;
 } ow_operator;
@@ -61,6 +61,8 @@ extern const ow_operator ow_window_operators[];
 
 extern const ow_operator ow_norm_operators[], ow_image_operators[];
 ow_lowering ow_lower_resize, ow_lower_grid_sample;
+extern const ow_operator ow_selection_operators[], ow_algebra_operators[], ow_random_operators[],
+    ow_integer_operators[], ow_signal_operators[], ow_contrib_operators[];
 
 extern const ow_operator ow_recurrent_operators[];
 
@@ -83,14 +85,17 @@ typedef struct ow_dim_list {
 // A list that must be known when compiling. It comes from the input or, as in older opsets, from
 // the attribute; pass -1 or NULL where there is no such form.
 ow_dim_list ow_dims_arg(ow_site *n, int index, const char *attribute);
+ow_dim ow_size_arg(ow_site *n, int index); // The same for a single number, of any type.
 // A size as a plain number, under a guard if need be.
 int64_t ow_fixed(ow_graph *g, ow_dim size);
 ow_axes ow_axes_of(ow_graph *g, const ow_dim_list *list, int rank);
 // A scalar input that must be known when compiling.
 double ow_number_arg(ow_site *n, int index, double fallback);
-// The constant that `x` is for the batch at hand, under guards, if shapes alone decide it. Or NULL.
+// The constant that `x` is for the batch at hand, under guards, if the host can tell from the
+// batch's shapes and contents. Or NULL.
 ow_value ow_pinned(ow_graph *g, ow_value x);
-// The same, but without a batch it refuses anything but a constant.
+// The same for any value, at the cost of a probe (core/runtime/readings.h). Without a batch it
+// refuses anything but a constant.
 ow_value ow_known(ow_graph *g, ow_value x);
 
 // ---- Attributes
@@ -123,6 +128,14 @@ void ow_lower_custom(ow_site *n, const ow_custom_operator *definition);
 // ---- Shared by several families
 
 ow_value ow_select_along(ow_graph *g, ow_value x, int axis, ow_value indices); // ONNX's Gather.
+// ONNX's GatherElements, with indices that are known to be in range.
+ow_value ow_take_along(ow_graph *g, ow_value x, int axis, ow_value safe_indices);
+// Combines each element along the first axis with all those before it. With `groups`, an i64 for
+// each place, it starts anew wherever that changes, and no group may come twice.
+typedef ow_value ow_combiner(ow_graph *g, ow_value earlier, ow_value later);
+ow_value ow_running(ow_graph *g, ow_combiner *combine, ow_value x, ow_value groups);
+// An i64 for each row of this shape, from which random node number `ordinal` draws.
+ow_value ow_row_keys(ow_site *n, int64_t ordinal, ow_type shape);
 // Cuts `x` into parts of the given sizes, which must add up.
 ow_value *ow_split(ow_graph *g, ow_value x, int axis, const ow_dim_list *sizes);
 

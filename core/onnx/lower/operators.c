@@ -3,17 +3,23 @@
 #include "core/onnx/lower/lowering.h"
 
 static const ow_operator *const families[] = {
-    ow_shape_operators,  ow_elementwise_operators, ow_indexing_operators, ow_reduction_operators,
-    ow_layer_operators,  ow_control_operators,     ow_norm_operators,     ow_image_operators,
-    ow_window_operators, ow_recurrent_operators,
+    ow_shape_operators,  ow_elementwise_operators, ow_indexing_operators,  ow_reduction_operators,
+    ow_layer_operators,  ow_control_operators,     ow_norm_operators,      ow_image_operators,
+    ow_window_operators, ow_recurrent_operators,   ow_selection_operators, ow_algebra_operators,
+    ow_random_operators, ow_integer_operators,     ow_signal_operators,    ow_contrib_operators,
 };
 
+bool ow_onnx_node_is_named(const ow_onnx_node *node, const char *name) {
+    const char *dot = strrchr(name, '.');
+    size_t length = dot ? (size_t)(dot - name) : 0;
+    return strcmp(dot ? dot + 1 : name, node->op_type) == 0 &&
+           strncmp(name, node->domain, length) == 0 && !node->domain[length];
+}
+
 const ow_operator *ow_find_operator(const ow_onnx_node *node) {
-    if (*node->domain)
-        return NULL;
     for (size_t i = 0; i < OW_COUNT(families); i++)
         for (const ow_operator *row = families[i]; row->name; row++)
-            if (strcmp(row->name, node->op_type) == 0)
+            if (ow_onnx_node_is_named(node, row->name))
                 return row;
     return NULL;
 }

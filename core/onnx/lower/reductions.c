@@ -1,7 +1,32 @@
-// Reductions, running sums and softmax.
+// Reductions, running sums and products, and softmax.
 #include "core/onnx/lower/lowering.h"
 
 #include <math.h>
+
+// Each round takes in what lies twice as far back. Without a batch, a dynamic axis gets enough
+// rounds for any size.
+ow_value ow_running(ow_graph *g, ow_combiner *combine, ow_value x, ow_value groups) {
+    ow_dim size = ow_size(x, 0);
+    ow_value at = ow_iota(g, OW_I64, size), rows = ow_as_matrix(g, x, 1);
+    for (int64_t far = 1; far < OW_MAX_ELEMENTS && ow_dim_at_most(size, ow_dim_of(far)) != OW_YES;
+         far *= 2) {
+        ow_value from = ow_plus(g, at, (double)-far),
+                 takes = ow_at_most(g, ow_like(g, at, 0), from);
+        from = ow_unary(g, OW_OP_Relu, from);
+        if (groups)
+            takes = ow_and(g, takes, ow_equal(g, ow_gather(g, groups, from), groups));
+        takes = ow_unsqueeze(g, takes, 1);
+        rows = ow_where(g, takes, combine(g, ow_gather(g, rows, from), rows), rows);
+    }
+    return ow_reshape(g, rows, x->type);
+}
+
+static ow_value running_along(ow_graph *g, ow_combiner *combine, ow_value x, int axis) {
+    ow_value wide = ow_cast(g, ow_move_axis(g, x, axis, 0), ow_wide_dtype(ow_dtype_of(x)));
+    return ow_move_axis(g, ow_cast(g, ow_running(g, combine, wide, NULL), ow_dtype_of(x)), 0, axis);
+}
+
+// ---- Reductions
 
 static ow_value drop_axes(ow_site *n, ow_value y, ow_axes axes) {
     if (!ow_int_attribute(n, "keepdims", true))
@@ -59,9 +84,14 @@ static ow_value log_sum_exp(ow_graph *g, ow_value x, ow_axes axes) {
 static ow_value product(ow_graph *g, ow_value x, ow_axes axes) {
     for (int axis = 0; axis < ow_rank(x); axis++)
         while (axes >> axis & 1 && !ow_dim_is(ow_size(x, axis), 1)) {
-            int64_t size = ow_fixed(g, ow_size(x, axis));
+            if (!ow_dim_is_constant(ow_size(x, axis))) {
+                ow_value all = ow_pad(g, x, axis, ow_dim_of(1), ow_dim_of(0), ow_like(g, x, 1));
+                x = ow_slice(g, running_along(g, ow_mul, all, axis), axis, ow_size(x, axis),
+                             ow_dim_of(1), 1);
+                break;
+            }
+            int64_t size = ow_size(x, axis).constant;
             ow_dim half = ow_dim_of(ow_max_i64(ow_ceil_div(size, 2), 1));
-            x = ow_require_size(g, x, axis, ow_dim_of(size));
             x = ow_pad(g, x, axis, ow_dim_of(0), ow_dim_of(2 * half.constant - size),
                        ow_like(g, x, 1));
             ow_value front = ow_slice(g, x, axis, ow_dim_of(0), half, 1);
@@ -89,25 +119,47 @@ REDUCTION(reduce_sum_square, sum_of_squares)
 OW_LOWERING(arg_extreme) {
     ow_value x = ow_arg(n, 0);
     int axis = ow_axis_attribute(n, 0, ow_rank(x));
-    if (n->function == OW_OP_Min)
-        x = ow_neg(g, ow_is_float(ow_dtype_of(x)) ? x : ow_cast(g, x, OW_I64));
+    if (n->function == OW_OP_Min) // The least integer has no negative, so those become -1 - x.
+        x = ow_is_float(ow_dtype_of(x))
+                ? ow_neg(g, x)
+                : ow_sub(g, ow_scalar(g, OW_I64, -1), ow_cast(g, x, OW_I64));
     if (!ow_int_attribute(n, "select_last_index", false))
         return drop_axes(n, ow_argmax(g, x, axis), 1U << axis);
     ow_value last = ow_dim_scalar(g, ow_dim_sub(ow_size(x, axis), ow_dim_of(1)));
     return drop_axes(n, ow_sub(g, last, ow_argmax(g, ow_reverse(g, x, axis), axis)), 1U << axis);
 }
 
-OW_LOWERING(cumsum) {
+// ---- Along one axis
+
+OW_LOWERING(cumulative) {
     ow_value x = ow_arg(n, 0);
-    int axis = ow_axis(g, ow_fixed(g, ow_dims_arg(n, 1, NULL).items[0]), ow_rank(x));
+    int axis = ow_axis(g, ow_fixed(g, ow_size_arg(n, 1)), ow_rank(x));
+    bool multiplies = n->function == OW_OP_Mul;
     bool is_reversed = ow_int_attribute(n, "reverse", false);
     ow_value y = is_reversed ? ow_reverse(g, x, axis) : x;
     if (ow_int_attribute(n, "exclusive", false)) {
-        y = ow_pad(g, y, axis, ow_dim_of(1), ow_dim_of(0), ow_like(g, x, 0));
+        y = ow_pad(g, y, axis, ow_dim_of(1), ow_dim_of(0), ow_like(g, x, multiplies));
         y = ow_slice(g, y, axis, ow_dim_of(0), ow_size(x, axis), 1);
     }
-    y = ow_cumsum(g, y, axis);
+    y = multiplies ? running_along(g, ow_mul, y, axis) : ow_cumsum(g, y, axis);
     return is_reversed ? ow_reverse(g, y, axis) : y;
+}
+
+// Equal infinities have no difference.
+static ow_value log_add_exp(ow_graph *g, ow_value a, ow_value b) {
+    ow_value differ = ow_not(g, ow_equal(g, a, b)), gap = ow_only_where(g, differ, ow_sub(g, a, b));
+    ow_value rest = ow_unary(g, OW_OP_Log1p, ow_exp(g, ow_neg(g, ow_abs(g, gap))));
+    return ow_add(g, ow_binary(g, OW_OP_Max, a, b), rest);
+}
+
+OW_LOWERING(log_cumsum_exp) {
+    ow_value x = ow_arg(n, 0);
+    return running_along(g, log_add_exp, x, ow_axis_attribute(n, 0, ow_rank(x)));
+}
+
+static ow_value hardmax(ow_graph *g, ow_value x, int axis) {
+    ow_value places = ow_positions(g, OW_I64, &x->type, axis);
+    return ow_cast(g, ow_equal(g, places, ow_argmax(g, x, axis)), ow_dtype_of(x));
 }
 
 // Before opset 13 it took all the axes from `axis` on together.
@@ -118,15 +170,19 @@ OW_LOWERING(softmax) {
     merges_axes &= axis < ow_rank(x) - 1;
     ow_value rows = merges_axes ? ow_as_matrix(g, x, axis) : x;
     axis = merges_axes ? 1 : axis;
-    ow_value y =
-        n->function == OW_OP_Log ? ow_log_softmax(g, rows, axis) : ow_softmax(g, rows, axis);
+    ow_value y = n->function == OW_OP_Log   ? ow_log_softmax(g, rows, axis)
+                 : n->function == OW_OP_Max ? hardmax(g, rows, axis)
+                                            : ow_softmax(g, rows, axis);
     return ow_reshape(g, y, x->type);
 }
 
 const ow_operator ow_reduction_operators[] = {
     {"ArgMax", arg_extreme, OW_OP_Max},
     {"ArgMin", arg_extreme, OW_OP_Min},
-    {"CumSum", cumsum},
+    {"CumProd", cumulative, OW_OP_Mul},
+    {"CumSum", cumulative, OW_OP_Add},
+    {"Hardmax", softmax, OW_OP_Max},
+    {"LogCumSumExp", log_cumsum_exp},
     {"LogSoftmax", softmax, OW_OP_Log},
     {"ReduceL1", reduce_l1},
     {"ReduceL2", reduce_l2},

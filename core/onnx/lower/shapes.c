@@ -63,10 +63,16 @@ static bool is_whole(ow_value x, ow_dim *out) {
     return is_size || is_number;
 }
 
+static bool is_whole_arg(ow_site *n, int index, ow_dim *out) {
+    if (ow_is_float(ow_dtype_of(ow_arg(n, index))))
+        return is_whole(ow_arg(n, index), out);
+    *out = ow_size_arg(n, index);
+    return true;
+}
+
 static ow_dim range_length(ow_site *n) {
     ow_dim start, limit, step;
-    if (!is_whole(ow_arg(n, 0), &start) || !is_whole(ow_arg(n, 1), &limit) ||
-        !is_whole(ow_arg(n, 2), &step)) {
+    if (!is_whole_arg(n, 0, &start) || !is_whole_arg(n, 1, &limit) || !is_whole_arg(n, 2, &step)) {
         double first = ow_number_arg(n, 0, 0), end = ow_number_arg(n, 1, 0);
         double length = ceil((end - first) / ow_number_arg(n, 2, 1));
         return ow_dim_of(length <= (double)OW_MAX_ELEMENTS ? (int64_t)fmax(length, 0) : -1);
@@ -200,36 +206,58 @@ OW_LOWERING(concat) {
     return ow_failed(g) ? first : ow_concat(g, parts, n->input_count, axis);
 }
 
-ow_value *ow_split(ow_graph *g, ow_value x, int axis, const ow_dim_list *sizes) {
-    ow_value *parts = OW_SCRATCH(g, ow_value, (size_t)ow_max_i64(sizes->count, 0));
+static ow_value *split_into(ow_graph *g, ow_value x, int axis, const ow_dim *sizes, int count) {
+    ow_value *parts = OW_SCRATCH(g, ow_value, (size_t)ow_max_i64(count, 0));
     ow_dim start = ow_dim_of(0);
-    for (int i = 0; i < sizes->count; i++) {
-        if (ow_dim_at_most(ow_dim_of(0), sizes->items[i]) == OW_NO)
+    for (int i = 0; i < count; i++) {
+        if (ow_dim_at_most(ow_dim_of(0), sizes[i]) == OW_NO)
             ow_reject(g, OW_INVALID_MODEL, "a part would have a negative size");
-        start = ow_dim_add(start, sizes->items[i]);
+        start = ow_dim_add(start, sizes[i]);
     }
     x = ow_require_size(g, x, axis, start);
-    for (int i = sizes->count - 1; parts && i >= 0; i--) {
-        start = ow_dim_sub(start, sizes->items[i]);
-        parts[i] = ow_slice(g, x, axis, start, sizes->items[i], 1);
+    for (int i = count - 1; parts && i >= 0; i--) {
+        start = ow_dim_sub(start, sizes[i]);
+        parts[i] = ow_slice(g, x, axis, start, sizes[i], 1);
     }
     return ow_failed(g) ? NULL : parts;
+}
+
+ow_value *ow_split(ow_graph *g, ow_value x, int axis, const ow_dim_list *sizes) {
+    return split_into(g, x, axis, sizes->items, sizes->count);
+}
+
+// Whether it has one for each output. There may be more than an ow_dim_list holds.
+static bool find_part_sizes(ow_site *n, ow_dim whole, ow_dim *sizes) {
+    int count = n->output_count;
+    ow_value given = ow_optional_arg(n, 1);
+    const ow_onnx_attribute *listed = ow_attribute(n, "split");
+    ow_view view;
+    if (given && count <= OW_MAX_KNOWN_DIMS) {
+        ow_dim_list list = ow_dims_arg(n, 1, NULL);
+        memcpy(sizes, list.items, (size_t)count * sizeof *sizes);
+        return list.count == count;
+    }
+    if (given ? !ow_constant_view(ow_known(n->g, given), &view) || ow_view_elements(&view) != count
+              : listed && listed->n_ints != (size_t)count)
+        return false;
+    ow_dim each = ow_dim_ceil_div(whole, ow_dim_of(count)); // The last may be short.
+    for (int i = 0; i < count; whole = ow_dim_sub(whole, each), i++)
+        sizes[i] = given            ? ow_dim_of(ow_load_integer(view.dtype, view.data,
+                                                                ow_view_offset(&view, view.rank, i)))
+                   : listed         ? ow_dim_of(listed->ints[i])
+                   : i == count - 1 ? whole
+                                    : each;
+    return true;
 }
 
 OW_LOWERING(split) {
     ow_value x = ow_arg(n, 0);
     int axis = ow_axis_attribute(n, 0, ow_rank(x)), count = n->output_count;
-    ow_dim_list sizes = ow_dims_arg(n, 1, "split");
-    if (ow_int_attribute(n, "num_outputs", count) != count || count < 1 ||
-        count > OW_MAX_KNOWN_DIMS || (sizes.count >= 0 && sizes.count != count))
-        return ow_reject(g, OW_INVALID_MODEL, "it needs from 1 to %d outputs, one for each part",
-                         OW_MAX_KNOWN_DIMS);
-    if (sizes.count < 0) { // Equal parts, of which the last may be short.
-        ow_dim left = ow_size(x, axis), each = ow_dim_ceil_div(left, ow_dim_of(count));
-        for (sizes.count = 0; sizes.count < count; left = ow_dim_sub(left, each), sizes.count++)
-            sizes.items[sizes.count] = sizes.count == count - 1 ? left : each;
-    }
-    const ow_value *parts = ow_split(g, x, axis, &sizes);
+    ow_dim *sizes = OW_SCRATCH(g, ow_dim, (size_t)count);
+    if (!sizes || ow_int_attribute(n, "num_outputs", count) != count || count < 1 ||
+        !find_part_sizes(n, ow_size(x, axis), sizes))
+        return ow_reject(g, OW_INVALID_MODEL, "it needs one output for each part");
+    const ow_value *parts = split_into(g, x, axis, sizes, count);
     for (int i = 1; parts && i < count; i++)
         ow_set_output(n, i, parts[i]);
     return parts ? parts[0] : x;

@@ -117,7 +117,7 @@ static ow_name print_function(ow_composer *c, ow_op op, const ow_name *x, ow_dty
 }
 
 static ow_dtype working_dtype(ow_op op, ow_value operand) {
-    if (op == OW_OP_Erf) // ONNX Runtime has it for no other.
+    if (op == OW_OP_Erf || (op >= OW_OP_Tan && op <= OW_OP_Atanh)) // ONNX Runtime has no other.
         return OW_F32;
     return op == OW_OP_And || op == OW_OP_Or || op == OW_OP_Xor ? held(operand) : numeric(operand);
 }
@@ -266,6 +266,35 @@ static ow_name print_cumsum(ow_printer *p, const ow_node *node) {
     return settle(p, node->outputs, y, numeric(node->inputs[0]));
 }
 
+static ow_name print_sort(ow_printer *p, const ow_node *node) {
+    ow_composer *c = &p->composer;
+    ow_name x = full_number(p, node->inputs[0]), places = ow_claim_name(c, "places");
+    OW_NODE(c, "TopK", x, ow_print_sizes(c, &node->outputs->type.dims[1], 1));
+    ow_put_int(c, "largest", node->attrs.step < 0);
+    ow_put_output(c, 1, places);
+    return places;
+}
+
+// Later sizes refer to the length of the result.
+static ow_name print_non_zero(ow_printer *p, const ow_node *node) {
+    ow_composer *c = &p->composer;
+    ow_name places = OW_NODE(c, "NonZero", ow_print_in_full(p, node->inputs[0]));
+    places = OW_NODE(c, "Squeeze", places, ow_print_integers(c, &(int64_t){0}, 1));
+    const ow_atom *count = ow_dim_as_symbol(ow_size(node->outputs, 0));
+    if (count)
+        ow_remember(c, &c->sizes, &count->id, sizeof count->id, OW_NODE(c, "Shape", places));
+    return places;
+}
+
+// The runtime draws the bits that random operators read, in the generator's place.
+static ow_name print_hash(ow_printer *p, ow_value y) {
+    ow_composer *c = &p->composer;
+    ow_name zero = ow_print_number(c, OW_F32, 0),
+            range = ow_print_number(c, OW_F32, 1 << OW_RANDOM_BITS);
+    ow_name zeros = OW_NODE(c, "Expand", zero, ow_print_sizes(c, y->type.dims, ow_rank(y)));
+    return settle(p, y, OW_NODE(c, "Mul", OW_NODE(c, "RandomUniformLike", zeros), range), OW_F32);
+}
+
 static ow_name print_index(ow_printer *p, const ow_node *node) {
     ow_composer *c = &p->composer;
     ow_name x = ow_print_in_full(p, node->inputs[0]);
@@ -329,7 +358,9 @@ static ow_printed print_form(ow_printer *p, const ow_node *node) {
                   "train it, and give its gradients for a batch (run --grads)",
                   node->origin);
         return whole(y, "");
-    case OW_OP_Hash:
+    case OW_OP_Sort: return whole(y, print_sort(p, node));
+    case OW_OP_NonZero: return whole(y, print_non_zero(p, node));
+    case OW_OP_Hash: return whole(y, print_hash(p, y));
     case OW_OP_Silu:
     case OW_OP_SiluGrad:
     case OW_OP_Gelu:

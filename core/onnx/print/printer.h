@@ -31,5 +31,5 @@ ow_name ow_print_convolution(ow_printer *p, const ow_node *node); // Or one of i
 
 // How many of a node's inputs its printed form reads.
 static inline int ow_printed_input_count(const ow_node *node) {
-    return node->op == OW_OP_Dropout ? 1 : node->input_count;
+    return node->op == OW_OP_Hash ? 0 : node->op == OW_OP_Dropout ? 1 : node->input_count;
 }

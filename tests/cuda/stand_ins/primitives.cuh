@@ -27,7 +27,8 @@ static const machine *host;
 // clang-format off
 UNARY(fabs) UNARY(floor) UNARY(rint) UNARY(sqrt) UNARY(exp) UNARY(log) UNARY(log1p) UNARY(sin)
 UNARY(cos) UNARY(tanh) UNARY(erf) UNARY(erfc) BINARY(fmod) BINARY(pow) BINARY(fmax)
-TWIN(fma, (T x, T y, T z), (x, y, z))
+UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(asinh) UNARY(acosh)
+UNARY(atanh) TWIN(fma, (T x, T y, T z), (x, y, z))
 
 template <class Arguments> Arguments argument_of(void (&)(const Arguments &));
 // clang-format on

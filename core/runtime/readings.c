@@ -1,0 +1,206 @@
+#include "core/runtime/readings.h"
+
+#include "core/graph/rewrite.h"
+#include "core/runtime/prelude.h"
+
+enum { MAX_DEPTH = 200 }; // Of the integer arithmetic that the host takes over from the device.
+
+bool ow_can_read(ow_graph *g, ow_value x) {
+    if (!g->compilation->readings || g->compilation->readings->graph != g || ow_failed(g))
+        return false;
+    if (x->is_known_to_host)
+        return true;
+    bool *is_needed = OW_SCRATCH(g, bool, (size_t)x->node->id + 1), can = is_needed != NULL;
+    for (int id = x->node->id; can && id >= 0; id--) {
+        const ow_node *node = g->nodes.items[id];
+        if (node != x->node && !is_needed[id])
+            continue;
+        can = node->op != OW_OP_Input || node->attrs.source <= OW_FROM_SETTING;
+        for (int i = 0; i < node->input_count; i++)
+            if (node->inputs[i])
+                is_needed[node->inputs[i]->node->id] = true;
+    }
+    return can;
+}
+
+static void remember(ow_graph *g, ow_table *table, ow_value x, const void *result) {
+    if (!result || !ow_table_put(table, &g->arena, &x->id, sizeof x->id, result))
+        ow_allocated(g, NULL);
+}
+
+// ---- Probes
+
+// A probe stops at the first integers, such as a router's choices, so that it serves all the
+// selections that are made from them.
+static bool follows_from_integers(ow_value x) {
+    const ow_node *node = x->node;
+    bool follows = node->input_count > 0 && node->output_count == 1 &&
+                   !ow_op_is(node->op, OW_KERNEL) && !ow_is_float(ow_dtype_of(x));
+    for (int i = 0; follows && i < node->input_count; i++)
+        follows = node->inputs[i]->is_known_to_host || !ow_is_float(ow_dtype_of(node->inputs[i]));
+    return follows;
+}
+
+static ow_value twin_of(ow_graph *g, ow_readings *r, ow_value x, int depth) {
+    ow_value twin = x->is_known_to_host ? x : ow_table_get(&r->twins, &x->id, sizeof x->id);
+    if (twin)
+        return twin;
+    const ow_node *node = x->node;
+    if (depth < MAX_DEPTH && follows_from_integers(x)) {
+        ow_value *inputs = OW_SCRATCH(g, ow_value, (size_t)node->input_count);
+        for (int i = 0; inputs && i < node->input_count; i++)
+            inputs[i] = twin_of(g, r, node->inputs[i], depth + 1);
+        twin = ow_build(g, node->op, &node->attrs, inputs, node->input_count, x->type);
+    } else if (r->found_count < r->batch->found_count) {
+        int index = (int)(r->batch->count + r->found_count++);
+        twin = ow_input(g, OW_FROM_BATCH, index, x->type, false);
+    } else {
+        OW_APPEND(g, &r->wanted, x);
+        twin = x;
+    }
+    remember(g, &r->twins, x, twin);
+    return twin;
+}
+
+ow_value ow_on_host(ow_graph *g, ow_value x) {
+    ow_readings *r = g->compilation->readings;
+    ow_value twin = twin_of(g, r, x, 0);
+    if (r->wanted.count == 0 || ow_failed(g))
+        return twin;
+    r->is_probe = true;
+    return ow_reject(g, OW_UNSUPPORTED, "%s is not known yet", ow_value_text(x).chars);
+}
+
+void ow_end_readings(ow_graph *g) {
+    ow_readings *r = g->compilation->readings;
+    g->compilation->readings = NULL;
+    if (!r->is_probe)
+        return;
+    g->compilation->error = (ow_error){0};
+    g->outputs.count = 0;
+    for (size_t i = 0; i < r->wanted.count; i++)
+        ow_add_output(g, r->wanted.items[i], NULL, OW_TO_CALLER);
+}
+
+// ---- Taking a reading
+
+static ow_status check_input(ow_value input, const ow_batch *batch, ow_error *err) {
+    const ow_view *given = &batch->views[input->node->attrs.index];
+    ow_view expected;
+    OW_CHECK(ow_bound_view(input, &expected, err));
+    if (given->dtype != expected.dtype || ow_view_bytes(given) != ow_view_bytes(&expected))
+        return ow_fail(err, OW_INVALID_DATA, "%s has changed", ow_value_text(input).chars);
+    if (!given->data && ow_view_bytes(given) > 0)
+        return ow_fail(err, OW_INVALID_ARGUMENT,
+                       "%s decides a shape, so it must be given in the host's memory",
+                       ow_value_text(input).chars);
+    return OW_OK;
+}
+
+static ow_status take(const ow_reading *reading, const ow_batch *batch, ow_arena *arena,
+                      ow_view **result, ow_error *err) {
+    const ow_graph *g = &reading->graph;
+    for (size_t i = 0; i < g->nodes.count; i++)
+        if (g->nodes.items[i]->op == OW_OP_Input)
+            OW_CHECK(check_input(g->nodes.items[i]->outputs, batch, err));
+    return ow_run_prelude(g, batch->views, arena, result, err);
+}
+
+static bool reads_examples(const ow_graph *g) {
+    bool found = false;
+    for (size_t i = 0; i < g->nodes.count; i++) {
+        const ow_node *node = g->nodes.items[i];
+        found |= node->op == OW_OP_Input &&
+                 (!node->outputs->name || !ow_dim_is_constant(ow_size(node->outputs, 0)));
+    }
+    return found;
+}
+
+// Adds a reading of `x`, which expects what this batch gives. NULL after a failure.
+static ow_reading *add_reading(ow_graph *g, ow_value x, bool is_by_example, ow_view *result) {
+    ow_readings *r = g->compilation->readings;
+    ow_reading reading = {ow_extract_prelude(g, ow_on_host(g, x))};
+    reading.guards_before = g->compilation->dims.guards.count;
+    ow_arena memory = {0};
+    ow_view *taken = NULL;
+    ow_error err;
+    ow_status status = ow_graph_status(g, &err);
+    status = status == OW_OK ? take(&reading, r->batch, &memory, &taken, &err) : status;
+    if (status == OW_OK) {
+        *result = *taken;
+        reading.size = ow_view_bytes(taken);
+        reading.bytes = ow_intern(g, reading.size ? taken->data : "", reading.size);
+        result->data = (void *)reading.bytes;
+    } else {
+        ow_reject(g, status, "%s", err.message);
+    }
+    ow_arena_release(&memory);
+    if (ow_failed(g) || !OW_PUSH(&g->compilation->arena, &r->list, reading)) {
+        ow_graph_release(&reading.graph);
+        return ow_allocated(g, NULL);
+    }
+    if (!is_by_example && !r->interaction && reads_examples(&reading.graph))
+        r->interaction = g->origin;
+    return &r->list.items[r->list.count - 1];
+}
+
+ow_value ow_read_constant(ow_graph *g, ow_value x) {
+    for (int axis = 0; axis < ow_rank(x); axis++)
+        x = ow_require_size(g, x, axis, ow_dim_of(ow_dim_value(ow_size(x, axis))));
+    ow_view result;
+    return add_reading(g, x, false, &result) ? ow_constant(g, &result) : ow_stand_in(g);
+}
+
+static bool is_within(int64_t size, double least) {
+    return size >= (int64_t)least && size <= OW_MAX_ELEMENTS;
+}
+
+ow_dim ow_read_size(ow_graph *g, ow_value x, const ow_dim *among) {
+    ow_readings *r = g->compilation->readings;
+    x = ow_cast(g, ow_reshape(g, x, OW_SCALAR_SHAPE), OW_I64);
+    const ow_dim *known = ow_table_get(&r->results, &x->id, sizeof x->id);
+    ow_view result;
+    ow_reading *reading = known ? NULL : add_reading(g, x, among != NULL, &result);
+    if (!reading)
+        return known ? *known : ow_dim_of(1);
+    ow_dim size = ow_dim_of(*(const int64_t *)result.data);
+    if (is_within(size.constant, !among)) {
+        size = ow_dim_symbol(&g->compilation->dims, "count", size.constant);
+        reading->symbol = ow_dim_as_symbol(size);
+        if (among)
+            ow_dim_selects(size, *among);
+    }
+    remember(g, &r->results, x, ow_arena_copy(&g->arena, &size, sizeof size));
+    return size;
+}
+
+// ---- Later batches
+
+static bool holds(const ow_reading *reading, const ow_batch *batch, ow_arena *memory) {
+    ow_view *result = NULL;
+    if (take(reading, batch, memory, &result, NULL) != OW_OK)
+        return false; // Compiling will say why.
+    if (!reading->symbol)
+        return reading->size == 0 || memcmp(result->data, reading->bytes, reading->size) == 0;
+    reading->symbol->value = *(const int64_t *)result->data;
+    return is_within(reading->symbol->value, reading->symbol->least);
+}
+
+bool ow_readings_hold(const ow_readings *readings, const ow_dims *dims, const ow_batch *batch) {
+    ow_arena memory = {0};
+    bool all_hold = readings->found_count == batch->found_count;
+    for (size_t i = 0; all_hold && i < readings->list.count; i++) {
+        const ow_reading *reading = &readings->list.items[i];
+        ow_dims earlier = *dims;
+        earlier.guards.count = reading->guards_before;
+        ow_arena_reset(&memory);
+        all_hold = ow_dims_guards_hold(&earlier) && holds(reading, batch, &memory);
+    }
+    ow_arena_release(&memory);
+    return all_hold && ow_dims_guards_hold(dims);
+}
+
+void ow_readings_release(ow_readings *readings) {
+    for (size_t i = 0; i < readings->list.count; i++)
+        ow_graph_release(&readings->list.items[i].graph);
+}
