@@ -5,6 +5,7 @@
 const ow_cli_settings ow_cli_defaults = {.trainer = OW_TRAINER_OPTIONS_INIT,
                                          .fit = OW_FIT_OPTIONS_INIT,
                                          .ranks = OW_RANKS_OPTIONS_INIT,
+                                         .cluster = OW_CLUSTER_INIT,
                                          .head = {sizeof(ow_head_options)}};
 
 enum {
@@ -13,8 +14,10 @@ enum {
     TRAIN = OW_CLI_TRAIN,
     EVAL = OW_CLI_EVAL,
     GRAD = OW_CLI_GRAD,
+    SCHEDULE = OW_CLI_SCHEDULE,
+    SIZING = INSPECT | SCHEDULE, // These plan a step, and run none.
     COMPUTING = RUN | TRAIN | EVAL,
-    PLANNING = TRAIN | INSPECT, // For what decides a step's memory.
+    PLANNING = TRAIN | SIZING, // For what decides a step's memory.
 };
 
 // clang-format off
@@ -29,14 +32,16 @@ const ow_cli_flag ow_cli_flags[] = {
     {"data", "FILE", COMPUTING, INTO(data),
      "A tensor for each model input, under the input's name: a safetensors file, an .npz file or "
      "a folder of .npy files.", .required = true, .section = "Input and output"},
-    {"axis", "NAME=N", INSPECT, INTO(axes),
-     "Show the memory of a training step whose dynamic axes have these sizes."},
-    {"data", "FILE", INSPECT, INTO(data),
-     "Or of a step on all of this data as one batch.", .not_with = "axis"},
+    {"axis", "NAME=N", SIZING, INTO(axes),
+     "Plan a training step whose dynamic axes have these sizes."},
+    {"data", "FILE", SIZING, INTO(data),
+     "Or a step on all of this data as one batch.", .not_with = "axis"},
     {"out", "FILE", RUN, INTO(out),
      "Where the results go, as safetensors.", .required = true},
     {"out", "FILE", GRAD, INTO(out),
      "Where the new ONNX model goes.", .required = true},
+    {"out", "FILE", SCHEDULE, INTO(out),
+     "Also draw the schedule here, as SVG."},
     {"out", "FILE", TRAIN, INTO(out),
      "The trained model: .onnx for the graph with its new weights, in inference mode, or "
      ".safetensors for the weights alone. Without it, nothing is saved."},
@@ -66,17 +71,17 @@ const ow_cli_flag ow_cli_flags[] = {
      "Also return the gradient by this input, as grad.NAME."},
     {"fetch", "NAME", RUN, INTO(fetches),
      "Also write this value of the graph, by its ONNX name."},
-    {"json", NULL, INSPECT | EVAL, INTO(json),
+    {"json", NULL, SIZING | EVAL, INTO(json),
      "Print one JSON object."},
 
-    {"loss", "KIND", COMPUTING | GRAD | INSPECT, INTO(trainer.loss),
+    {"loss", "KIND", COMPUTING | GRAD | SIZING, INTO(trainer.loss),
      "Attach a loss to a model that has none. It compares the first output with a new input, "
      "'labels'.", .section = "Loss and parameters",
      .choices = {[OW_LOSS_CROSS_ENTROPY] = "cross-entropy", [OW_LOSS_CAUSAL_LM] = "causal-lm",
                  [OW_LOSS_MSE] = "mse", [OW_LOSS_L1] = "l1", [OW_LOSS_BCE] = "bce"}},
-    {"train", "GLOB", COMPUTING | GRAD | INSPECT, INTO(trainer.train),
+    {"train", "GLOB", COMPUTING | GRAD | SIZING, INTO(trainer.train),
      "Train only the initializers whose whole name matches, not every parameter."},
-    {"freeze", "GLOB", COMPUTING | GRAD | INSPECT, INTO(trainer.freeze),
+    {"freeze", "GLOB", COMPUTING | GRAD | SIZING, INTO(trainer.freeze),
      "Leave the parameters that match as they are."},
     {"lora", "RANK", RUN | PLANNING, INTO(trainer.lora_rank),
      "Train low-rank adapters, and nothing else but what --train names. --out merges them.",
@@ -86,15 +91,15 @@ const ow_cli_flag ow_cli_flags[] = {
     {"lora-target", "GLOB", RUN | PLANNING, INTO(trainer.lora_targets),
      "Adapt only the matrices that match, not every linear layer."},
 
-    {"head", "N", COMPUTING | GRAD | INSPECT, INTO(head.classes),
+    {"head", "N", COMPUTING | GRAD | SIZING, INTO(head.classes),
      "Put a new classifier with N classes on the model. Its loss is cross-entropy, or mse for 1.",
      .least = 1, .section = "A new head"},
-    {"head-on", "NAME", COMPUTING | GRAD | INSPECT, INTO(head.features),
+    {"head-on", "NAME", COMPUTING | GRAD | SIZING, INTO(head.features),
      "The ONNX value that it reads. Default: the first output.", .only_with = {"head"}},
-    {"head-pool", "HOW", COMPUTING | GRAD | INSPECT, INTO(head.pooling),
+    {"head-pool", "HOW", COMPUTING | GRAD | SIZING, INTO(head.pooling),
      "Which of the tokens it reads.", .only_with = {"head"},
      .choices = {[OW_POOL_FIRST] = "first", [OW_POOL_LAST] = "last", [OW_POOL_MEAN] = "mean"}},
-    {"head-mask", "NAME", COMPUTING | GRAD | INSPECT, INTO(head.mask),
+    {"head-mask", "NAME", COMPUTING | GRAD | SIZING, INTO(head.mask),
      "The value that is 0 at the padding, which last and mean leave out. Default: attention_mask.",
      .only_with = {"head"}},
 
@@ -104,7 +109,7 @@ const ow_cli_flag ow_cli_flags[] = {
      "Take each batch in this many parts, for the same result in less memory.", .least = 1},
     {"recompute", NULL, RUN | PLANNING, INTO(trainer.recompute),
      "Keep only what passes between layers, and compute the rest again in the backward pass."},
-    {"memory-limit", "SIZE", PLANNING, INTO(trainer.memory_limit),
+    {"memory-limit", "SIZE", TRAIN | INSPECT, INTO(trainer.memory_limit),
      "Add micro-batches and recomputation until a step fits in, say, 6GB or 512MiB.", .least = 1},
     {"steps", "N", TRAIN, INTO(fit.steps),
      "The length of the run in optimizer steps.", .least = 1, .not_with = "epochs"},
@@ -171,9 +176,9 @@ const ow_cli_flag ow_cli_flags[] = {
     {"tensorboard", "DIR", TRAIN, INTO(tensorboard),
      "Write the run's numbers in this folder, for TensorBoard."},
 
-    {"device", "NAME", COMPUTING | INSPECT, INTO(trainer.device),
+    {"device", "NAME", COMPUTING | SIZING, INTO(trainer.device),
      "cpu, cuda or cuda:N. Default: cuda where a GPU works, else cpu.", .section = "Running"},
-    {"precision", "NAME", COMPUTING | INSPECT, INTO(trainer.precision),
+    {"precision", "NAME", COMPUTING | SIZING, INTO(trainer.precision),
      "The type of the matrix products' operands. Weights, sums and the loss stay fp32.",
      .choices = {[OW_PRECISION_FP32] = "fp32", [OW_PRECISION_TF32] = "tf32",
                  [OW_PRECISION_BF16] = "bf16", [OW_PRECISION_FP16] = "fp16"}},
@@ -189,18 +194,18 @@ const ow_cli_flag ow_cli_flags[] = {
      "Changes no bit of the result. Default: the cores that the process may use.", .least = 1},
     {"seed", "N", COMPUTING, INTO(trainer.seed),
      "Decides dropout masks and the order of examples. Default: 0."},
-    {"disable-pass", "NAME", COMPUTING | INSPECT, INTO(trainer.disabled_passes),
+    {"disable-pass", "NAME", COMPUTING | SIZING, INTO(trainer.disabled_passes),
      "Turn off an optional graph rewrite, or 'all' of them.", .examples = ow_pass_name},
 
     {"debug-nan", NULL, TRAIN, INTO(trainer.debug_nan),
      "End at the first step that is not finite, and name the node that made the first NaN."},
 
-    {"pipeline", "N", COMPUTING, INTO(trainer.pipeline_stages),
+    {"pipeline", "N", COMPUTING | SCHEDULE, INTO(trainer.pipeline_stages),
      "Cut the model into this many stages, one for each rank. The ranks left over are replicas, "
-     "which share out each batch.", .least = 1, .section = "Under mpirun"},
-    {"pipeline-cut", "VALUE", COMPUTING, INTO(trainer.pipeline_cuts),
+     "which share out each batch.", .least = 1, .section = "Several ranks"},
+    {"pipeline-cut", "VALUE", COMPUTING | SCHEDULE, INTO(trainer.pipeline_cuts),
      "End a stage at this ONNX value. Default: stages of equal cost.", .only_with = {"pipeline"}},
-    {"pipeline-schedule", "NAME", COMPUTING, INTO(trainer.pipeline_schedule),
+    {"pipeline-schedule", "NAME", COMPUTING | SCHEDULE, INTO(trainer.pipeline_schedule),
      "The order in which the stages take the micro-batches.", .only_with = {"pipeline"},
      .choices = {[OW_PIPELINE_ZERO_BUBBLE] = "zero-bubble", [OW_PIPELINE_1F1B] = "1f1b",
                  [OW_PIPELINE_GPIPE] = "gpipe"}},
@@ -208,6 +213,14 @@ const ow_cli_flag ow_cli_flags[] = {
      "At 1 the replicas share out the optimizer's state, and at 2 the gradients too."},
     {"rank-timeout", "SECONDS", COMPUTING, INTO(ranks.timeout),
      "End the run if a rank waits this long for another.", .least = 0.001},
+
+    {"tflops", "X", SCHEDULE, INTO(cluster.tflops),
+     "What a device reaches in matrix products, in TFLOP/s.", .least = 1e-6,
+     .section = "The cluster"},
+    {"memory-speed", "X", SCHEDULE, INTO(cluster.memory_speed),
+     "The speed of its memory, in GB/s.", .least = 1e-6},
+    {"link-speed", "X", SCHEDULE, INTO(cluster.link_speed),
+     "The speed of the link between two devices, in GB/s.", .least = 1e-6},
 
     {"profile", NULL, TRAIN, INTO(profile),
      "Time each kernel, and print the time per layer and per kind of kernel.",

@@ -10,6 +10,7 @@ enum {
     OW_CLI_TRAIN = 1 << 2,
     OW_CLI_EVAL = 1 << 3,
     OW_CLI_GRAD = 1 << 4,
+    OW_CLI_SCHEDULE = 1 << 5,
 };
 
 typedef struct ow_cli_settings {
@@ -24,6 +25,7 @@ typedef struct ow_cli_settings {
     ow_trainer_options trainer;
     ow_fit_options fit;
     ow_ranks_options ranks;
+    ow_cluster cluster;   // Its rates alone.
     ow_head_options head; // With no classes unless one is wanted.
 } ow_cli_settings;
 

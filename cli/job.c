@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -61,6 +62,7 @@ ow_status ow_cli_open(ow_cli_job *job, ow_error *err) {
 }
 
 void ow_cli_release(ow_cli_job *job) {
+    free(job->batch);
     ow_tensors_destroy(job->data);
     ow_trainer_destroy(job->trainer);
     ow_model_destroy(job->model);

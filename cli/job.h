@@ -11,6 +11,8 @@ typedef struct ow_cli_job {
     ow_model *plain;            // The file's, before --ops.
     ow_trainer *trainer;
     ow_tensors *data;
+    ow_tensor *batch; // See ow_cli_find_batch.
+    size_t batch_count;
 } ow_cli_job;
 
 // Checks that --out can be written, then loads the model. With --data it goes on to create the
@@ -38,7 +40,9 @@ ow_status ow_cli_blame(const ow_cli_job *job, ow_status status, ow_error *err);
 // Refuses the `path` given to `flag` if it is another name for `other`. Either may be NULL.
 ow_status ow_cli_keep_apart(const char *flag, const char *path, const char *other, ow_error *err);
 
-// For the job's data, or else for the sizes that --axis gives.
+// Gives the job a trainer and a batch to plan: its data, or else tensors of the sizes that --axis
+// gives, which have none.
+ow_status ow_cli_find_batch(ow_cli_job *job, ow_error *err);
 ow_status ow_cli_plan_memory(ow_cli_job *job, ow_memory_info *info, ow_error *err);
 json_t *ow_cli_memory_json(const ow_memory_info *info);
 void ow_cli_print_memory(const ow_memory_info *info);
@@ -48,4 +52,4 @@ json_t *ow_cli_json_real(double value); // null if it is not finite.
 ow_status ow_cli_write_json(json_t *json, FILE *to, const char *file_name, ow_error *err);
 
 typedef ow_status ow_cli_verb_fn(ow_cli_job *job, ow_error *err);
-ow_cli_verb_fn ow_cli_inspect, ow_cli_run, ow_cli_train, ow_cli_eval, ow_cli_grad;
+ow_cli_verb_fn ow_cli_inspect, ow_cli_run, ow_cli_train, ow_cli_eval, ow_cli_grad, ow_cli_schedule;

@@ -24,6 +24,9 @@ static const struct verb {
     {"grad", OW_CLI_GRAD, ow_cli_grad,
      "Write a model with its backward pass added, in standard ONNX.",
      "model.onnx --loss cross-entropy --out gradients.onnx"},
+    {"schedule", OW_CLI_SCHEDULE, ow_cli_schedule,
+     "Draw a pipeline's step, with its idle time and memory, for any number of devices.",
+     "model.onnx --axis batch=64 --axis sequence=1024 --pipeline 4 --micro-batches 16"},
 };
 
 static void print_overview(FILE *to) {

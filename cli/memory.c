@@ -45,27 +45,28 @@ static ow_status describe_input(const ow_cli_job *job, size_t index, ow_tensor *
     return OW_OK;
 }
 
-static ow_status plan_for_axes(ow_cli_job *job, ow_memory_info *info, ow_error *err) {
-    OW_CLI_CHECK(ow_cli_create_trainer(job, err));
-    size_t count = 0;
-    while (ow_trainer_input_names(job->trainer)[count])
+ow_status ow_cli_find_batch(ow_cli_job *job, ow_error *err) {
+    if (!job->data)
+        OW_CLI_CHECK(ow_cli_create_trainer(job, err));
+    size_t count = job->data ? ow_tensors_count(job->data) : 0;
+    while (!job->data && ow_trainer_input_names(job->trainer)[count])
         count++;
-    ow_tensor *batch = calloc(count + 1, sizeof *batch);
-    ow_status status = batch ? OW_OK : ow_cli_fail(err, OW_OUT_OF_MEMORY, "out of memory");
-    for (size_t i = 0; batch && i < count && status == OW_OK; i++)
-        status = describe_input(job, i, &batch[i], err);
-    if (status == OW_OK)
-        status = ow_trainer_plan(job->trainer, batch, count, info, err);
-    free(batch);
-    return status;
+    if (!(job->batch = calloc(count + 1, sizeof *job->batch)))
+        return ow_cli_fail(err, OW_OUT_OF_MEMORY, "out of memory");
+    for (size_t i = 0; i < count; i++) {
+        if (job->data)
+            job->batch[i] = ow_tensors_items(job->data)[i];
+        else
+            OW_CLI_CHECK(describe_input(job, i, &job->batch[i], err));
+    }
+    job->batch_count = count;
+    return OW_OK;
 }
 
 ow_status ow_cli_plan_memory(ow_cli_job *job, ow_memory_info *info, ow_error *err) {
-    if (!job->data)
-        return plan_for_axes(job, info, err);
-    ow_status status = ow_trainer_plan(job->trainer, ow_tensors_items(job->data),
-                                       ow_tensors_count(job->data), info, err);
-    return ow_cli_blame(job, status, err);
+    OW_CLI_CHECK(ow_cli_find_batch(job, err));
+    return ow_cli_blame(job, ow_trainer_plan(job->trainer, job->batch, job->batch_count, info, err),
+                        err);
 }
 
 json_t *ow_cli_memory_json(const ow_memory_info *info) {

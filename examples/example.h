@@ -33,6 +33,15 @@ static inline bool print_step(void *context, const ow_step_info *info, int64_t t
     return true;
 }
 
+static inline void print_perplexity(ow_trainer *trainer, const ow_tensors *dev, const char *when) {
+    enum { EVALUATION_BATCH = 4 };
+    ow_eval_info info = OW_EVAL_INFO_INIT;
+    CHECK(ow_trainer_evaluate(trainer, ow_tensors_items(dev), ow_tensors_count(dev),
+                              EVALUATION_BATCH, &info, &err));
+    printf("%s: held-out loss %.4f, perplexity %.2f\n", when, info.loss, info.perplexity);
+    fflush(stdout);
+}
+
 static inline int64_t read_count(const char *text) {
     char *end = NULL;
     int64_t count = strtoll(text, &end, 10);

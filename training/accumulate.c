@@ -140,7 +140,7 @@ static ow_status join_output(ow_trainer *trainer, const ow_tensors *own, const c
     const ow_tensor *tensor = ow_tensors_find(own, name);
     ow_view part = tensor ? ow_tensor_view(tensor) : (ow_view){0}, joined;
     void *data = NULL;
-    OW_TRY(ow_join_tensor(trainer, &part, true, &joined, err));
+    OW_TRY(ow_join_tensor(trainer->layout.replicas, &part, true, &joined, err));
     OW_TRY(ow_tensors_add(all, name, &joined, &data, err));
     memcpy(data, joined.data, ow_view_bytes(&joined));
 done:
@@ -210,14 +210,15 @@ static ow_status feed_own_rows(const ow_halfway *halfway, size_t output, const o
     }
     OW_CHECK(check_gradient(given, &whole, err));
     const char *data = given->data;
-    return ow_run_feed(run, (int)output, skipped ? data + skipped : data, given->memory, err);
+    return ow_run_feed(run, OW_FROM_CALLER, (int)output, skipped ? data + skipped : data,
+                       given->memory, err);
 }
 
 static ow_status feed_zeros(ow_trainer *trainer, size_t output, ow_error *err) {
     const ow_run *run = &trainer->halfway.work.run;
     const void *zeros =
         ow_arena_allocate(&trainer->batch_memory, ow_view_bytes(ow_run_result(run, output)), 1);
-    return zeros ? ow_run_feed(run, (int)output, zeros, OW_HOST_MEMORY, err)
+    return zeros ? ow_run_feed(run, OW_FROM_CALLER, (int)output, zeros, OW_HOST_MEMORY, err)
                  : ow_out_of_memory(err);
 }
 

@@ -38,6 +38,13 @@ ow_buffer_terms ow_output_buffer_terms(ow_graph *g, const ow_setup *setup,
     return terms;
 }
 
+void ow_find_buffer_terms(const ow_graph *g, ow_buffer_terms *terms) {
+    terms->count = 0;
+    for (size_t i = g->outputs.count; i-- > 0;)
+        if (g->outputs.items[i].state >= 0)
+            terms->first_output = i, terms->count++;
+}
+
 // One buffer, whose term is still the value of its output.
 typedef struct buffer {
     ow_output *output;

@@ -15,6 +15,8 @@ typedef struct ow_buffer_terms {
 // Adds the terms as outputs, so that the passes keep them. One of the next three must follow.
 ow_buffer_terms ow_output_buffer_terms(ow_graph *g, const ow_setup *setup,
                                        const ow_imported *model);
+// Finds them again, after the graph has lost some of its outputs.
+void ow_find_buffer_terms(const ow_graph *g, ow_buffer_terms *terms);
 // Gives the caller each new value, in f32, as "state.NAME".
 void ow_report_buffers(ow_graph *g, const ow_setup *setup, ow_buffer_terms terms);
 // Replaces each buffer, if the gradients' norm is finite.

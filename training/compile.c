@@ -20,17 +20,36 @@ static ow_value loss_scale(ow_graph *g, const ow_setup *setup) {
 
 // ---- Forward
 
+static void require_training(ow_graph *g, const ow_setup *setup, bool trains) {
+    if (setup->model->integer_product)
+        ow_reject(
+            g, OW_UNSUPPORTED,
+            "%s has no gradient, since the model is quantized to integers; " OW_FLOAT_FILE_ADVICE,
+            setup->model->integer_product);
+    if (!trains)
+        ow_reject(g, OW_INVALID_MODEL, "the loss depends on no parameter that trains");
+}
+
 // Takes the report through the passes as outputs, and off the list again.
-static void optimise_forward(ow_graph *g, const ow_setup *setup, report numbers) {
-    size_t others = g->outputs.count;
+static void optimise_forward(ow_graph *g, const ow_setup *setup, ow_compiled *compiled,
+                             report numbers) {
+    if (numbers[OW_REPORT_LOSS] && ow_has_gradients(compiled->recipe.job))
+        require_training(g, setup, numbers[OW_REPORT_LOSS]->needs_gradient);
     for (int i = 0; i < OW_REPORT_LENGTH; i++)
         if (numbers[i])
             ow_add_output(g, numbers[i], NULL, OW_TO_CALLER);
     ow_run_passes(g, OW_BEFORE_GRADIENTS, &setup->passes);
-    for (size_t i = 0, at = others; i < OW_REPORT_LENGTH; i++)
+    if (setup->stage_count > 1) {
+        compiled->borders = ow_keep_own_stage(g, setup);
+        compiled->has_tallies &= ow_is_last_stage(setup);
+        ow_find_buffer_terms(g, &compiled->buffers);
+    }
+    for (int i = OW_REPORT_LENGTH; i-- > 0;)
         if (numbers[i])
-            numbers[i] = ow_failed(g) ? ow_stand_in(g) : g->outputs.items[at++].value;
-    g->outputs.count = ow_failed(g) ? 0 : others;
+            numbers[i] = !ow_is_last_stage(setup) ? NULL
+                         : ow_failed(g)           ? ow_stand_in(g)
+                                                  : g->outputs.items[--g->outputs.count].value;
+    g->outputs.count = ow_failed(g) ? 0 : g->outputs.count;
 }
 
 static bool has_rows(ow_value value, ow_dim examples) {
@@ -111,7 +130,7 @@ static void build_forward(ow_graph *g, const ow_compile_request *request, ow_com
         if (tallies)
             ow_add_output(g, tallies, NULL, OW_TO_CALLER);
     }
-    optimise_forward(g, setup, numbers);
+    optimise_forward(g, setup, compiled, numbers);
 }
 
 // ---- Backward
@@ -130,21 +149,12 @@ static ow_value differentiated_input(const ow_graph *g, size_t input) {
     return NULL;
 }
 
-ow_value *ow_build_gradients(ow_graph *g, const ow_setup *setup, const ow_gradient *seeds,
-                             size_t seed_count, bool accumulates) {
+// Each value of `entry` gets its gradient too.
+static ow_value *find_gradients(ow_graph *g, const ow_setup *setup, const ow_gradient *seeds,
+                                size_t seed_count, bool accumulates, const ow_border *entry) {
     size_t count = gradient_count(setup), slots = setup->slots.count;
-    bool trains = false;
-    for (size_t i = 0; i < seed_count; i++)
-        trains |= seeds[i].of->needs_gradient;
-    if (setup->model->integer_product)
-        ow_reject(
-            g, OW_UNSUPPORTED,
-            "%s has no gradient, since the model is quantized to integers; " OW_FLOAT_FILE_ADVICE,
-            setup->model->integer_product);
-    if (!trains)
-        ow_reject(g, OW_INVALID_MODEL, "the loss depends on no parameter that trains");
     ow_value *weights = ow_trained_inputs(g, setup), *gradients = OW_SCRATCH(g, ow_value, count);
-    ow_gradient *wanted = OW_SCRATCH(g, ow_gradient, count);
+    ow_gradient *wanted = OW_SCRATCH(g, ow_gradient, count + entry->values.count);
     if (ow_failed(g))
         return NULL;
     for (size_t i = slots; i < count; i++)
@@ -154,10 +164,23 @@ ow_value *ow_build_gradients(ow_graph *g, const ow_setup *setup, const ow_gradie
             weights[i] && accumulates ? state_input(g, setup, OW_GRADIENT_SUMS, i) : NULL;
         wanted[i] = (ow_gradient){weights[i], gradients[i]};
     }
-    ow_differentiate(g, seeds, seed_count, wanted, count);
+    for (size_t i = 0; i < entry->values.count; i++)
+        wanted[count + i].of = entry->values.items[i].value;
+    ow_differentiate(g, seeds, seed_count, wanted, count + entry->values.count);
+    for (size_t i = 0; i < entry->values.count; i++)
+        entry->values.items[i].gradient = wanted[count + i].is;
     for (size_t i = 0; i < count; i++)
         gradients[i] = wanted[i].is == gradients[i] ? NULL : wanted[i].is;
     return ow_failed(g) ? NULL : gradients;
+}
+
+ow_value *ow_build_gradients(ow_graph *g, const ow_setup *setup, const ow_gradient *seeds,
+                             size_t seed_count, bool accumulates) {
+    bool trains = false;
+    for (size_t i = 0; i < seed_count; i++)
+        trains |= seeds[i].of->needs_gradient;
+    require_training(g, setup, trains);
+    return find_gradients(g, setup, seeds, seed_count, accumulates, &(ow_border){0});
 }
 
 void ow_output_gradients(ow_graph *g, const ow_setup *setup, const ow_value *gradients) {
@@ -283,18 +306,21 @@ static ow_value *gradients_from_caller(ow_graph *g, const ow_setup *setup, ow_va
     return ow_failed(g) ? NULL : ow_build_gradients(g, setup, seeds, count, true);
 }
 
-static void build_backward(ow_graph *g, const ow_compile_request *request, report numbers) {
+static void build_backward(ow_graph *g, const ow_compile_request *request,
+                           const ow_borders *borders, report numbers) {
     const ow_setup *setup = request->setup;
     ow_job job = request->recipe.job;
     ow_value loss = numbers[OW_REPORT_LOSS], *gradients = NULL;
     ow_value scale =
         job == OW_JOB_HALVES ? ow_setting(g, OW_SETTING_LOSS_SCALE, OW_F32) : loss_scale(g, setup);
-    if (loss)
-        gradients =
-            ow_build_gradients(g, setup, &(ow_gradient){loss, ow_cast(g, scale, ow_dtype_of(loss))},
-                               1, ow_accumulates(job));
-    else
+    if (job == OW_JOB_HALVES) {
         gradients = gradients_from_caller(g, setup, scale);
+    } else {
+        ow_gradient own = {loss, loss ? ow_cast(g, scale, ow_dtype_of(loss)) : NULL};
+        const ow_gradient *seeds = loss ? &own : ow_gradients_from_next_stage(g, &borders->exit);
+        gradients = find_gradients(g, setup, seeds, loss ? 1 : borders->exit.gradient_count,
+                                   ow_accumulates(job), &borders->entry);
+    }
     if (!gradients)
         return;
     for (size_t i = 0; i < setup->slots.count; i++) {
@@ -375,11 +401,14 @@ ow_status ow_compile(const ow_compile_request *request, ow_compiled *out, ow_err
         build_forward(g, request, out, numbers);
     }
     if (ow_has_gradients(job) && !executable->readings.is_probe) {
-        build_backward(g, request, numbers);
+        build_backward(g, request, &out->borders, numbers);
         move_buffers(g, setup, out, numbers[OW_REPORT_NORM]);
     }
     if (ow_has_report(job) && !executable->readings.is_probe)
         output_report(g, numbers);
+    ow_output_crossings(g, &out->borders, ow_has_gradients(job));
+    passes.puts_weights_last = ow_accumulates(job) && out->borders.entry.gradient_count > 0 &&
+                               ow_puts_weights_last(setup, passes.recomputes);
     ow_run_passes(g, OW_AFTER_GRADIENTS, &passes);
     if (passes.half)
         ow_rewrite(g, read_narrow_copy, (void *)setup);

@@ -3,6 +3,7 @@
 
 #include "gradients/backward.h"
 #include "training/buffers.h"
+#include "training/parallel/stage.h"
 #include "training/shares.h"
 
 typedef enum ow_job {
@@ -26,13 +27,13 @@ static inline bool ow_has_report(ow_job job) {
     return ow_has_loss(job) || job == OW_JOB_APPLY;
 }
 
-static inline bool ow_accumulates(ow_job job) {
-    return job == OW_JOB_ACCUMULATE || job == OW_JOB_HALVES;
-}
-
 static inline bool ow_has_gradients(ow_job job) {
     return job != OW_JOB_INFER && job != OW_JOB_FORWARD && job != OW_JOB_EVALUATE &&
            job != OW_JOB_APPLY;
+}
+
+static inline bool ow_accumulates(ow_job job) {
+    return job == OW_JOB_ACCUMULATE || job == OW_JOB_HALVES;
 }
 
 typedef struct ow_recipe {
@@ -66,6 +67,7 @@ typedef struct ow_compiled {
     bool predicts_tokens;    // Whether its loss is one cross-entropy with many labels an example.
     bool has_tallies;        // As its last output. See scores.h.
     ow_buffer_terms buffers; // Only while it is being compiled.
+    ow_borders borders;      // Of a pipeline's stage.
 } ow_compiled;
 
 typedef struct ow_compile_request {

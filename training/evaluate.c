@@ -2,6 +2,7 @@
 #include "training/trainer.h"
 
 #include "core/io/tensors.h"
+#include "training/parallel/pipeline.h"
 #include "training/scores.h"
 
 #include <math.h>
@@ -75,7 +76,8 @@ static ow_status run(ow_trainer *trainer, ow_job job, const ow_tensor *batch, si
         OW_CHECK(ow_tensors_add(set, "loss", &(ow_view){.dtype = OW_F32}, &loss, err));
         *(float *)loss = (float)split.report[OW_REPORT_LOSS];
     }
-    OW_CHECK(ow_collect_results(&split.work, set, err));
+    OW_CHECK(trainer->setup.stage_count > 1 ? ow_collect_from_stages(trainer, &split.work, set, err)
+                                            : ow_collect_results(&split.work, set, err));
     for (size_t i = 0; i < trainer->fetches.count; i++) {
         const ow_tensor *fetched = &trainer->fetches.tensors[i];
         ow_view view = ow_tensor_view(fetched), copy = view;

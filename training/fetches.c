@@ -89,15 +89,16 @@ ow_status ow_keep_fetches(ow_trainer *trainer, const ow_work *work, bool is_firs
     return OW_OK;
 }
 
-ow_status ow_join_fetches(ow_trainer *trainer, const ow_split_batch *split, ow_error *err) {
+ow_status ow_join_fetches(ow_trainer *trainer, ow_group *group, bool has_own,
+                          const ow_split_batch *split, ow_error *err) {
     ow_fetches *fetches = &trainer->fetches;
     fetches->are_current = false;
     for (size_t i = 0; i < fetches->count; i++) {
         ow_tensor *tensor = &fetches->tensors[i];
-        ow_view own = split->parts > 0 ? ow_tensor_view(tensor) : (ow_view){0}, joined;
+        ow_view own = has_own ? ow_tensor_view(tensor) : (ow_view){0}, joined;
         bool has_rows = split->work.compiled.fetch_has_rows[i];
-        OW_CHECK(ow_group_broadcast(trainer->layout.replicas, &has_rows, sizeof has_rows, 0, err));
-        ow_status status = ow_join_tensor(trainer, &own, has_rows, &joined, err);
+        OW_CHECK(ow_group_broadcast(group, &has_rows, sizeof has_rows, 0, err));
+        ow_status status = ow_join_tensor(group, &own, has_rows, &joined, err);
         free((void *)tensor->data);
         *tensor = (ow_tensor){tensor->name, joined.dtype, joined.rank, .data = joined.data};
         memcpy(tensor->shape, joined.shape, sizeof joined.shape);

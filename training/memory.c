@@ -126,7 +126,11 @@ void ow_drop_gradient_sums(ow_trainer *trainer) {
 // ---- Before anything runs
 
 // Zeros are the costliest batch: no label is ignored, and no mask lets a token be left out.
-static ow_status fill_in_zeros(ow_arena *arena, ow_tensor *tensors, size_t count, ow_error *err) {
+ow_status ow_take_costliest_data(ow_trainer *trainer, const ow_tensor *given, size_t count,
+                                 ow_arena *arena, ow_data *out, ow_error *err) {
+    ow_tensor *tensors = ow_arena_copy(arena, given, count * sizeof *given);
+    if (!tensors)
+        return ow_out_of_memory(err);
     for (size_t i = 0; i < count; i++) {
         bool has_shape = tensors[i].rank >= 0 && tensors[i].rank <= OW_MAX_RANK;
         int64_t elements = has_shape ? ow_shape_elements(tensors[i].rank, tensors[i].shape) : -1;
@@ -138,24 +142,22 @@ static ow_status fill_in_zeros(ow_arena *arena, ow_tensor *tensors, size_t count
         if (!tensors[i].data)
             return ow_out_of_memory(err);
     }
-    return OW_OK;
+    return ow_take_data(trainer, OW_JOB_STEP, tensors, count, out, err);
 }
 
-static ow_status plan(ow_trainer *trainer, const ow_tensor *tensors, size_t count,
-                      ow_memory_info *info, ow_error *err) {
+static ow_status plan(ow_trainer *trainer, const ow_data *data, ow_memory_info *info,
+                      ow_error *err) {
     const ow_trainer_options *options = &trainer->setup.options;
     const ow_state *state = &trainer->state;
-    ow_data data;
     ow_split_batch split, apart;
-    OW_CHECK(ow_take_data(trainer, OW_JOB_STEP, tensors, count, &data, err));
-    ow_rows rows = ow_all_rows(&data);
+    ow_rows rows = ow_all_rows(data);
     ow_recipe recipe = {OW_JOB_STEP, options->recompute, .is_measured = true};
     OW_CHECK(options->memory_limit
-                 ? choose(trainer, OW_JOB_STEP, &data, rows, &split, err)
-                 : try_split(trainer, recipe, &data, rows, options->micro_batches, &split, err));
+                 ? choose(trainer, OW_JOB_STEP, data, rows, &split, err)
+                 : try_split(trainer, recipe, data, rows, options->micro_batches, &split, err));
     recipe = split.recipe;
     recipe.job = OW_JOB_ACCUMULATE; // Its block holds no gradient.
-    OW_CHECK(ow_split_begin(trainer, recipe, &data, rows, split.most_parts, &apart, err));
+    OW_CHECK(ow_split_begin(trainer, recipe, data, rows, split.most_parts, &apart, err));
     size_t weights = state->bytes[OW_WEIGHTS] + state->bytes[OW_NARROW_WEIGHTS];
     *info = (ow_memory_info){sizeof *info,
                              weights,
@@ -177,9 +179,9 @@ ow_status ow_trainer_plan(ow_trainer *trainer, const ow_tensor *batch, size_t co
     ow_status status = OW_OK;
     ow_arena arena = {0};
     ow_memory_info result;
-    ow_tensor *tensors = ow_arena_copy(&arena, batch, count * sizeof *batch);
-    OW_TRY(tensors ? fill_in_zeros(&arena, tensors, count, err) : ow_out_of_memory(err));
-    OW_TRY(plan(trainer, tensors, count, &result, err));
+    ow_data data;
+    OW_TRY(ow_take_costliest_data(trainer, batch, count, &arena, &data, err));
+    OW_TRY(plan(trainer, &data, &result, err));
     ow_write_struct(&result, info);
 done:
     ow_arena_release(&arena);

@@ -59,15 +59,15 @@ ow_status ow_add_tallies(ow_trainer *trainer, ow_split_batch *split, ow_error *e
     return OW_OK;
 }
 
-ow_status ow_join_tallies(ow_trainer *trainer, ow_split_batch *split, ow_error *err) {
-    ow_group *replicas = trainer->layout.replicas;
-    int64_t own = split->classes; // An idle replica has not learnt them.
-    OW_CHECK(ow_group_broadcast(replicas, &split->classes, sizeof split->classes, 0, err));
+ow_status ow_join_tallies(ow_trainer *trainer, ow_group *group, int knower, ow_split_batch *split,
+                          ow_error *err) {
+    int64_t own = split->classes; // A rank without the loss has not learnt them.
+    OW_CHECK(ow_group_broadcast(group, &split->classes, sizeof split->classes, knower, err));
     size_t count = (size_t)split->classes * TALLY_COLUMNS;
     if (count > 0 && own != split->classes &&
         !(split->tallies = OW_NEW(&trainer->call_memory, double, count)))
-        return ow_group_give_up(replicas, ow_out_of_memory(err), err);
-    return count > 0 ? ow_group_sum(replicas, split->tallies, count, err) : OW_OK;
+        return ow_group_give_up(group, ow_out_of_memory(err), err);
+    return count > 0 ? ow_group_sum(group, split->tallies, count, err) : OW_OK;
 }
 
 // A class's F1 is 2 TP / (2 TP + FP + FN), and that denominator is its mentions.

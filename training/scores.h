@@ -11,7 +11,8 @@ ow_value ow_count_correct(ow_graph *g, ow_dim examples, ow_compiled *compiled, o
 // Adds the tallies of the part that has just run to the split's.
 OW_MUST_USE ow_status ow_add_tallies(ow_trainer *trainer, ow_split_batch *split, ow_error *err);
 
-OW_MUST_USE ow_status ow_join_tallies(ow_trainer *trainer, ow_split_batch *split,
+OW_MUST_USE ow_status ow_join_tallies(ow_trainer *trainer, ow_group *group, int knower,
+                                      ow_split_batch *split,
                                       ow_error *err); // Of all replicas.
 
 double ow_f1_score(const ow_split_batch *split); // NaN without tallies.

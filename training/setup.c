@@ -215,6 +215,17 @@ bool ow_takes_one_example(const ow_setup *setup) {
     return is_fixed;
 }
 
+static ow_status keep_cuts(ow_setup *setup, ow_error *err) {
+    const char *const *given = setup->options.pipeline_cuts;
+    const char **kept =
+        OW_NEW(&setup->arena, const char *, (size_t)setup->options.pipeline_stages + 1);
+    setup->options.pipeline_cuts = kept;
+    for (; kept && given && *given; given++)
+        if (!(*kept++ = ow_arena_format(&setup->arena, "%s", *given)))
+            return ow_out_of_memory(err);
+    return kept ? OW_OK : ow_out_of_memory(err);
+}
+
 ow_status ow_setup_init(ow_setup *setup, const ow_model *model, const ow_trainer_options *options,
                         ow_error *err) {
     *setup = (ow_setup){
@@ -233,6 +244,7 @@ ow_status ow_setup_init(ow_setup *setup, const ow_model *model, const ow_trainer
         !(kept->wrapper = ow_arena_format(&setup->arena, "%s", options->wrapper)))
         return ow_out_of_memory(err);
     OW_CHECK(ow_check_options(options, err));
+    OW_CHECK(keep_cuts(setup, err));
     if (kept->weight_decay == OW_DEFAULT)
         kept->weight_decay = ow_default_weight_decay(kept->optimizer);
     if (kept->lora_alpha == 0)

@@ -38,7 +38,7 @@ typedef struct ow_slot {
 typedef struct ow_setup {
     ow_arena arena;
     const ow_model *model;
-    ow_trainer_options options; // With its defaults filled in, and no string or list but `wrapper`.
+    ow_trainer_options options; // With its defaults, and no text but `wrapper` and the cuts.
     ow_logger logger;
     ow_pass_options passes;
     OW_LIST(ow_slot) slots; // The model's weights, in its order, then those that are added.
@@ -51,8 +51,9 @@ typedef struct ow_setup {
     OW_LIST(size_t) gradient_inputs; // Their places.
     size_t labels;                   // The place of "labels" among them, with an attached loss.
     int stage, stage_count, replica, replica_count; // Where this rank stands.
-    bool shares_update;                             // Whether weights have owners.
-    size_t *order; // Of the slots in memory. Those of a bucket are neighbours.
+
+    bool shares_update; // Whether weights have owners.
+    size_t *order;      // Of the slots in memory. Those of a bucket are neighbours.
 } ow_setup;
 
 // Widens a struct from a program that may have been built against an older header. `full` holds

@@ -69,6 +69,8 @@ void ow_trainer_destroy(ow_trainer *trainer) {
     ow_layout_close(&trainer->layout);
     ow_forget_executables(trainer);
     ow_runtime_release(&trainer->runtime);
+    ow_release_mailboxes(&trainer->mailboxes);
+    ow_arena_release(&trainer->schedule_memory);
     ow_release_fetches(&trainer->fetches);
     ow_checkpoints_release(&trainer->checkpoints);
     ow_state_release(&trainer->state);

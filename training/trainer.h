@@ -6,7 +6,8 @@
 #include "training/checkpoint/checkpoint.h"
 #include "training/compile.h"
 #include "training/data.h"
-#include "training/parallel/layout.h"
+#include "training/parallel/cut.h"
+#include "training/parallel/mailboxes.h"
 #include "training/profile.h"
 #include "training/state.h"
 
@@ -104,6 +105,9 @@ struct ow_trainer {
     ow_model *exported; // With the outputs that the options name, or NULL if they name none.
     ow_backend *backend;
     ow_layout layout;
+    ow_cut cut; // These three are a pipeline's.
+    ow_mailboxes mailboxes;
+    ow_arena schedule_memory;
     ow_state state;
     ow_runtime runtime;
     ow_progress progress;
@@ -134,6 +138,11 @@ void ow_tell_of_defaults(ow_trainer *trainer, const ow_data *data); // Once.
 OW_MUST_USE ow_status ow_take_data(ow_trainer *trainer, ow_job job, const ow_tensor *tensors,
                                    size_t count, ow_data *out, ow_error *err);
 
+// For a step that is only planned. A tensor without data gets zeros, in `arena`.
+OW_MUST_USE ow_status ow_take_costliest_data(ow_trainer *trainer, const ow_tensor *tensors,
+                                             size_t count, ow_arena *arena, ow_data *out,
+                                             ow_error *err);
+
 // Readies the device for it. ow_split_begin makes work.
 OW_MUST_USE ow_status ow_work_load(ow_trainer *trainer, ow_work *work, const ow_number *settings,
                                    ow_error *err);
@@ -158,6 +167,13 @@ OW_MUST_USE ow_status ow_split_begin(ow_trainer *trainer, ow_recipe recipe, cons
                                      ow_rows rows, int64_t parts, ow_split_batch *split,
                                      ow_error *err);
 OW_MUST_USE ow_status ow_split_run(ow_trainer *trainer, ow_split_batch *split, ow_error *err);
+// The steps of one part, whose work is the split's.
+OW_MUST_USE ow_status ow_begin_part(ow_trainer *trainer, ow_split_batch *split, int64_t index,
+                                    ow_runtime *lane, ow_error *err);
+OW_MUST_USE ow_status ow_load_part(ow_trainer *trainer, ow_split_batch *split, int64_t index,
+                                   ow_error *err);
+OW_MUST_USE ow_status ow_collect_part(ow_trainer *trainer, ow_split_batch *split, int64_t index,
+                                      ow_error *err);
 void ow_fill_settings(const ow_trainer *trainer, ow_number *settings); // All but the totals.
 // Waits for the report of the part that is running.
 OW_MUST_USE ow_status ow_await_report(ow_trainer *trainer, const ow_split_batch *running,
@@ -182,8 +198,8 @@ void ow_drop_gradient_sums(ow_trainer *trainer); // They are zero when next need
 
 OW_MUST_USE ow_status ow_keep_fetches(ow_trainer *trainer, const ow_work *work, bool is_first_part,
                                       ow_error *err);
-OW_MUST_USE ow_status ow_join_fetches(ow_trainer *trainer, const ow_split_batch *split,
-                                      ow_error *err);
+OW_MUST_USE ow_status ow_join_fetches(ow_trainer *trainer, ow_group *group, bool has_own,
+                                      const ow_split_batch *split, ow_error *err);
 void ow_release_fetches(ow_fetches *fetches);
 
 // Always fails, with what it has found.

@@ -2,7 +2,7 @@
 #include "training/trainer.h"
 
 #include "optimizers/schedule.h"
-#include "training/parallel/cut.h"
+#include "training/parallel/pipeline.h"
 #include "training/parallel/replicas.h"
 #include "training/parallel/sameness.h"
 #include "training/scores.h"
@@ -86,7 +86,8 @@ static ow_status find_executable(ow_trainer *trainer, ow_recipe recipe, ow_compi
 }
 
 static ow_status begin_work(ow_trainer *trainer, ow_recipe recipe, const ow_data *data,
-                            ow_rows rows, const ow_number *settings, ow_work *work, ow_error *err) {
+                            ow_rows rows, const ow_number *settings, ow_runtime *lane,
+                            ow_work *work, ow_error *err) {
     ow_arena_reset(&trainer->batch_memory);
     trainer->batch = (ow_batch){0};
     ow_drop_begun_work(trainer);
@@ -99,7 +100,7 @@ static ow_status begin_work(ow_trainer *trainer, ow_recipe recipe, const ow_data
             OW_CHECK(ow_require_agreement(data, err));
         OW_CHECK(status);
         ow_executable *executable = work->compiled.executable;
-        OW_CHECK(ow_run_begin(&trainer->runtime, executable, &trainer->batch, &work->run, err));
+        OW_CHECK(ow_run_begin(lane, executable, &trainer->batch, &work->run, err));
         if (!executable->readings.is_probe)
             return OW_OK;
         OW_CHECK(ow_run_probe(trainer, work, settings, err));
@@ -139,37 +140,12 @@ static int64_t first_example(const ow_split_batch *split, ow_rows part) {
     return split->examples_before + part.first - split->rows.first;
 }
 
-static ow_status begin_part(ow_trainer *trainer, ow_split_batch *split, int64_t index,
-                            ow_error *err) {
+ow_status ow_begin_part(ow_trainer *trainer, ow_split_batch *split, int64_t index, ow_runtime *lane,
+                        ow_error *err) {
     ow_rows part = ow_part_of(split->rows, index, split->parts);
     split->settings[OW_SETTING_FIRST_EXAMPLE].integer = first_example(split, part); // For probes.
-    return begin_work(trainer, split->recipe, split->data, part, split->settings, &split->work,
-                      err);
-}
-
-static ow_rows very_first_part(const ow_setup *setup, ow_job job, ow_rows rows, int64_t parts) {
-    ow_portion portion = ow_portion_of(setup, job, rows, parts, 0);
-    return ow_part_of(portion.rows, 0, portion.parts);
-}
-
-// Every replica must come to the same cuts, so all look at the same rows.
-static ow_status settle(ow_trainer *trainer, ow_job job, const ow_data *data, ow_rows rows,
-                        int64_t parts, ow_error *err) {
-    ow_batch batch;
-    if (data)
-        OW_CHECK(ow_make_batch(data, very_first_part(&trainer->setup, job, rows, parts),
-                               trainer->backend, &trainer->batch_memory, &batch, err));
-    return ow_settle_stages(trainer, data ? &batch : NULL, err);
-}
-
-ow_status ow_settle_stages_for(ow_trainer *trainer, ow_job job, const ow_data *data, ow_rows rows,
-                               int64_t parts, ow_error *err) {
-    if (trainer->state.is_laid_out)
-        return OW_OK;
-    ow_status status = settle(trainer, job, data, rows, parts, err);
-    // Any other failure is every rank's.
-    return status == OW_OUT_OF_MEMORY ? ow_group_give_up(trainer->layout.everyone, status, err)
-                                      : status;
+    return begin_work(trainer, split->recipe, split->data, part, split->settings, lane,
+                      &split->work, err);
 }
 
 static ow_split_batch share_out(const ow_setup *setup, ow_recipe recipe, const ow_data *data,
@@ -191,9 +167,10 @@ static ow_split_batch share_out(const ow_setup *setup, ow_recipe recipe, const o
 static ow_status check_parts(ow_trainer *trainer, ow_split_batch *split, ow_error *err) {
     for (int64_t index = 0; index < split->parts; index++) {
         size_t bytes = 0;
-        OW_CHECK(begin_part(trainer, split, index, err));
+        OW_CHECK(ow_begin_part(trainer, split, index, &trainer->runtime, err));
         if (split->recipe.is_measured)
             OW_CHECK(ow_run_measure(&split->work.run, trainer->state.views, &bytes, err));
+        bytes *= (size_t)ow_lanes_for(trainer, split);
         split->block_bytes = bytes > split->block_bytes ? bytes : split->block_bytes;
         for (int i = 0; i < split->work.compiled.share.total_count; i++)
             split->settings[OW_SETTING_TOTALS + i].real +=
@@ -214,8 +191,8 @@ ow_status ow_split_begin(ow_trainer *trainer, ow_recipe recipe, const ow_data *d
     ow_status status =
         split->parts > 0
             ? check_parts(trainer, split, err)
-            : begin_work(trainer, recipe, data, very_first_part(setup, recipe.job, rows, parts),
-                         split->settings, &split->work, err);
+            : begin_work(trainer, recipe, data, ow_very_first_part(setup, recipe.job, rows, parts),
+                         split->settings, &trainer->runtime, &split->work, err);
     OW_CHECK(ow_join_totals(trainer, split, status, err));
     const ow_share *share = &split->work.compiled.share;
     const ow_number *totals = &split->settings[OW_SETTING_TOTALS];
@@ -237,30 +214,36 @@ void ow_warn_of_interaction(ow_trainer *trainer, const ow_split_batch *split) {
            node, trainer->setup.replica_count > 1 ? ", as by replicas," : "");
 }
 
-static ow_status run_part(ow_trainer *trainer, ow_split_batch *split, int64_t index,
-                          ow_error *err) {
+ow_status ow_load_part(ow_trainer *trainer, ow_split_batch *split, int64_t index, ow_error *err) {
     ow_rows part = ow_part_of(split->rows, index, split->parts);
     split->settings[OW_SETTING_FIRST_EXAMPLE].integer = first_example(split, part);
     split->settings[OW_SETTING_FRACTION].real =
         split->whole_examples > 0 ? (double)part.count / (double)split->whole_examples : 1;
-    if (split->parts > 1) // A lone part has already begun.
-        OW_CHECK(begin_part(trainer, split, index, err));
-    OW_CHECK(ow_work_load(trainer, &split->work, split->settings, err));
-    return ow_run_to_sums(trainer, &split->work, OW_FORWARD, index + 1 == split->parts, err);
+    return ow_work_load(trainer, &split->work, split->settings, err);
+}
+
+ow_status ow_collect_part(ow_trainer *trainer, ow_split_batch *split, int64_t index,
+                          ow_error *err) {
+    double report[OW_REPORT_LENGTH] = {0};
+    if (ow_has_report(split->recipe.job))
+        OW_CHECK(ow_await_report(trainer, split, report, err));
+    for (int i = 0; i < OW_REPORT_LENGTH; i++)
+        split->report[i] += report[i];
+    if (split->work.compiled.has_tallies)
+        OW_CHECK(ow_add_tallies(trainer, split, err));
+    bool has_fetches = split->data && ow_is_last_stage(&trainer->setup);
+    return has_fetches ? ow_keep_fetches(trainer, &split->work, index == 0, err) : OW_OK;
 }
 
 static ow_status run_parts(ow_trainer *trainer, ow_split_batch *split, ow_error *err) {
+    if (trainer->setup.stage_count > 1 && split->parts > 0)
+        return ow_run_pipeline(trainer, split, err);
     for (int64_t index = 0; index < split->parts; index++) {
-        double report[OW_REPORT_LENGTH] = {0};
-        OW_CHECK(run_part(trainer, split, index, err));
-        if (ow_has_report(split->recipe.job))
-            OW_CHECK(ow_await_report(trainer, split, report, err));
-        for (int i = 0; i < OW_REPORT_LENGTH; i++)
-            split->report[i] += report[i];
-        if (split->work.compiled.has_tallies)
-            OW_CHECK(ow_add_tallies(trainer, split, err));
-        if (split->data)
-            OW_CHECK(ow_keep_fetches(trainer, &split->work, index == 0, err));
+        if (split->parts > 1) // A lone part has already begun.
+            OW_CHECK(ow_begin_part(trainer, split, index, &trainer->runtime, err));
+        OW_CHECK(ow_load_part(trainer, split, index, err));
+        OW_CHECK(ow_run_to_sums(trainer, &split->work, OW_FORWARD, index + 1 == split->parts, err));
+        OW_CHECK(ow_collect_part(trainer, split, index, err));
     }
     return OW_OK;
 }

@@ -64,9 +64,10 @@ static void inherit_traits(ow_value value) {
     const ow_node *node = value->node;
     bool is_input = node->op == OW_OP_Input;
     bool passes_gradient = node->attrs.is_trained;
-    value->reads_batch = is_input && node->attrs.source == OW_FROM_BATCH;
+    bool is_batch = is_input && node->attrs.source == OW_FROM_BATCH;
+    value->reads_batch = is_batch || (is_input && node->attrs.source == OW_FROM_STAGE);
     value->is_known_to_host =
-        is_input ? value->reads_batch && !passes_gradient : !ow_op_is(node->op, OW_KERNEL);
+        is_input ? is_batch && !passes_gradient : !ow_op_is(node->op, OW_KERNEL);
     for (int i = 0; i < node->input_count; i++) {
         ow_value input = node->inputs[i];
         passes_gradient |= input && input->needs_gradient;

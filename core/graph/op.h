@@ -69,6 +69,7 @@ typedef enum ow_source {
     OW_FROM_PRELUDE, // What the host computed from the batch before the run.
     OW_FROM_CALLER,  // The gradient of an output, which comes after the forward pass.
     OW_FROM_LOOP,    // In a loop's body, what one trip sees of the loop's input.
+    OW_FROM_STAGE,   // What the pipeline's previous stage has made of the batch.
 } ow_source;
 
 // An operation reads those that ops.def names, and leaves the rest zero. There is no padding, so
@@ -86,7 +87,13 @@ typedef struct ow_attrs {
     const ow_program *program;
 } ow_attrs;
 
-typedef enum ow_phase { OW_FORWARD, OW_BACKWARD, OW_UPDATE, OW_PHASE_COUNT } ow_phase;
+typedef enum ow_phase {
+    OW_FORWARD,
+    OW_BACKWARD,
+    OW_WEIGHT_GRADIENTS, // Only where a pipeline puts them off.
+    OW_UPDATE,
+    OW_PHASE_COUNT
+} ow_phase;
 
 // One operation on arrays of known size: what a back end, or the host's evaluator, is given to run.
 typedef struct ow_task {

@@ -139,7 +139,7 @@ void ow_defer_heads(ow_graph *g) {
     for (size_t i = 0; is_put_off && i < g->nodes.count; i++) {
         const ow_node *node = g->nodes.items[i];
         ow_value bias = NULL;
-        if (node->op == OW_OP_CrossEntropy && node->attrs.index > 0) {
+        if (ow_is_head_chunk(node)) {
             ow_value product = product_under(node->inputs[0], &bias);
             if (product) // That of an empty chunk may have been folded away.
                 is_put_off[product->node->id] = true;

@@ -105,6 +105,8 @@ void ow_run_passes(ow_graph *g, ow_pass_stage stage, const ow_pass_options *opti
         ow_defer_heads(g);
         if (options->half)
             ow_mix_precision(g, options->half);
+        if (options->puts_weights_last)
+            ow_put_weights_last(g);
         break;
     case OW_BEFORE_PLANNING:
 

@@ -9,7 +9,7 @@ typedef struct ow_pass_options {
     ow_dtype half;       // The 16-bit type of mixed precision, or OW_NO_DTYPE.
     bool is_for_host;    // Or for a GPU, which likes larger pieces and fewer shapes.
     int64_t chunk_bytes; // Of an output head's logits. 0 takes what suits the device.
-    bool recomputes, keeps_operations_apart;
+    bool recomputes, puts_weights_last, keeps_operations_apart;
 } ow_pass_options;
 
 #define OW_ALL_PASSES (~0U)

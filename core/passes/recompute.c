@@ -57,7 +57,7 @@ static void choose_cuts(const ow_graph *g, const survey *s, double *freed_at) {
     int first = 0, best = -1;
     for (int at = 0; at < (int)g->nodes.count && g->nodes.items[at]->phase == OW_FORWARD; at++) {
         const ow_node *node = g->nodes.items[at];
-        if (node->op == OW_OP_CrossEntropy && node->attrs.index > 0)
+        if (ow_is_head_chunk(node))
             return;
         if (is_heavy(node) && best >= 0 && saved_before_best >= LEAST_GAIN * least) {
             mark_piece(g, s, first, best);

@@ -19,9 +19,14 @@ void ow_split_heads(ow_graph *g, int64_t chunk_bytes);
 void ow_defer_heads(ow_graph *g);
 void ow_recompute(ow_graph *g);
 void ow_mix_precision(ow_graph *g, ow_dtype half);
+void ow_put_weights_last(ow_graph *g);
 
 static inline bool ow_is(ow_value x, ow_op op) {
     return ow_op_of(x) == op;
+}
+
+static inline bool ow_is_head_chunk(const ow_node *node) {
+    return node->op == OW_OP_CrossEntropy && node->attrs.index > 0;
 }
 
 // A value seen as a number times other values, however its Muls and Divs are nested.

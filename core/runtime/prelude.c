@@ -5,7 +5,7 @@
 
 // ---- Splitting
 
-static bool belongs_to_prelude(const ow_node *node) {
+bool ow_belongs_to_prelude(const ow_node *node) {
     return (node->op == OW_OP_Index || node->op == OW_OP_Places || node->op == OW_OP_NonZero) &&
            node->outputs->is_known_to_host;
 }
@@ -13,7 +13,7 @@ static bool belongs_to_prelude(const ow_node *node) {
 static void read_from_prelude(ow_rewriter *r, const ow_node *node, const ow_value *inputs,
                               ow_value *outputs) {
     ow_graph *prelude = r->context;
-    if (!belongs_to_prelude(node)) {
+    if (!ow_belongs_to_prelude(node)) {
         ow_copy_node(r, node, inputs, outputs);
         return;
     }

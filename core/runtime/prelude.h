@@ -5,6 +5,8 @@
 
 #include "core/graph/graph.h"
 
+bool ow_belongs_to_prelude(const ow_node *node);
+
 // Moves that work out of `g` into the graph that it returns, whose outputs are `g`'s outputs marked
 // OW_TO_HOST and then the tensors that `g` now reads from the prelude.
 ow_graph ow_split_prelude(ow_graph *g);

@@ -4,11 +4,15 @@ static const struct {
     const char *title;
     uint32_t colour;
 } activities[] = {
-    [OW_FORWARD] = {"forward", 0x43A047},   // Green.
-    [OW_BACKWARD] = {"backward", 0x1E88E5}, // Blue.
-    [OW_UPDATE] = {"optimizer", 0xFB8C00},  // Orange.
-    [OW_STEPPING] = {"step", 0x9E9E9E},     // Grey.
-    [OW_COMPILING] = {"compile", 0x8E24AA}, // Purple.
+    [OW_FORWARD] = {"forward", 0x43A047},          // Green.
+    [OW_BACKWARD] = {"backward", 0x1E88E5},        // Blue.
+    [OW_WEIGHT_GRADIENTS] = {"weights", 0x4DD0E1}, // Cyan.
+    [OW_UPDATE] = {"optimizer", 0xFB8C00},         // Orange.
+    [OW_STEPPING] = {"step", 0x9E9E9E},            // Grey.
+    [OW_COMPILING] = {"compile", 0x8E24AA},        // Purple.
+    [OW_SENDING] = {"send", 0xFDD835},             // Yellow.
+    [OW_RECEIVING] = {"receive", 0xC0CA33},        // Lime.
+    [OW_WAITING] = {"wait", 0xE53935},             // Red.
 };
 
 const char *ow_activity_title(ow_activity activity) {

@@ -7,7 +7,13 @@
 #include "core/runtime/trace.h"
 
 // Each has a title and a colour. The phases come first, so that an ow_phase is one too.
-typedef enum ow_activity { OW_STEPPING = OW_PHASE_COUNT, OW_COMPILING } ow_activity;
+typedef enum ow_activity {
+    OW_STEPPING = OW_PHASE_COUNT,
+    OW_COMPILING,
+    OW_SENDING,
+    OW_RECEIVING,
+    OW_WAITING,
+} ow_activity;
 
 const char *ow_activity_title(ow_activity activity);
 

@@ -2,6 +2,8 @@
 
 #include "core/runtime/prelude.h"
 
+#include <stdlib.h>
+
 // ---- Kept plans
 
 static void discard_sequences(ow_runtime *runtime, ow_kept_plan *kept) {
@@ -19,17 +21,23 @@ static void drop(ow_runtime *runtime, ow_kept_plan *kept) {
 }
 
 void ow_runtime_forget(ow_runtime *runtime, const ow_executable *executable) {
-    for (ow_kept_plan *kept = runtime->plans; kept < runtime->plans + OW_KEPT_PLANS; kept++)
-        if (kept->executable && (!executable || kept->executable == executable))
-            drop(runtime, kept);
+    for (ow_runtime *lane = runtime; lane; lane = lane->next_lane)
+        for (ow_kept_plan *kept = lane->plans; kept < lane->plans + OW_KEPT_PLANS; kept++)
+            if (kept->executable && (!executable || kept->executable == executable))
+                drop(lane, kept);
 }
 
-void ow_runtime_release_block(ow_runtime *runtime) {
+static void release_own_block(ow_runtime *runtime) {
     for (int i = 0; i < OW_KEPT_PLANS; i++)
         discard_sequences(runtime, &runtime->plans[i]);
     runtime->backend->release(runtime->backend, runtime->block, runtime->block_bytes);
     runtime->block = NULL;
     runtime->block_bytes = 0;
+}
+
+void ow_runtime_release_block(ow_runtime *runtime) {
+    for (ow_runtime *lane = runtime; lane; lane = lane->next_lane)
+        release_own_block(lane);
 }
 
 void ow_runtime_release(ow_runtime *runtime) {
@@ -38,6 +46,24 @@ void ow_runtime_release(ow_runtime *runtime) {
         ow_runtime_release_block(runtime);
     }
     ow_arena_release(&runtime->prelude_memory);
+    while (runtime->next_lane) {
+        ow_runtime *lane = runtime->next_lane;
+        runtime->next_lane = lane->next_lane;
+        ow_arena_release(&lane->prelude_memory);
+        free(lane);
+    }
+}
+
+ow_runtime *ow_runtime_lane(ow_runtime *runtime, int64_t index) {
+    ow_runtime *lane = runtime;
+    for (; index > 0; index--) {
+        if (!lane->next_lane && !(lane->next_lane = calloc(1, sizeof *lane)))
+            return NULL;
+        lane = lane->next_lane;
+        lane->backend = runtime->backend;
+        lane->observer = runtime->observer;
+    }
+    return lane;
 }
 
 static bool is_plan_for(const ow_kept_plan *kept, const ow_executable *executable) {
@@ -82,7 +108,7 @@ static ow_status find_plan(ow_run *run, const ow_view *states, ow_error *err) {
 // The old block goes first, so the two are never held together.
 static ow_status grow_block(ow_runtime *runtime, size_t bytes, ow_error *err) {
     ow_backend *backend = runtime->backend;
-    ow_runtime_release_block(runtime);
+    release_own_block(runtime);
     ow_status status = ow_allocate_if_free(backend, bytes, &runtime->block, err);
     if (status == OW_OUT_OF_MEMORY)
         return ow_fail(err, status,
@@ -190,11 +216,11 @@ ow_status ow_run_load(ow_run *run, const ow_view *states, const ow_number *setti
     return OW_OK;
 }
 
-ow_status ow_run_feed(const ow_run *run, int index, const void *data, ow_memory memory,
-                      ow_error *err) {
+ow_status ow_run_feed(const ow_run *run, ow_source source, int index, const void *data,
+                      ow_memory memory, ow_error *err) {
     for (size_t i = 0; i < run->kept->plan.feeds.count; i++) {
         const ow_feed *feed = &run->kept->plan.feeds.items[i];
-        if (feed->node->attrs.source == OW_FROM_CALLER && feed->node->attrs.index == index)
+        if (feed->node->attrs.source == source && feed->node->attrs.index == index)
             return transfer(run, feed, data, memory, err);
     }
     return OW_OK;

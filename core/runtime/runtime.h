@@ -29,6 +29,7 @@ typedef struct ow_runtime {
     const ow_kept_plan *resident; // Whose literals the block holds.
     uint64_t clock;
     ow_arena prelude_memory;
+    struct ow_runtime *next_lane; // See ow_runtime_lane.
 } ow_runtime;
 
 // One run, from its prelude to its results. It ends when the runtime begins another.
@@ -40,6 +41,10 @@ typedef struct ow_run {
     ow_kept_plan *kept;
     bool is_loaded;
 } ow_run;
+
+// Runs that overlap each need a lane: a runtime with a block of its own. Lane 0 is `runtime`, and
+// the others forget and release what it does. NULL when memory runs out.
+ow_runtime *ow_runtime_lane(ow_runtime *runtime, int64_t index);
 
 // Runs the prelude on a batch that the executable is bound to. The device does nothing yet.
 OW_MUST_USE ow_status ow_run_begin(ow_runtime *runtime, ow_executable *executable,
@@ -53,9 +58,9 @@ OW_MUST_USE ow_status ow_run_measure(ow_run *run, const ow_view *states, size_t 
 // call before anything has run sends only the settings.
 OW_MUST_USE ow_status ow_run_load(ow_run *run, const ow_view *states, const ow_number *settings,
                                   ow_error *err);
-// Sends one of the inputs that come from the caller, if the graph reads it.
-OW_MUST_USE ow_status ow_run_feed(const ow_run *run, int index, const void *data, ow_memory memory,
-                                  ow_error *err);
+// Sends one of the inputs that come from the caller or from another stage, if the graph reads it.
+OW_MUST_USE ow_status ow_run_feed(const ow_run *run, ow_source source, int index, const void *data,
+                                  ow_memory memory, ow_error *err);
 
 // Starts the tasks of these phases, and need not wait for them.
 OW_MUST_USE ow_status ow_run_phases(ow_run *run, ow_phase first, ow_phase last, ow_error *err);

@@ -6,14 +6,6 @@
 
 enum { BATCH = 4, USUAL_STEPS = 100 };
 
-static void print_perplexity(ow_trainer *trainer, const ow_tensors *dev, const char *when) {
-    ow_eval_info info = OW_EVAL_INFO_INIT;
-    CHECK(ow_trainer_evaluate(trainer, ow_tensors_items(dev), ow_tensors_count(dev), BATCH, &info,
-                              &err));
-    printf("%s: held-out loss %.4f, perplexity %.2f\n", when, info.loss, info.perplexity);
-    fflush(stdout);
-}
-
 int main(int argc, char **argv) {
     if (argc < 2 || argc > 3)
         DIE("usage: %s FOLDER [STEPS], with a folder from prepare_gpt2.py", argv[0]);

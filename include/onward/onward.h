@@ -669,6 +669,52 @@ typedef struct ow_profile_row {
 // Row 0 has the phase "step", and counts whole steps and their time. NULL past the last row.
 OW_API const ow_profile_row *ow_trainer_profile_row(const ow_trainer *trainer, size_t index);
 
+// ---- Forecasts
+
+// Devices for a pipeline, which need not exist. The three rates are those that one really reaches.
+typedef struct ow_cluster {
+    size_t struct_size;
+    int64_t pipeline_stages; // These three are as in ow_trainer_options.
+    const char *const *pipeline_cuts;
+    ow_pipeline_schedule pipeline_schedule;
+    double tflops;       // In matrix products, in TFLOP/s.
+    double memory_speed; // In GB/s, within a device,
+    double link_speed;   // and between two.
+} ow_cluster;
+#define OW_CLUSTER_INIT                                                                            \
+    {                                                                                              \
+        .struct_size = sizeof(ow_cluster), .pipeline_stages = 2, .tflops = 100,                    \
+        .memory_speed = 2000, .link_speed = 25                                                     \
+    }
+
+// How a step would go on a cluster.
+typedef struct ow_forecast ow_forecast;
+
+// Takes a lone process's trainer, with its micro-batches and other options, and a batch as
+// ow_trainer_plan does. It reads no weight. `cluster` may be NULL. The caller owns `*out`.
+OW_API OW_MUST_USE ow_status ow_trainer_forecast(ow_trainer *trainer, const ow_tensor *batch,
+                                                 size_t count, const ow_cluster *cluster,
+                                                 ow_forecast **out, ow_error *err);
+OW_API void ow_forecast_destroy(ow_forecast *forecast); // Accepts NULL.
+
+typedef struct ow_stage_forecast {
+    const char *first_weight; // The name of the first that it reads.
+    size_t state_bytes;       // Of its weights, their gradients and the optimizer's state.
+    size_t peak_bytes;        // With the activations of all its micro-batches under way.
+    double busy_seconds;
+} ow_stage_forecast;
+
+typedef struct ow_forecast_span {
+    int64_t stage;
+    const char *activity; // "forward", "backward", "weights", "optimizer" or "send".
+    int64_t micro_batch;  // From 1, or 0 for the optimizer.
+    double start, end;    // In seconds from the step's start.
+} ow_forecast_span;
+
+// The forecast owns these. Each returns NULL past the last one.
+OW_API const ow_stage_forecast *ow_forecast_stage(const ow_forecast *forecast, size_t index);
+OW_API const ow_forecast_span *ow_forecast_span_at(const ow_forecast *forecast, size_t index);
+
 // ---- Checkpoints
 //
 // A checkpoint holds all that later steps depend on, but for the frozen weights and the options.

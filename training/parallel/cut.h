@@ -1,8 +1,24 @@
-// Cuts a model into the stages of a pipeline.
+// Decides which stages of a pipeline hold each weight. stage.h makes the rest follow.
 #pragma once
 
-#include "training/trainer.h"
+#include "core/runtime/executable.h"
+#include "training/parallel/layout.h"
+#include "training/parallel/schedule.h"
+#include "training/setup.h"
 
-// Fills in each slot's `stages`, from this batch or, given NULL, from the model alone, and then
-// calls ow_lay_out_state. It does nothing once `state.is_laid_out`, and does not communicate.
-OW_MUST_USE ow_status ow_settle_stages(ow_trainer *trainer, const ow_batch *batch, ow_error *err);
+typedef struct ow_cut {
+    ow_stage_costs costs[OW_MAX_STAGES];      // Estimates, in floating-point operations.
+    const char *first_weights[OW_MAX_STAGES]; // The name of the first that each stage reads.
+} ow_cut;
+
+typedef struct ow_cut_request {
+    // A stage gets the weights that its value needs. With no names, the stages are balanced.
+    const char *const *names;
+    const ow_batch *batch; // One micro-batch, or NULL for a typical one.
+    bool has_loss;         // Whether it has the inputs that the loss needs.
+    int64_t parts;         // In a step.
+} ow_cut_request;
+
+// Fills in each slot's `stages`, for the setup's count of them.
+OW_MUST_USE ow_status ow_cut_model(ow_setup *setup, const ow_cut_request *request, ow_cut *cut,
+                                   ow_error *err);

@@ -28,6 +28,11 @@ ow_portion ow_portion_of(const ow_setup *setup, ow_job job, ow_rows rows, int64_
     return (ow_portion){first, taken.count};
 }
 
+ow_rows ow_very_first_part(const ow_setup *setup, ow_job job, ow_rows rows, int64_t parts) {
+    ow_portion portion = ow_portion_of(setup, job, rows, parts, 0);
+    return ow_part_of(portion.rows, 0, portion.parts);
+}
+
 ow_status ow_join_totals(ow_trainer *trainer, ow_split_batch *split, ow_status status,
                          ow_error *err) {
     OW_CHECK(ow_group_agree(trainer->layout.everyone, status, err));
@@ -75,9 +80,8 @@ static ow_status join_parts(ow_group *replicas, const ow_view *own, bool has_row
     return OW_OK;
 }
 
-ow_status ow_join_tensor(ow_trainer *trainer, const ow_view *own, bool has_rows, ow_view *joined,
+ow_status ow_join_tensor(ow_group *replicas, const ow_view *own, bool has_rows, ow_view *joined,
                          ow_error *err) {
-    ow_group *replicas = trainer->layout.replicas;
     ow_view *parts = NULL;
     *joined = (ow_view){0};
     OW_CHECK(ow_group_gather_new(replicas, own, sizeof *own, (void **)&parts, err));
@@ -93,6 +97,6 @@ ow_status ow_join_results(ow_trainer *trainer, ow_split_batch *split, ow_status 
         return OW_OK;
     OW_CHECK(ow_group_sum(trainer->layout.replicas, split->report, OW_REPORT_LENGTH, err));
     if (split->recipe.job == OW_JOB_EVALUATE)
-        OW_CHECK(ow_join_tallies(trainer, split, err));
-    return ow_join_fetches(trainer, split, err);
+        OW_CHECK(ow_join_tallies(trainer, trainer->layout.replicas, 0, split, err));
+    return ow_join_fetches(trainer, trainer->layout.replicas, split->parts > 0, split, err);
 }

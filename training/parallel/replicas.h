@@ -16,6 +16,8 @@ typedef struct ow_portion {
 ow_portion ow_portion_of(const ow_setup *setup, ow_job job, ow_rows rows, int64_t parts,
                          int replica);
 
+ow_rows ow_very_first_part(const ow_setup *setup, ow_job job, ow_rows rows, int64_t parts);
+
 static inline bool ow_is_shared_job(const ow_setup *setup, ow_job job) {
     return setup->replica_count > 1 && (ow_accumulates(job) || job == OW_JOB_EVALUATE);
 }
@@ -32,7 +34,7 @@ OW_MUST_USE ow_status ow_join_results(ow_trainer *trainer, ow_split_batch *split
 
 // Puts the replicas' host tensors one after another if they have rows, and otherwise takes the
 // last. An idle replica's is absent. The caller frees `joined->data`, also after a failure.
-OW_MUST_USE ow_status ow_join_tensor(ow_trainer *trainer, const ow_view *own, bool has_rows,
+OW_MUST_USE ow_status ow_join_tensor(ow_group *replicas, const ow_view *own, bool has_rows,
                                      ow_view *joined, ow_error *err);
 
 // ---- Gradients

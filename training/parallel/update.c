@@ -55,7 +55,7 @@ static ow_status share_norm(ow_trainer *trainer, const ow_run *run, ow_error *er
     OW_CHECK(ow_group_sum(trainer->setup.shares_update ? layout->everyone : layout->pipeline,
                           &total, 1, err));
     squares = (float)total;
-    return ow_run_feed(run, 0, &squares, OW_HOST_MEMORY, err);
+    return ow_run_feed(run, OW_FROM_CALLER, 0, &squares, OW_HOST_MEMORY, err);
 }
 
 static ow_status update(ow_trainer *trainer, ow_split_batch *split, ow_error *err) {
