@@ -103,7 +103,7 @@ static void build_forward(ow_graph *g, const ow_compile_request *request, ow_com
     for (size_t i = 0; i < batch->count && !ow_failed(g); i++)
         executable->input_types[i] = forward.inputs[i]->type;
     if (executable->readings.is_probe) {
-        optimise_forward(g, setup, numbers);
+        optimise_forward(g, setup, compiled, numbers);
         return;
     }
 

@@ -209,9 +209,16 @@ static void count_rows(ow_graph *g, const ow_batch *batch) {
     ow_graph_release(&copy);
 }
 
-static void cut_graph(ow_graph *g, ow_setup *setup, const ow_cut_request *request, ow_cut *cut) {
+static void cut_graph(ow_graph *g, ow_setup *setup, const ow_cut_request *request,
+                      const ow_readings *readings, ow_cut *cut) {
     const char *const *names = request->names && *request->names ? request->names : NULL;
     ow_forward forward = ow_build_forward(g, setup, request->batch, true, NULL);
+    if (request->batch)
+        ow_end_readings(g);
+    if (readings->is_probe)
+        ow_reject(g, OW_UNSUPPORTED,
+                  "it has a shape that depends on its activations, which the later stages could "
+                  "not know; use replicas instead");
     if (request->has_loss)
         ow_add_output(g, ow_build_loss(g, setup, &forward, NULL), NULL, OW_TO_CALLER);
     for (size_t i = 0; !request->has_loss && !ow_failed(g) && i < setup->model->outputs.count; i++)
@@ -244,7 +251,10 @@ ow_status ow_cut_model(ow_setup *setup, const ow_cut_request *request, ow_cut *c
     ow_compilation_init(&compilation);
     ow_graph g = ow_graph_make(&compilation);
     *cut = (ow_cut){0};
-    cut_graph(&g, setup, request, cut);
+    ow_readings readings = {.graph = &g, .batch = request->batch};
+    compilation.readings = request->batch ? &readings : NULL;
+    cut_graph(&g, setup, request, &readings, cut);
+    ow_readings_release(&readings);
     ow_status status = ow_graph_status(&g, err);
     ow_graph_release(&g);
     ow_compilation_release(&compilation);
