@@ -10,10 +10,15 @@ foreach(source ${lowerings})
   file(READ ${source} text)
   string(REGEX MATCHALL "ow_operator [a-z_]+\\[\\] = {[^;]*" tables "${text}")
   string(REGEX MATCHALL "{\"[^{}]*}," rows "${tables}")
+  get_filename_component(family ${source} NAME_WE)
+  string(TOUPPER OW_WITHOUT_${family} without)
+  list(APPEND families_left_out ${without})
   foreach(row ${rows})
     string(REGEX MATCH "[A-Za-z0-9_.]+" name "${row}")
     list(REMOVE_ITEM unknown ${name})
-    if(NOT name IN_LIST wanted)
+    if(name IN_LIST wanted)
+      list(REMOVE_ITEM families_left_out ${without})
+    else()
       string(REPLACE "${row}" "" text "${text}")
     endif()
   endforeach()
@@ -30,6 +35,10 @@ set_property(TARGET onward_objects PROPERTY SOURCES ${sources})
 if(unknown)
   message(WARNING "ONWARD_OPERATORS names operators that Onward does not have: ${unknown}")
 endif()
+
+# The table of kernels leaves out those that only one file of lowerings leads to.
+set_property(SOURCE ${PROJECT_SOURCE_DIR}/core/cpu/kernels/kernels.c DIRECTORY core/cpu
+             PROPERTY COMPILE_DEFINITIONS ${families_left_out})
 
 # The kernels are not among these objects, and keep their speed.
 target_compile_definitions(onward_objects PRIVATE OW_REDUCED)

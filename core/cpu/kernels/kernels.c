@@ -5,6 +5,7 @@ const ow_kernel *OW_ISA(ow_find_kernel)(const ow_task *task) {
     switch (task->op) {
     case OW_OP_Map: return &OW_ISA(ow_map);
     case OW_OP_MatMul: return of_floats ? &OW_ISA(ow_matmul) : NULL;
+#ifndef OW_WITHOUT_WINDOWS // See cmake/reduce.cmake.
     case OW_OP_Conv:
     case OW_OP_ConvInputGrad:
     case OW_OP_ConvWeightGrad:
@@ -13,6 +14,7 @@ const ow_kernel *OW_ISA(ow_find_kernel)(const ow_task *task) {
                    : NULL;
     case OW_OP_MaxPool:
     case OW_OP_MaxPoolGrad: return &OW_ISA(ow_max_pool);
+#endif
     case OW_OP_Reduce: return of_floats ? &OW_ISA(ow_reduce) : NULL;
     case OW_OP_Sort: return &OW_ISA(ow_sort);
     case OW_OP_Gather: return &OW_ISA(ow_gather);
