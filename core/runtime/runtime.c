@@ -90,6 +90,26 @@ static ow_status make_plan(const ow_run *run, const ow_view *states, ow_kept_pla
     return OW_OK;
 }
 
+// The plan of a long loop has tens of thousands of tasks, and each takes more than a kilobyte. The
+// latest few plans stay in any case, since a run may still hold one.
+static void drop_surplus(ow_runtime *runtime) {
+    enum { MOST_TASKS = 1 << 17, FEWEST_PLANS = 4 };
+    for (;;) {
+        size_t tasks = 0, count = 0;
+        ow_kept_plan *oldest = NULL;
+        for (ow_kept_plan *kept = runtime->plans; kept < runtime->plans + OW_KEPT_PLANS; kept++) {
+            if (!kept->executable)
+                continue;
+            tasks += kept->plan.tasks.count;
+            count++;
+            oldest = oldest && oldest->last_use < kept->last_use ? oldest : kept;
+        }
+        if (tasks <= MOST_TASKS || count <= FEWEST_PLANS)
+            return;
+        drop(runtime, oldest);
+    }
+}
+
 static ow_status find_plan(ow_run *run, const ow_view *states, ow_error *err) {
     ow_runtime *runtime = run->runtime;
     ow_kept_plan *oldest = runtime->plans, *kept = runtime->plans;
@@ -98,6 +118,7 @@ static ow_status find_plan(ow_run *run, const ow_view *states, ow_error *err) {
     if (kept == runtime->plans + OW_KEPT_PLANS) {
         kept = oldest;
         drop(runtime, kept);
+        drop_surplus(runtime);
         OW_CHECK(make_plan(run, states, kept, err));
     }
     kept->last_use = ++runtime->clock;

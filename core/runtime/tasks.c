@@ -1,25 +1,12 @@
-#include "core/runtime/tasks.h"
+#include "core/runtime/lister.h"
 
+#include "core/graph/builder.h"
 #include "core/graph/evaluate.h"
-#include "core/graph/loop.h"
 
-#include <assert.h>
 #include <limits.h>
 
 // Where every buffer seems to begin. It is never read, and views can step both ways from it.
 #define NOWHERE ((char *)(INTPTR_MAX / 4 + 1)) // NOLINT(performance-no-int-to-ptr)
-
-typedef struct lister {
-    ow_steps *out;
-    ow_arena *arena, *lasting;
-    const ow_view *states;
-    ow_table state_buffers; // By the address of the state's view.
-    const int *uses;
-    ow_place *places, *dense_copies; // By the value's id.
-    ow_place *targets;               // In a loop's body: where a value is best written at once.
-    const ow_node *node;             // Being listed.
-    ow_error *err;
-} lister;
 
 size_t ow_place_offset(const ow_place *place) {
     return (size_t)((char *)place->view.data - NOWHERE);
@@ -30,7 +17,7 @@ bool ow_fills_buffer(const ow_place *place) {
            ow_view_bytes(&place->view) == place->buffer->life.bytes;
 }
 
-static ow_status new_place(lister *l, const ow_view *shape, ow_place *out) {
+ow_status ow_new_place(ow_lister *l, const ow_view *shape, ow_place *out) {
     ow_buffer *buffer = OW_NEW(l->arena, ow_buffer, 1);
     if (!buffer || !OW_PUSH(l->arena, &l->out->buffers, buffer))
         return ow_out_of_memory(l->err);
@@ -40,21 +27,21 @@ static ow_status new_place(lister *l, const ow_view *shape, ow_place *out) {
     return OW_OK;
 }
 
-static ow_status result_place(lister *l, ow_value value, const ow_view *shape, ow_place *out) {
+static ow_status result_place(ow_lister *l, ow_value value, const ow_view *shape, ow_place *out) {
     if (!l->targets || !l->targets[value->id].buffer)
-        return new_place(l, shape, out);
+        return ow_new_place(l, shape, out);
     *out = l->targets[value->id];
     return OW_OK;
 }
 
-static ow_status state_place(lister *l, int index, ow_place *out) {
+static ow_status state_place(ow_lister *l, int index, ow_place *out) {
     const ow_view *state = &l->states[index];
     const ow_place *known = ow_table_get(&l->state_buffers, &index, sizeof index);
     if (known) {
         *out = *known;
         return OW_OK;
     }
-    OW_CHECK(new_place(l, state, out));
+    OW_CHECK(ow_new_place(l, state, out));
     out->buffer->state = state;
     out->buffer->life.last = -1;
     const void *key = ow_arena_copy(l->arena, &index, sizeof index);
@@ -63,8 +50,7 @@ static ow_status state_place(lister *l, int index, ow_place *out) {
     return kept ? OW_OK : ow_out_of_memory(l->err);
 }
 
-// Takes `places`, which must lie in the arena. A step with nothing to write is left out.
-static ow_status add_step(lister *l, ow_task task, ow_place *places) {
+ow_status ow_list_step(ow_lister *l, ow_task task, ow_place *places) {
     bool writes = false;
     int count = task.input_count + task.output_count;
     for (int i = task.input_count; i < count; i++)
@@ -77,7 +63,7 @@ static ow_status add_step(lister *l, ow_task task, ow_place *places) {
                : ow_out_of_memory(l->err);
 }
 
-static ow_status add_copy(lister *l, const ow_place *from, const ow_place *to) {
+ow_status ow_list_copy(ow_lister *l, const ow_place *from, const ow_place *to) {
     if (from->buffer == to->buffer && from->view.data == to->view.data &&
         memcmp(from->view.strides, to->view.strides, sizeof to->view.strides) == 0)
         return OW_OK;
@@ -91,15 +77,14 @@ static ow_status add_copy(lister *l, const ow_place *from, const ow_place *to) {
     copy->input = (ow_instruction){OW_OP_Input, to->view.dtype};
     copy->program = (ow_program){1, 1, 1, {0}, &copy->input};
     ow_task task = {OW_OP_Map, {.program = &copy->program}, l->node->origin, l->node->phase, 1, 1};
-    return add_step(l, task, places);
+    return ow_list_step(l, task, places);
 }
 
-// A dense copy of a value, made once however many nodes need it.
-static ow_status dense_place(lister *l, ow_value value, ow_place *out) {
+ow_status ow_dense_place(ow_lister *l, ow_value value, ow_place *out) {
     ow_place *copy = &l->dense_copies[value->id];
     if (!copy->buffer) {
-        OW_CHECK(new_place(l, &l->places[value->id].view, copy));
-        OW_CHECK(add_copy(l, &l->places[value->id], copy));
+        OW_CHECK(ow_new_place(l, &l->places[value->id].view, copy));
+        OW_CHECK(ow_list_copy(l, &l->places[value->id], copy));
     }
     *out = *copy;
     return OW_OK;
@@ -107,17 +92,16 @@ static ow_status dense_place(lister *l, ow_value value, ow_place *out) {
 
 // ---- Nodes
 
-static ow_status list_view(lister *l, const ow_view *shape, ow_place *out) {
+static ow_status list_view(ow_lister *l, const ow_view *shape, ow_place *out) {
     const ow_node *node = l->node;
     *out = l->places[node->inputs[0]->id];
     while (
         !ow_apply_view(node->op, &node->attrs, &out->view, shape->rank, shape->shape, &out->view))
-        OW_CHECK(dense_place(l, node->inputs[0], out));
+        OW_CHECK(ow_dense_place(l, node->inputs[0], out));
     return OW_OK;
 }
 
-// Moves `part`, which begins as the whole result, on to where a Concat's input number `input` goes.
-static void move_to_part(const ow_node *concat, int input, ow_place *part) {
+void ow_move_to_part(const ow_node *concat, int input, ow_place *part) {
     int axis = concat->attrs.axis;
     if (input > 0)
         part->view.data =
@@ -125,18 +109,18 @@ static void move_to_part(const ow_node *concat, int input, ow_place *part) {
     part->view.shape[axis] = ow_dim_value(ow_size(concat->inputs[input], axis));
 }
 
-static ow_status list_concat(lister *l, const ow_view *shape, ow_place *out) {
+static ow_status list_concat(ow_lister *l, const ow_view *shape, ow_place *out) {
     OW_CHECK(result_place(l, l->node->outputs, shape, out));
     ow_place part = *out;
     for (int i = 0; i < l->node->input_count; i++) {
-        move_to_part(l->node, i, &part);
-        OW_CHECK(add_copy(l, &l->places[l->node->inputs[i]->id], &part));
+        ow_move_to_part(l->node, i, &part);
+        OW_CHECK(ow_list_copy(l, &l->places[l->node->inputs[i]->id], &part));
     }
     return OW_OK;
 }
 
 // The operand that a Gather or Scatter equals, because it lists every row in order. Or NULL.
-static ow_value unmoved_rows(const lister *l) {
+static ow_value unmoved_rows(const ow_lister *l) {
     const ow_node *node = l->node;
     if ((node->op != OW_OP_Gather && node->op != OW_OP_Scatter) ||
         !node->inputs[1]->node->attrs.is_increasing ||
@@ -148,7 +132,7 @@ static ow_value unmoved_rows(const lister *l) {
     return !node->attrs.adds || ow_is_all(node->inputs[0], 0) ? node->inputs[2] : NULL;
 }
 
-static ow_status list_kernel(lister *l) {
+static ow_status list_kernel(ow_lister *l) {
     const ow_node *node = l->node;
     ow_place *places = OW_NEW(l->arena, ow_place, (size_t)(node->input_count + node->output_count));
     if (!places)
@@ -158,7 +142,7 @@ static ow_status list_kernel(lister *l) {
             continue;
         places[i] = l->places[node->inputs[i]->id];
         if (!ow_layout_suits(node->op, i, &places[i].view))
-            OW_CHECK(dense_place(l, node->inputs[i], &places[i]));
+            OW_CHECK(ow_dense_place(l, node->inputs[i], &places[i]));
     }
     for (int i = 0; i < node->output_count; i++) {
         ow_value value = &node->outputs[i];
@@ -171,12 +155,10 @@ static ow_status list_kernel(lister *l) {
         OW_CHECK(result_place(l, value, &shape, &l->places[value->id]));
         places[node->input_count + i] = l->places[value->id];
     }
-    return add_step(l, ow_task_of(node), places);
+    return ow_list_step(l, ow_task_of(node), places);
 }
 
-static ow_status list_loop(lister *l);
-
-static ow_status list_node(lister *l) {
+ow_status ow_list_node(ow_lister *l) {
     const ow_node *node = l->node;
     ow_place *out = &l->places[node->outputs->id];
     ow_view shape;
@@ -184,7 +166,7 @@ static ow_status list_node(lister *l) {
     if (node->op == OW_OP_Input && node->attrs.source == OW_FROM_STATE)
         return state_place(l, node->attrs.index, out);
     if (node->op == OW_OP_Input || ow_op_is(node->op, OW_LITERAL)) {
-        OW_CHECK(new_place(l, &shape, out));
+        OW_CHECK(ow_new_place(l, &shape, out));
         out->buffer->feed = node;
         out->buffer->life.first = -1;
         return OW_PUSH(l->arena, &l->out->feeds, *out) ? OW_OK : ow_out_of_memory(l->err);
@@ -194,129 +176,11 @@ static ow_status list_node(lister *l) {
     if (node->op == OW_OP_Concat)
         return list_concat(l, &shape, out);
     if (node->op == OW_OP_Loop)
-        return list_loop(l);
+        return ow_list_loop(l);
     ow_value unmoved = unmoved_rows(l);
     if (unmoved)
         *out = l->places[unmoved->id];
     return unmoved ? OW_OK : list_kernel(l);
-}
-
-// ---- Loops. The first trip is listed, and the others repeat its steps further along the stacks.
-
-// The entry of a stack that the first trip reads. With `is_next`, the one after it.
-static ow_place first_entry(const ow_place *stack, int64_t step, bool is_next) {
-    const ow_view *whole = &stack->view;
-    int64_t at = (step > 0 ? 0 : whole->shape[0] - 1) + is_next * step;
-    ow_place entry = {stack->buffer,
-                      {ow_view_at(whole, at * whole->strides[0]), whole->dtype, whole->rank - 1},
-                      step * whole->strides[0]};
-    memcpy(entry.view.shape, whole->shape + 1, (size_t)entry.view.rank * sizeof(int64_t));
-    memcpy(entry.view.strides, whole->strides + 1, (size_t)entry.view.rank * sizeof(int64_t));
-    return entry;
-}
-
-static bool repeats_elements(const ow_view *view) {
-    bool repeats = false;
-    for (int axis = 0; axis < view->rank; axis++)
-        repeats |= view->shape[axis] > 1 && view->strides[axis] == 0;
-    return repeats;
-}
-
-// Makes the stacks that are wanted, and finds where the first trip reads and writes. Every trip
-// reads the weights, so they are worth a dense copy.
-static ow_status open_loop(lister *l, ow_place *reads, ow_place *writes) {
-    const ow_node *node = l->node;
-    int states = ow_loop_of(node)->state_count, sequences = ow_loop_of(node)->sequence_count;
-    for (int i = 0; i < node->output_count; i++) {
-        ow_place *stack = &l->places[node->outputs[i].id];
-        ow_view shape;
-        if (i >= states && !l->uses[node->outputs[i].id])
-            continue;
-        OW_CHECK(ow_bound_view(&node->outputs[i], &shape, l->err));
-        OW_CHECK(new_place(l, &shape, stack));
-        writes[i] = first_entry(stack, node->attrs.step, i < states);
-    }
-    for (int i = 0; i < node->input_count; i++) {
-        const ow_place *given = &l->places[node->inputs[i]->id];
-        const ow_place *stack = i < states ? &l->places[node->outputs[i].id] : given;
-        reads[i] = i < states + sequences ? first_entry(stack, node->attrs.step, false) : *given;
-        if (i < states)
-            OW_CHECK(add_copy(l, given, &reads[i]));
-        if (i >= states + sequences && !ow_view_is_dense(&given->view) &&
-            !repeats_elements(&given->view))
-            OW_CHECK(dense_place(l, node->inputs[i], &reads[i]));
-    }
-    return OW_OK;
-}
-
-// A result goes straight into its stack, and so do the parts of one, if a Map makes them.
-static void choose_targets(const lister *l, const ow_graph *body, const ow_place *writes) {
-    for (size_t i = 0; i < body->outputs.count; i++) {
-        ow_value y = body->outputs.items[i].value;
-        ow_place part = l->targets[y->id] = writes[i];
-        for (int j = 0; part.buffer && ow_op_of(y) == OW_OP_Concat && j < y->node->input_count;
-             j++) {
-            move_to_part(y->node, j, &part);
-            if (ow_op_of(ow_operand(y, j)) == OW_OP_Map)
-                l->targets[ow_operand(y, j)->id] = part;
-        }
-    }
-}
-
-static ow_status list_first_trip(const lister *outer, const ow_place *reads,
-                                 const ow_place *writes) {
-    const ow_graph *body = ow_loop_of(outer->node)->body;
-    lister l = *outer;
-    l.uses = ow_count_uses_in(body, l.arena);
-    l.places = OW_NEW(l.arena, ow_place, (size_t)body->value_count);
-    l.dense_copies = OW_NEW(l.arena, ow_place, (size_t)body->value_count);
-    l.targets = OW_NEW(l.arena, ow_place, (size_t)body->value_count);
-    if (!l.uses || !l.places || !l.dense_copies || !l.targets)
-        return ow_out_of_memory(l.err);
-    choose_targets(&l, body, writes);
-    for (size_t i = 0; i < body->nodes.count; i++) {
-        l.node = body->nodes.items[i];
-        if (l.node->op == OW_OP_Input)
-            l.places[l.node->outputs->id] = reads[l.node->attrs.index];
-        else if (ow_is_live(l.node, l.uses))
-            OW_CHECK(list_node(&l));
-    }
-    l.node = outer->node;
-    for (size_t i = 0; i < body->outputs.count; i++)
-        if (writes[i].buffer)
-            OW_CHECK(add_copy(&l, &l.places[body->outputs.items[i].value->id], &writes[i]));
-    return OW_OK;
-}
-
-static ow_status repeat_step(lister *l, ow_step step, int64_t trip) {
-    size_t count = (size_t)step.task.input_count + (size_t)step.task.output_count;
-    ow_place *places = ow_arena_copy(l->arena, step.places, count * sizeof *places);
-    if (!places)
-        return ow_out_of_memory(l->err);
-    for (ow_place *place = places; place < places + count; place++)
-        if (place->advance)
-            place->view.data = ow_view_at(&place->view, trip * place->advance);
-    return add_step(l, step.task, places);
-}
-
-static ow_status list_loop(lister *l) {
-    assert(!l->targets); // With a batch at hand, loops within loops are lowered trip by trip.
-    int64_t trips = ow_dim_value(l->node->attrs.size);
-    ow_place *reads = OW_NEW(l->arena, ow_place, (size_t)l->node->input_count);
-    ow_place *writes = OW_NEW(l->arena, ow_place, (size_t)l->node->output_count);
-    if (!reads || !writes)
-        return ow_out_of_memory(l->err);
-    OW_CHECK(open_loop(l, reads, writes));
-    size_t first = l->out->steps.count;
-    if (trips > 0)
-        OW_CHECK(list_first_trip(l, reads, writes));
-    size_t end = l->out->steps.count;
-    for (size_t i = first; i < end; i++)
-        l->out->steps.items[i].task.phase = l->node->phase;
-    for (int64_t trip = 1; trip < trips; trip++)
-        for (size_t i = first; i < end; i++)
-            OW_CHECK(repeat_step(l, l->out->steps.items[i], trip));
-    return OW_OK;
 }
 
 // ---- Results
@@ -339,7 +203,7 @@ bool ow_may_overwrite(const ow_step *step, int output, const ow_buffer *buffer) 
 
 // Whether the steps from the one that begins `fresh` on would be unharmed if it lay in `state`.
 
-static bool may_become(const lister *l, const ow_place *fresh, const ow_buffer *state) {
+static bool may_become(const ow_lister *l, const ow_place *fresh, const ow_buffer *state) {
     const ow_buffer *buffer = fresh->buffer;
     int first = buffer->life.first;
     if (buffer->feed || buffer->state || buffer->same_as || buffer->is_set_apart ||
@@ -353,16 +217,16 @@ static bool may_become(const lister *l, const ow_place *fresh, const ow_buffer *
 }
 
 // A copy is made in the node's own phase, and before a state that it reads can be replaced.
-static ow_status keep_for_caller(lister *l, ow_value value, ow_place *result) {
+static ow_status keep_for_caller(ow_lister *l, ow_value value, ow_place *result) {
     *result = l->places[value->id];
     if (!ow_view_is_dense(&result->view) || result->buffer->state || result->buffer->is_set_apart)
-        OW_CHECK(dense_place(l, value, result));
+        OW_CHECK(ow_dense_place(l, value, result));
     result->buffer->life.last = INT_MAX;
     return OW_OK;
 }
 
 // The input that the step which begins `fresh` could continue in place, as a Scatter does its base.
-static const ow_place *continued_input(const lister *l, const ow_buffer *fresh) {
+static const ow_place *continued_input(const ow_lister *l, const ow_buffer *fresh) {
     const ow_step *step = &l->out->steps.items[fresh->life.first];
     int input = ow_op_describe(step->task.op)->reuses;
     const ow_place *read = input < 0 ? NULL : &step->places[input];
@@ -372,13 +236,13 @@ static const ow_place *continued_input(const lister *l, const ow_buffer *fresh) 
     return continues ? read : NULL;
 }
 
-static ow_status replace_state(lister *l, const ow_output *output) {
+static ow_status replace_state(ow_lister *l, const ow_output *output) {
     const ow_place *place = &l->places[output->value->id];
     ow_place state;
     l->node = output->value->node;
     OW_CHECK(state_place(l, output->state, &state));
     if (!may_become(l, place, state.buffer))
-        return add_copy(l, place, &state);
+        return ow_list_copy(l, place, &state);
     for (; place && may_become(l, place, state.buffer); place = continued_input(l, place->buffer))
         place->buffer->same_as = state.buffer;
     return OW_OK;
@@ -386,25 +250,25 @@ static ow_status replace_state(lister *l, const ow_output *output) {
 
 // ---- Buckets
 
-static bool passes_through(const lister *l, const ow_output *output) {
+static bool passes_through(const ow_lister *l, const ow_output *output) {
     return output->bucket > 0 && !ow_is_present(&l->states[output->state]);
 }
 
 // Its taker may overwrite it, so it needs a buffer to itself.
-static ow_status set_apart(lister *l, ow_value value, ow_place *result) {
+static ow_status set_apart(ow_lister *l, ow_value value, ow_place *result) {
     const ow_place *place = &l->places[value->id];
     const ow_buffer *buffer = place->buffer;
     *result = *place;
     if (!ow_fills_buffer(place) || buffer->feed || buffer->state || buffer->is_set_apart ||
         buffer->life.last == INT_MAX) {
-        OW_CHECK(new_place(l, &place->view, result));
-        OW_CHECK(add_copy(l, place, result));
+        OW_CHECK(ow_new_place(l, &place->view, result));
+        OW_CHECK(ow_list_copy(l, place, result));
     }
     result->buffer->is_set_apart = true;
     return OW_OK;
 }
 
-static ow_status find_bucket_end(lister *l, const ow_output *output, const ow_place *result) {
+static ow_status find_bucket_end(ow_lister *l, const ow_output *output, const ow_place *result) {
     ow_place state = *result;
     if (!passes_through(l, output))
         OW_CHECK(state_place(l, output->state, &state));
@@ -415,7 +279,7 @@ static ow_status find_bucket_end(lister *l, const ow_output *output, const ow_pl
     return OW_OK;
 }
 
-static ow_status end_buckets(lister *l, const ow_graph *g) {
+static ow_status end_buckets(ow_lister *l, const ow_graph *g) {
     ow_steps *out = l->out;
     const ow_output *outputs = g->outputs.items;
     for (size_t i = 0; i < g->outputs.count; i++)
@@ -441,7 +305,7 @@ static ow_status end_buckets(lister *l, const ow_graph *g) {
 
 // ---- The whole
 
-static ow_status list_results_of(lister *l, const ow_graph *g, ow_value x) {
+static ow_status list_results_of(ow_lister *l, const ow_graph *g, ow_value x) {
     for (size_t i = 0; i < g->outputs.count; i++) {
         const ow_output *output = &g->outputs.items[i];
         if (output->value == x && output->state == OW_TO_CALLER)
@@ -452,7 +316,7 @@ static ow_status list_results_of(lister *l, const ow_graph *g, ow_value x) {
     return OW_OK;
 }
 
-static ow_status list_graph(lister *l, const ow_graph *g, bool *is_kept) {
+static ow_status list_graph(ow_lister *l, const ow_graph *g, bool *is_kept) {
     for (const ow_output *output = g->outputs.items; output < g->outputs.items + g->outputs.count;
          output++)
         is_kept[output->value->id] |= output->state == OW_TO_CALLER || passes_through(l, output);
@@ -460,7 +324,7 @@ static ow_status list_graph(lister *l, const ow_graph *g, bool *is_kept) {
         l->node = g->nodes.items[i];
         if (!ow_is_live(l->node, l->uses))
             continue;
-        OW_CHECK(list_node(l));
+        OW_CHECK(ow_list_node(l));
         for (ow_value x = l->node->outputs; x < l->node->outputs + l->node->output_count; x++)
             if (is_kept[x->id])
                 OW_CHECK(list_results_of(l, g, x));
@@ -476,15 +340,15 @@ static ow_status list_graph(lister *l, const ow_graph *g, bool *is_kept) {
 ow_status ow_list_steps(ow_graph *g, const ow_view *states, ow_arena *arena, ow_arena *lasting,
                         ow_steps *out, ow_error *err) {
     size_t values = (size_t)g->value_count;
-    lister l = {out,
-                arena,
-                lasting,
-                states,
-                {0},
-                ow_count_uses_in(g, arena),
-                OW_NEW(arena, ow_place, values),
-                OW_NEW(arena, ow_place, values),
-                .err = err};
+    ow_lister l = {out,
+                   arena,
+                   lasting,
+                   states,
+                   {0},
+                   ow_count_uses_in(g, arena),
+                   OW_NEW(arena, ow_place, values),
+                   OW_NEW(arena, ow_place, values),
+                   .err = err};
     *out = (ow_steps){.results = OW_NEW(arena, ow_place, g->outputs.count)};
     bool *is_kept = OW_NEW(arena, bool, values);
     if (!l.uses || !l.places || !l.dense_copies || !out->results || !is_kept)

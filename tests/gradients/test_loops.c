@@ -1,6 +1,7 @@
 // Recurrent layers, branches and loops. model_case.h says how a row is judged.
 #include "tests/support/check.h"
 #include "tests/support/model_case.h"
+#include "training/trainer.h"
 
 #define X "input given: T[B,S,4] -2 to 2; weight gain: T[4] 0.5 to 1.5; x = Mul(given, gain);"
 #define BY_TIME X "xs = Transpose<perm=[1,0,2]>(x);"
@@ -68,6 +69,8 @@ static const struct { const char *text, *says; bool runs; } refusals[] = {
     {X "y = Loop<body={ takes i, on, s; t = Concat<axis=2>(s, x); gives on, t }>(" LENGTH ", _, x)", "in a loop of dynamic length", true},
     {X "y = If<then_branch={ a = ReduceMax(x) } else_branch={ b = Exp(x) }>(Less(0.0, ReduceMean(x)))", "depends on data"},
     {X "y = Loop<body={ takes i, on, s; more = Less(0.0, ReduceMean(s)); t = Sin(s); gives more, t }>(9, true, x)", "its condition 'more'"},
+    {X "weight mean: T[4]; y = If<then_branch={ a, m, v = BatchNormalization<training_mode=1>(Transpose<perm=[0,2,1]>(x), gain, gain, mean, mean); gives a }"
+       " else_branch={ b = Transpose<perm=[0,2,1]>(x) }>(Less(0.0, ReduceMean(x)))", "running statistics", true},
     {WEIGHTS("1", "3", "6") "y = RNN<activations=('Swish')>(xs, w, r)", "the activation 'Swish'"},
     {WEIGHTS("1", "3", "6") "y = GRU(xs, w, r)", "should have size 9"},
 };
@@ -99,7 +102,30 @@ START_TEST(what_cannot_be_right_is_refused)
 }
 END_TEST
 
+// Each length has a plan of its own, but all share one graph, and long ones do not pile up.
+START_TEST(long_sequences_keep_few_plans)
+{
+    test_model model;
+    test_model_parse(
+        WEIGHTS("2", "12",
+                "24") "loss = ReduceMean<keepdims=0>(LSTM<direction='bidirectional'>(xs, w, r, b))",
+        OW_F32, &model);
+    ow_trainer_options options = test_options();
+    ow_trainer *trainer = test_trainer(test_model_load(&model), &options);
+    for (int length = 3000; length < 3008; length++)
+        ow_tensors_destroy(test_model_run(&model, trainer, OW_RUN_GRADIENTS, 2, length));
+    ck_assert_ptr_null(trainer->compiled[1].executable);
+    int plans = 0;
+    for (int i = 0; i < OW_KEPT_PLANS; i++)
+        plans += trainer->runtime.plans[i].executable != NULL;
+    ck_assert_int_eq(plans, 5);
+    ow_trainer_destroy(trainer);
+    test_model_release(&model);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_model_and_its_gradient_are_right, 0, OW_COUNT(cases));
     tcase_add_loop_test(tests, what_cannot_be_right_is_refused, 0, OW_COUNT(refusals));
+    tcase_add_test(tests, long_sequences_keep_few_plans);
 }

@@ -128,15 +128,61 @@ done:
     return status;
 }
 
+static ow_status same_shape(const ow_custom_call *call, const ow_value_info *inputs,
+                            ow_value_info *outputs, ow_error *err) {
+    (void)call, (void)err;
+    outputs[0] = inputs[0];
+    return OW_OK;
+}
+
+static ow_status copy_scalar(const ow_custom_call *call, ow_error *err) {
+    (void)err;
+    const ow_tensor *from = call->output_gradients ? call->output_gradients : call->inputs;
+    *(float *)call->results[0] = *(const float *)from->data;
+    return OW_OK;
+}
+
+#define LOOPING_MODEL                                                                              \
+    "input x: T[B,S,2]; weight w: T[1,8,2]; h = LSTM<layout=1>(x, w, w);"                          \
+    "l = Loop<body={ takes i, on, s; t = Sin(s); gives on, t }>(Shape<end=1>(x), true, h);"        \
+    "m = ReduceMean<keepdims=0>(l);"                                                               \
+    "y = If<then_branch={ a = Sin(m) } else_branch={ b = Cos(m) }>(Less(m, 0.0));"                 \
+    "loss = Identity(y)"
+
+// The gradient model has a standard Identity, and the step a custom one.
+static ow_status loop_and_extend(const void *bytes, size_t size, ow_tensor *const *batches,
+                                 double *figure, ow_error *err) {
+    static const ow_custom_operator identity = {sizeof identity, "",          "Identity", NULL,
+                                                same_shape,      copy_scalar, copy_scalar};
+    ow_status status = OW_OK;
+    ow_trainer_options options = test_options();
+    ow_step_info info = OW_STEP_INFO_INIT;
+    ow_model *model = NULL, *extended = NULL;
+    ow_trainer *trainer = NULL;
+    OW_TRY(ow_model_load_memory(bytes, size, &model, err));
+    OW_TRY(ow_model_export_gradients(model, &options, "gradients.onnx", err));
+    OW_TRY(ow_model_add_operators(model, (const ow_custom_operator *[]){&identity, NULL}, &extended,
+                                  err));
+    OW_TRY(ow_trainer_create(extended, &options, &trainer, err));
+    OW_TRY(ow_trainer_step(trainer, batches[0], 1, &info, err));
+    *figure = info.grad_norm;
+done:
+    ow_trainer_destroy(trainer);
+    ow_model_destroy(extended);
+    ow_model_destroy(model);
+    return status;
+}
+
 static __typeof__(train_and_save) *const programs[] = {train_and_save, revise_and_save,
-                                                       adapt_and_load};
+                                                       adapt_and_load, loop_and_extend};
 
 // The sanitizers see whatever leaks.
 START_TEST(any_allocation_may_fail)
 {
     ow_error err = {0};
     test_model model;
-    test_model_parse(LANGUAGE_MODEL, OW_F32, &model);
+    test_model_parse(programs[_i] == loop_and_extend ? LOOPING_MODEL : LANGUAGE_MODEL, OW_F32,
+                     &model);
     size_t size = 0;
     const void *bytes = test_model_bytes(&model, &size);
     ow_tensor *batches[] = {test_model_batch(&model, 2, 3), test_model_batch(&model, 5, 9)};

@@ -33,6 +33,8 @@ static bool may_fail(const ow_node *node) {
     bool fits = node->op != OW_OP_Index && node->op != OW_OP_Custom;
     if (node->op == OW_OP_Reshape)
         fits = ow_dim_equals(ow_elements(node->inputs[0]), ow_elements(node->outputs)) == OW_YES;
+    for (int axis = 0; axis < ow_rank(node->outputs); axis++)
+        fits &= ow_dim_at_most(ow_dim_of(0), ow_size(node->outputs, axis)) == OW_YES;
     for (int axis = 0; node->op == OW_OP_Expand && axis < ow_rank(node->outputs); axis++) {
         ow_dim size = ow_size(node->inputs[0], axis);
         fits &= ow_dim_is(size, 1) || ow_dim_same(size, ow_size(node->outputs, axis));
