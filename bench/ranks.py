@@ -54,7 +54,9 @@ def job(folder: Path) -> list[str]:
 def foreseen_s(folder: Path, flags: list[str], args: argparse.Namespace) -> float:
     rates = ["--tflops", "0.1", "--memory-speed", "15", "--link-speed", "3"]
     line = [args.onward, "schedule", *job(folder), *flags, *rates, "--device", "cpu", "--json"]
-    return float(json.loads(subprocess.run(line, capture_output=True, check=True).stdout)["seconds"])
+    return float(
+        json.loads(subprocess.run(line, capture_output=True, check=True).stdout)["seconds"]
+    )
 
 
 def compare(folder: Path, args: argparse.Namespace) -> None:
@@ -63,7 +65,9 @@ def compare(folder: Path, args: argparse.Namespace) -> None:
     for _ in range(args.rounds):
         for name, timing in timings.items():
             measure(command(name, folder, args), timing)
-    print(f"{folder.name:14} {'step s':>7} {'speed':>6} {'peak MB':>8} {'memory':>7} {'foreseen':>9}")
+    print(
+        f"{folder.name:14} {'step s':>7} {'speed':>6} {'peak MB':>8} {'memory':>7} {'foreseen':>9}"
+    )
     for name, timing in timings.items():
         _, flags, baseline = LAYOUTS[name]
         step, lone = statistics.median(timing.steps_s), timings[baseline]

@@ -1,7 +1,7 @@
 """PyTorch's side of ranks.py: the models, with random weights, and their two stages, cut by hand.
 
-    python ranks_peer.py prepare FOLDER ROWS
-    mpirun -n 2 python ranks_peer.py train FOLDER STEPS
+python ranks_peer.py prepare FOLDER ROWS
+mpirun -n 2 python ranks_peer.py train FOLDER STEPS
 """
 
 import json
@@ -68,7 +68,10 @@ def prepare(folder: Path, rows: int) -> None:
     ids = torch.randint(1000, 30000, (rows, TOKENS[folder.name]))
     labels = torch.randint(2, (rows,)) if folder.name == "bert" else ids.roll(-1, 1)
     folder.mkdir(parents=True, exist_ok=True)
-    example = {"input_ids": ids[:2, :8], "labels": labels[:2, :8] if labels.ndim > 1 else labels[:2]}
+    example = {
+        "input_ids": ids[:2, :8],
+        "labels": labels[:2, :8] if labels.ndim > 1 else labels[:2],
+    }
     onward.export(model, example, folder / "model.onnx")
     save_file({"input_ids": ids, "labels": labels}, folder / "data.safetensors")
 

@@ -8,7 +8,7 @@ static ow_status size_of_axis(const char *const *given, const ow_value_info *val
                               int64_t *size, ow_error *err) {
     const char *name = value->axis_names[axis];
     *size = value->shape[axis];
-    for (; *size < 0 && name && *given; given++) {
+    for (; *size < 0 && name && given && *given; given++) {
         const char *number = strrchr(*given, '=');
         if (!number || (size_t)(number - *given) != strlen(name) ||
             strncmp(*given, name, strlen(name)) != 0)

@@ -4,12 +4,17 @@
 
 #include <math.h>
 
+typedef struct sighting {
+    ow_text where; // Empty if there is none.
+    ow_phase phase;
+} sighting;
+
 typedef struct search {
     ow_backend *backend;
     ow_arena memory;
     ow_status status;
     ow_error failure;
-    ow_text nan, infinity; // Where each was first seen.
+    sighting nan, infinity; // The first of each.
 } search;
 
 typedef enum finding { FINITE, HAS_INFINITY, HAS_NAN } finding;
@@ -38,31 +43,43 @@ static finding examine(search *s, const ow_view *view) {
     return found;
 }
 
-static void note(ow_text *where, const ow_task *task, const char *verb, const char *what) {
+static void note(sighting *first, const ow_task *task, const char *verb, const char *what) {
     const ow_program *program = task->op == OW_OP_Map ? task->attrs.program : NULL;
     ow_op op = program ? program->instructions[program->instruction_count - 1].op : task->op;
-    if (!where->chars[0])
-        ow_text_append(where, "node '%.150s' %s %s, in its %s pass (%s)", task->origin, verb, what,
-                       task->phase == OW_FORWARD ? "forward" : "backward",
-                       ow_op_describe(op)->name);
+    if (first->where.chars[0])
+        return;
+    first->phase = task->phase;
+    ow_text_append(&first->where, "node '%.150s' %s %s, in its %s pass (%s)", task->origin, verb,
+                   what, task->phase == OW_FORWARD ? "forward" : "backward",
+                   ow_op_describe(op)->name);
 }
 
 // No earlier task made it, so a NaN among the inputs came from outside.
 static void before(void *context, const ow_task *task) {
     search *s = context;
-    for (int i = 0; i < task->input_count && !s->nan.chars[0]; i++)
+    for (int i = 0; i < task->input_count && !s->nan.where.chars[0]; i++)
         if (examine(s, &task->inputs[i]) == HAS_NAN)
             note(&s->nan, task, "reads", "a NaN from the batch or a weight");
 }
 
 static void after(void *context, const ow_task *task) {
     search *s = context;
-    for (int i = 0; i < task->output_count && !s->nan.chars[0]; i++) {
+    for (int i = 0; i < task->output_count && !s->nan.where.chars[0]; i++) {
         finding found = examine(s, &task->outputs[i]);
         if (found != FINITE)
             note(found == HAS_NAN ? &s->nan : &s->infinity, task, "makes",
                  found == HAS_NAN ? "the first NaN" : "the first infinity");
     }
+}
+
+// A batch goes forward through a pipeline's stages, and then backward.
+static ow_status take_earliest(ow_group *stages, sighting *first, ow_error *err) {
+    sighting all[OW_MAX_STAGES];
+    OW_CHECK(ow_group_gather(stages, first, sizeof *first, all, err));
+    *first = (sighting){.phase = OW_BACKWARD};
+    for (int stage = 0; stage < ow_group_size(stages) && first->phase != OW_FORWARD; stage++)
+        *first = all[stage].where.chars[0] ? all[stage] : *first;
+    return OW_OK;
 }
 
 ow_status ow_find_first_nan(ow_trainer *trainer, const ow_data *data, ow_rows rows, int64_t parts,
@@ -76,11 +93,13 @@ ow_status ow_find_first_nan(ow_trainer *trainer, const ow_data *data, ow_rows ro
     trainer->runtime.observer = usual;
     ow_arena_release(&s.memory);
     OW_CHECK(status);
-    if (s.status != OW_OK)
-        return ow_fail(err, s.status, "%s", s.failure.message);
-    bool has_both = s.nan.chars[0] && s.infinity.chars[0],
-         has_none = !s.nan.chars[0] && !s.infinity.chars[0];
+    if (ow_group_agree(trainer->layout.everyone, s.status, &s.failure) != OW_OK)
+        return ow_fail(err, s.failure.status, "%s", s.failure.message);
+    OW_CHECK(take_earliest(trainer->layout.pipeline, &s.nan, err));
+    OW_CHECK(take_earliest(trainer->layout.pipeline, &s.infinity, err));
+    bool has_both = s.nan.where.chars[0] && s.infinity.where.chars[0],
+         has_none = !s.nan.where.chars[0] && !s.infinity.where.chars[0];
     return ow_fail(err, OW_DIVERGED, "step %" PRId64 " is not finite: %s%s%s%s",
-                   trainer->progress.steps + 1, s.nan.chars, has_both ? ", after " : "",
-                   s.infinity.chars, has_none ? "the norm of its gradients overflows" : "");
+                   trainer->progress.steps + 1, s.nan.where.chars, has_both ? ", after " : "",
+                   s.infinity.where.chars, has_none ? "the norm of its gradients overflows" : "");
 }

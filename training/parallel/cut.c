@@ -104,24 +104,28 @@ typedef struct segments {
     size_t *index; // By the node's id.
 } segments;
 
+static void add_state(const ow_setup *setup, ow_segment *segment, const ow_node *weight,
+                      int64_t parts) {
+    double bytes = (weight->attrs.is_trained ? STATE_PER_WEIGHT : 1) * bytes_of(weight->outputs);
+    segment->bytes += bytes;
+    segment->work += memory_work(setup, bytes) / (double)parts; // The update, once a step.
+}
+
 static segments list_segments(ow_graph *g, const ow_setup *setup, const int *uses,
                               const bool *floats, const readers *read, int64_t parts) {
-    segments p = {.index = OW_SCRATCH(g, size_t, g->nodes.count)};
-    double *state = OW_SCRATCH(g, double, g->nodes.count);
+    segments s = {.index = OW_SCRATCH(g, size_t, g->nodes.count)};
+    bool *begins_one = OW_SCRATCH(g, bool, g->nodes.count);
     double *freed = OW_SCRATCH(g, double, g->nodes.count), crossing = 0;
     for (size_t at = 0; !ow_failed(g) && at < g->nodes.count; at++) {
         const ow_node *node = g->nodes.items[at];
-        if (ow_slot_read_by(setup, node) && read[at].first < INT_MAX)
-            state[read[at].first] +=
-                (node->attrs.is_trained ? STATE_PER_WEIGHT : 1) * (bytes_of(node->outputs) + 1);
-        if (state[at] > 0)
-            OW_APPEND(g, &p.list,
-                      (ow_segment){memory_work(setup, state[at]) / (double)parts, state[at],
-                                   crossing * LINK_WORK});
-        if (p.list.count == 0 || !ow_is_live(node, uses))
+        if (ow_slot_read_by(setup, node) && read[at].last >= 0)
+            begins_one[read[at].first] = true;
+        if (begins_one[at])
+            OW_APPEND(g, &s.list, (ow_segment){.entry_work = crossing * LINK_WORK});
+        if (s.list.count == 0 || !ow_is_live(node, uses))
             continue;
-        p.index[at] = p.list.count - 1;
-        ow_segment *segment = &p.list.items[p.index[at]];
+        s.index[at] = s.list.count - 1;
+        ow_segment *segment = &s.list.items[s.index[at]];
         ow_stage_costs costs = estimate(g, setup, node);
         for (int kind = 0; kind < OW_RUN_KINDS; kind++)
             segment->work += costs.of[kind];
@@ -132,7 +136,15 @@ static segments list_segments(ow_graph *g, const ow_setup *setup, const int *use
         }
         crossing -= freed[at];
     }
-    return p;
+    for (size_t at = 0; !ow_failed(g) && at < g->nodes.count; at++) {
+        if (!ow_slot_read_by(setup, g->nodes.items[at]) || read[at].last < 0)
+            continue;
+        size_t first = s.index[read[at].first], last = s.index[read[at].last];
+        add_state(setup, &s.list.items[first], g->nodes.items[at], parts);
+        if (last != first) // A tied weight is likely to be held twice.
+            add_state(setup, &s.list.items[last], g->nodes.items[at], parts);
+    }
+    return s;
 }
 
 static void balance(ow_graph *g, ow_setup *setup, int64_t parts) {
