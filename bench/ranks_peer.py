@@ -26,8 +26,9 @@ class Front(nn.Module):
         super().__init__()
         self.layers = layers
 
-    def forward(self, input_ids: Tensor) -> Any:
-        return self.layers(input_ids=input_ids).last_hidden_state
+    def forward(self, input_ids: Tensor) -> Tensor:
+        hidden: Tensor = self.layers(input_ids=input_ids).last_hidden_state
+        return hidden
 
 
 class FirstToken(nn.Module):
