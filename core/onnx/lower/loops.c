@@ -4,7 +4,7 @@
 #include "core/graph/loop.h"
 #include "core/onnx/lower/lowering.h"
 
-enum { MAX_TRIPS = 1 << 15 };
+enum { MAX_TRIPS = 8192, TRIPS_IN_BLOCK = 64 };
 
 // The body returns the next states, and then what is to be stacked. Loop's condition is its first
 // state, and the trip's number its only element.
@@ -50,26 +50,24 @@ static const ow_binding *lower_trip(const repetition *r, bool runs_once) {
     return ow_failed(r->n->g) ? NULL : outputs;
 }
 
-static bool goes_on(const repetition *r, ow_binding condition) {
+static bool goes_on(const repetition *r, const ow_binding *states) {
     ow_graph *g = r->n->g;
-    ow_answer answer =
-        r->has_condition ? ow_decide(g, tensor_of(g, condition, "its condition")) : OW_YES;
+    ow_value condition = r->has_condition ? tensor_of(g, states[0], "its condition") : NULL;
+    ow_answer answer = condition ? ow_decide(g, condition) : OW_YES;
     if (answer == OW_UNKNOWN)
         ow_reject(g, OW_UNSUPPORTED, "its condition %s must follow from %s alone",
-                  ow_value_text(condition.tensor).chars,
-                  g->compilation->dims.has_batch ? "shapes" : "constants");
+                  ow_value_text(condition).chars,
+                  g->compilation->dims.has_batch ? "shapes and inputs" : "constants");
     return answer == OW_YES && !ow_failed(g);
 }
 
 // ---- Trip by trip
 
-static void choose_elements(const repetition *r, int64_t trip) {
-    ow_graph *g = r->n->g;
-    if (!r->sequences)
-        r->elements[0].tensor = ow_dim_scalar(g, ow_dim_of(trip));
-    for (int i = 0; r->sequences && i < r->sequence_count; i++)
-        r->elements[i].tensor =
-            ow_squeeze(g, ow_slice(g, r->sequences[i], 0, ow_dim_of(trip), ow_dim_of(1), 1), 0);
+// By way of a block, so that the gradient is put together from short lists of parts.
+static ow_value element_of(ow_graph *g, ow_value sequence, int64_t trip, int64_t trips) {
+    int64_t first = trip - trip % TRIPS_IN_BLOCK, count = ow_min_i64(TRIPS_IN_BLOCK, trips - first);
+    ow_value block = ow_slice(g, sequence, 0, ow_dim_of(first), ow_dim_of(count), 1);
+    return ow_squeeze(g, ow_slice(g, block, 0, ow_dim_of(trip - first), ow_dim_of(1), 1), 0);
 }
 
 // A trip that is never made tells the types of the empty stacks. Its elements are views of zero,
@@ -92,10 +90,12 @@ static void unroll(const repetition *r) {
     ow_graph *g = r->n->g;
     OW_LIST(const ow_binding *) results = {0};
     int64_t most = ow_fixed(g, r->trips), trips = 0;
-    for (; trips < most && goes_on(r, r->has_condition ? r->states[0] : (ow_binding){0}); trips++) {
+    for (; trips < most && goes_on(r, r->states); trips++) {
         if (trips == MAX_TRIPS)
             ow_reject(g, OW_UNSUPPORTED, "it makes more than %d trips", MAX_TRIPS);
-        choose_elements(r, trips);
+        for (int i = 0; i < r->sequence_count; i++)
+            r->elements[i].tensor = r->sequences ? element_of(g, r->sequences[i], trips, most)
+                                                 : ow_dim_scalar(g, ow_dim_of(trips));
         const ow_binding *outputs = lower_trip(r, true);
         if (outputs)
             memcpy(r->states, outputs, (size_t)r->state_count * sizeof *outputs);
@@ -126,9 +126,7 @@ static void roll(const repetition *r) {
     static const char what[] = "without a batch to count its trips, each state";
     ow_graph *g = r->n->g;
     int first = !r->sequences; // The condition stays what it is.
-    ow_dim trips = goes_on(r, r->has_condition ? r->states[0] : (ow_binding){0})
-                       ? ow_dim_max(r->trips, ow_dim_of(0))
-                       : ow_dim_of(0);
+    ow_dim trips = goes_on(r, r->states) ? ow_dim_max(r->trips, ow_dim_of(0)) : ow_dim_of(0);
     ow_loop_draft d = ow_loop_begin(g, trips, 1);
     for (int i = first; i < r->state_count; i++)
         r->states[i].tensor = ow_loop_state(&d, tensor_of(g, r->states[i], what));
@@ -138,7 +136,7 @@ static void roll(const repetition *r) {
     const ow_binding *outputs = lower_trip(r, false);
     if (!outputs)
         return;
-    if (r->has_condition && !ow_dim_is(trips, 0) && !goes_on(r, outputs[0]))
+    if (r->has_condition && !ow_dim_is(trips, 0) && !goes_on(r, outputs))
         ow_reject(g, OW_UNSUPPORTED, "it must have a fixed number of trips to end early");
     refuse_dropout(g, d.first_node);
     for (int i = first; i < r->state_count; i++)
