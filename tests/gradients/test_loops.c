@@ -81,7 +81,7 @@ START_TEST(a_model_and_its_gradient_are_right)
 { model_case_check(&cases[_i]); }
 END_TEST
 
-// What only a batch can decide still trains, but has no gradient model.
+// What only a batch can decide still runs, but has no gradient model.
 START_TEST(what_cannot_be_right_is_refused)
 {
     ow_error err = {0};
@@ -91,13 +91,13 @@ START_TEST(what_cannot_be_right_is_refused)
     ow_trainer_options options = test_options();
     options.loss = OW_LOSS_MSE;
     ck_assert(ow_model_export_gradients(loaded, &options, "/nonexistent/file", &err) != OW_OK);
-    if (!refusals[_i].runs) {
-        ow_trainer *trainer = test_trainer(loaded, &options);
-        ow_tensors *out = NULL;
-        ck_assert(ow_trainer_run(trainer, OW_RUN_INFERENCE, test_model_batch(&model, 2, 3),
-                                 model.inputs.count, &out, &err) != OW_OK);
-        ow_trainer_destroy(trainer);
-    }
+    ow_trainer *trainer = test_trainer(loaded, &options);
+    ow_tensors *out = NULL;
+    ow_status status = ow_trainer_run(trainer, OW_RUN_INFERENCE, test_model_batch(&model, 2, 3),
+                                      model.inputs.count, &out, &err);
+    ck_assert_int_eq(status == OW_OK, refusals[_i].runs);
+    ow_tensors_destroy(out);
+    ow_trainer_destroy(trainer);
     ck_assert_msg(strstr(err.message, refusals[_i].says), "%s", err.message);
     test_model_release(&model);
 }
