@@ -246,9 +246,10 @@ static ow_onnx_attribute *add_attribute(parser *p, ow_onnx_node *node, char *nam
 }
 
 static void add_node(parser *p, ow_onnx_node *node) {
-    if (strncmp(node->op_type, "Ms_", 3) == 0) {
-        node->domain = "com.microsoft";
-        node->op_type += 3;
+    char *mark = strchr(node->op_type, '_');
+    if (mark) {
+        node->domain = strncmp(node->op_type, "Ms_", 3) == 0 ? "com.microsoft" : "ai.onnx.preview";
+        node->op_type = mark + 1;
     }
     node->name = ow_arena_format(p->arena, "%s_%d", node->op_type, p->name_count++);
     if (node->n_output == 0)

@@ -16,3 +16,5 @@ ow_value ow_attention_scores(ow_graph *g, ow_value q, ow_value k, double scale);
 ow_value ow_within_window(ow_graph *g, ow_value mask, const ow_type *scores, ow_value offset,
                           int64_t left, int64_t right);
 ow_value ow_attention_weights(ow_graph *g, ow_value scores); // 0 in a row that sees no key.
+
+extern const ow_operator ow_mixer_operators[];

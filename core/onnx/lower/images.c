@@ -274,5 +274,6 @@ const ow_operator ow_image_operators[] = {
     {"RoiAlign", roi_align},
     {"SpaceToDepth", space_to_depth},
     {"Upsample", ow_lower_resize},
+    {"com.microsoft.GridSample", ow_lower_grid_sample},
     {0},
 };

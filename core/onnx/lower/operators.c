@@ -1,12 +1,13 @@
 #include "core/onnx/operators.h"
 
-#include "core/onnx/lower/lowering.h"
+#include "core/onnx/lower/attention.h"
 
 static const ow_operator *const families[] = {
     ow_shape_operators,  ow_elementwise_operators, ow_indexing_operators,  ow_reduction_operators,
     ow_layer_operators,  ow_control_operators,     ow_norm_operators,      ow_image_operators,
     ow_window_operators, ow_recurrent_operators,   ow_selection_operators, ow_algebra_operators,
     ow_random_operators, ow_integer_operators,     ow_signal_operators,    ow_contrib_operators,
+    ow_mixer_operators,
 };
 
 bool ow_onnx_node_is_named(const ow_onnx_node *node, const char *name) {

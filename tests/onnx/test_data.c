@@ -1,0 +1,129 @@
+// What central differences cannot judge: straight-through gradients, random numbers, and how often
+// a model whose shapes come from data is compiled.
+#include "tests/support/check.h"
+#include "tests/support/model_case.h"
+#include "training/trainer.h"
+
+#include <math.h>
+
+static test_model model;
+static ow_trainer *trainer;
+static ow_tensors *results;
+
+static void begin(const char *text) {
+    ow_trainer_options options = test_options();
+    test_model_parse(text, OW_F32, &model);
+    trainer = test_trainer(test_model_load(&model), &options);
+}
+
+static void end(void) {
+    ow_tensors_destroy(results);
+    ow_trainer_destroy(trainer);
+    test_model_release(&model);
+    results = NULL;
+}
+
+static const ow_tensor *run(ow_run_mode mode, int64_t batch, int64_t sequence, const char *name) {
+    ow_tensors_destroy(results);
+    results = test_model_run(&model, trainer, mode, batch, sequence);
+    return ow_tensors_find(results, name);
+}
+
+static int count_graphs(void) {
+    int count = 0;
+    for (int i = 0; i < OW_KEPT_EXECUTABLES; i++)
+        count += trainer->compiled[i].executable != NULL;
+    return count;
+}
+
+// The levels are w * 64 + 20, and PyTorch narrows their range with a Clip.
+START_TEST(a_gradient_passes_through_the_levels_that_are_in_range)
+{
+    begin("weight w: T[300] -3 to 3; s = f32(0.015625); z = u8(20);"
+          "q = Clip(QuantizeLinear(w, s, z), _, u8(127)); loss = "
+          "ReduceSum<keepdims=0>(DequantizeLinear(q, s, z))");
+    const float *w = model.weights.items[0].tensor.data,
+                *slopes = run(OW_RUN_GRADIENTS, 1, 1, "grad.w")->data;
+    for (int i = 0; i < 300; i++) {
+        float level = rintf(w[i] * 64) + 20;
+        ck_assert_float_eq(slopes[i], level >= 0 && level <= 127);
+    }
+}
+END_TEST
+
+static const struct {
+    const char *text;
+    double mean, deviation;
+} draws[] = {
+    {"input x: T[B,S]; y = RandomUniformLike<low=1.0 high=4.0>(x)", 2.5, 0.866},
+    {"input x: T[B,S]; y = RandomNormalLike<mean=1.0 scale=0.5>(x)", 1, 0.5},
+    {"input x: T[B,S] 0.2 to 0.2; y = Bernoulli(x)", 0.2, 0.4},
+    {"input x: T[B,2] 0 to 0; y = Cast<to=T>(Multinomial<sample_size=200>(Add(x, Log([0.8, "
+     "0.2]))))",
+     0.2, 0.4},
+};
+
+START_TEST(random_numbers_have_their_mean_and_deviation)
+{
+    enum { SIDE = 200, COUNT = SIDE * SIDE };
+    begin(draws[_i].text);
+    const float *y = run(OW_RUN_AS_EXPORTED, SIDE, SIDE, "y")->data;
+    double sum = 0, squares = 0;
+    for (int i = 0; i < COUNT; i++) {
+        sum += y[i];
+        squares += pow(y[i] - draws[_i].mean, 2);
+    }
+    ck_assert_double_eq_tol(sum / COUNT, draws[_i].mean, 0.02);
+    ck_assert_double_eq_tol(sqrt(squares / COUNT), draws[_i].deviation, 0.02);
+}
+END_TEST
+
+START_TEST(a_shape_from_the_batch_is_compiled_once_for_each_value)
+{
+    begin("input x: T[12]; input shape: i64[2]; y = Reshape(x, shape)");
+    ow_tensor *batch = test_model_batch(&model, 1, 1);
+    const int64_t shapes[][2] = {{3, 4}, {2, 6}, {3, 4}, {5, 5}};
+    ow_error err = {0};
+    for (int i = 0; i < 3; i++) {
+        batch[1].data = shapes[i];
+        ow_tensors_destroy(results);
+        ASSERT_OK(ow_trainer_run(trainer, OW_RUN_INFERENCE, batch, 2, &results, &err));
+        ck_assert_mem_eq(ow_tensors_find(results, "y")->shape, shapes[i], sizeof shapes[i]);
+    }
+    ck_assert_int_eq(count_graphs(), 2);
+    batch[1].data = shapes[3];
+    ow_tensors *none = NULL;
+    ck_assert_int_ne(ow_trainer_run(trainer, OW_RUN_INFERENCE, batch, 2, &none, &err), OW_OK);
+}
+END_TEST
+
+START_TEST(all_selections_from_one_choice_share_a_probe_for_all_batches)
+{
+    begin(
+        "input x: T[B,3]; weight w: T[3]; h = Mul(x, w); to = ArgMax<axis=1 keepdims=0>(h);"
+        "y = Concat<axis=0>(Compress<axis=0>(h, Equal(to, 0)), Compress<axis=0>(h, Less(0, to)))");
+    for (int64_t batch = 2; batch < 20; batch++)
+        ck_assert_int_eq(run(OW_RUN_INFERENCE, batch, 1, "y")->shape[0], batch);
+    ck_assert_int_eq(count_graphs(), 2);
+}
+END_TEST
+
+START_TEST(a_selection_within_a_loop_is_refused)
+{
+    begin("input x: T[B,4]; y = Scan<num_scan_inputs=1 body={ takes row; s = "
+          "ReduceSum(Compress(row, Less(row, 0.0))) }>(x)");
+    ow_error err = {0};
+    ASSERT_FAILS(ow_trainer_run(trainer, OW_RUN_INFERENCE, test_model_batch(&model, 3, 1), 1,
+                                &results, &err),
+                 OW_UNSUPPORTED, "inside a loop");
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_checked_fixture(tests, NULL, end);
+    tcase_add_test(tests, a_gradient_passes_through_the_levels_that_are_in_range);
+    tcase_add_loop_test(tests, random_numbers_have_their_mean_and_deviation, 0, OW_COUNT(draws));
+    tcase_add_test(tests, a_shape_from_the_batch_is_compiled_once_for_each_value);
+    tcase_add_test(tests, all_selections_from_one_choice_share_a_probe_for_all_batches);
+    tcase_add_test(tests, a_selection_within_a_loop_is_refused);
+}
