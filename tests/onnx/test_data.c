@@ -108,14 +108,24 @@ START_TEST(all_selections_from_one_choice_share_a_probe_for_all_batches)
 }
 END_TEST
 
-START_TEST(a_selection_within_a_loop_is_refused)
+START_TEST(a_count_within_a_shape_needs_no_new_graph)
 {
-    begin("input x: T[B,4]; y = Scan<num_scan_inputs=1 body={ takes row; s = "
-          "ReduceSum(Compress(row, Less(row, 0.0))) }>(x)");
+    begin("input x: T[B,S]; n = ReduceSum<keepdims=0>(Cast<to=i64>(Less(x, 0.5)));"
+          "y = Expand(1.0, Concat<axis=0>(Unsqueeze(Add(n, 2), [0]), [3]))");
+    for (int64_t batch = 2; batch < 20; batch++)
+        ck_assert_int_eq(run(OW_RUN_INFERENCE, batch, 5, "y")->shape[1], 3);
+    ck_assert_int_eq(count_graphs(), 1);
+}
+END_TEST
+
+START_TEST(a_selection_within_a_loop_is_not_written)
+{
+    begin("input x: T[B,4]; weight w: T[4]; loss = ReduceSum<keepdims=0>(Scan<num_scan_inputs=1"
+          " body={ takes row; s = ReduceSum(Compress(w, Less(row, 0.0))) }>(x))");
     ow_error err = {0};
-    ASSERT_FAILS(ow_trainer_run(trainer, OW_RUN_INFERENCE, test_model_batch(&model, 3, 1), 1,
-                                &results, &err),
-                 OW_UNSUPPORTED, "inside a loop");
+    ow_trainer_options options = test_options();
+    ASSERT_FAILS(ow_model_export_gradients(test_model_load(&model), &options, "never.onnx", &err),
+                 OW_UNSUPPORTED, "each trip");
 }
 END_TEST
 
@@ -125,5 +135,6 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, random_numbers_have_their_mean_and_deviation, 0, OW_COUNT(draws));
     tcase_add_test(tests, a_shape_from_the_batch_is_compiled_once_for_each_value);
     tcase_add_test(tests, all_selections_from_one_choice_share_a_probe_for_all_batches);
-    tcase_add_test(tests, a_selection_within_a_loop_is_refused);
+    tcase_add_test(tests, a_count_within_a_shape_needs_no_new_graph);
+    tcase_add_test(tests, a_selection_within_a_loop_is_not_written);
 }

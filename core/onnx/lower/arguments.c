@@ -126,14 +126,54 @@ ow_value ow_known(ow_graph *g, ow_value x) {
                               ow_value_text(x).chars);
 }
 
-// A lone integer that data decides, such as the longest of some lengths, may differ for each batch,
-// so it becomes a symbol.
+// Element `at` of a list, as a scalar that is made from that place alone.
+static ow_value element_of(ow_graph *g, ow_value list, int64_t at, int depth) {
+    enum { MAX_DEPTH = 6 };
+    const ow_node *node = list->node;
+    for (int i = 0; node->op == OW_OP_Concat && ow_rank(list) == 1 && i < node->input_count; i++) {
+        int64_t length = ow_fixed(g, ow_elements(node->inputs[i]));
+        if (at < length)
+            return element_of(g, node->inputs[i], at, depth);
+        at -= length;
+    }
+    if (!ow_op_is(node->op, OW_ELEMENTWISE) || depth == MAX_DEPTH)
+        return ow_squeeze(g, ow_slice(g, ow_flatten(g, list), 0, ow_dim_of(at), ow_dim_of(1), 1),
+                          0);
+    ow_value inputs[3];
+    for (int i = 0; i < node->input_count; i++)
+        inputs[i] = element_of(g, node->inputs[i], at, depth + 1);
+    return ow_build(g, node->op, &node->attrs, inputs, node->input_count,
+                    (ow_type){ow_dtype_of(list)});
+}
+
+static ow_dim size_from(ow_graph *g, ow_value scalar) {
+    ow_dim items[OW_MAX_KNOWN_DIMS];
+    bool can_read = !follows_from_shapes(scalar) && ow_can_read(g, scalar);
+    scalar = can_read ? ow_on_host(g, scalar) : scalar;
+    ow_value selection = ow_selection_counted_by(g, scalar);
+    if (selection)
+        return ow_size(selection, 0);
+    if (can_read)
+        return ow_read_size(g, scalar, NULL);
+    bool is_known =
+        ow_known_dims(scalar, items) == 1 || ow_known_dims(ow_known(g, scalar), items) == 1;
+    return is_known ? items[0] : ow_dim_of(1);
+}
+
+// An integer that is computed from data, such as the longest of some lengths, may differ for each
+// batch, so it becomes a symbol. A whole list that is an input of the model is a constant.
 static int read_dims(ow_graph *g, ow_value x, ow_dim *items) {
-    if (follows_from_shapes(x) || !ow_dim_is(ow_elements(x), 1) || ow_is_float(ow_dtype_of(x)) ||
-        !ow_can_read(g, x))
+    ow_dim count = ow_elements(x);
+    if (follows_from_shapes(x) || ow_is_float(ow_dtype_of(x)) || !ow_dim_is_constant(count) ||
+        count.constant > (ow_op_of(x) == OW_OP_Input ? 1 : 2 * OW_MAX_RANK))
         return ow_known_dims(ow_known(g, x), items);
-    items[0] = ow_read_size(g, x, NULL);
-    return 1;
+    for (int i = 0; i < count.constant; i++) {
+        ow_value element =
+            count.constant == 1 ? ow_reshape(g, x, OW_SCALAR_SHAPE) : element_of(g, x, i, 0);
+        element->name = element->name ? element->name : x->name; // For messages.
+        items[i] = size_from(g, element);
+    }
+    return (int)count.constant;
 }
 
 ow_dim_list ow_dims_arg(ow_site *n, int index, const char *attribute) {

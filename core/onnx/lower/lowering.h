@@ -134,6 +134,8 @@ ow_value ow_take_along(ow_graph *g, ow_value x, int axis, ow_value safe_indices)
 // each place, it starts anew wherever that changes, and no group may come twice.
 typedef ow_value ow_combiner(ow_graph *g, ow_value earlier, ow_value later);
 ow_value ow_running(ow_graph *g, ow_combiner *combine, ow_value x, ow_value groups);
+// The places of a NonZero or Compress whose mask `x` is the sum of, or NULL.
+ow_value ow_selection_counted_by(ow_graph *g, ow_value x);
 // An i64 for each row of this shape, from which random node number `ordinal` draws.
 ow_value ow_row_keys(ow_site *n, int64_t ordinal, ow_type shape);
 // Cuts `x` into parts of the given sizes, which must add up.

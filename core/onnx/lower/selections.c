@@ -24,18 +24,32 @@ OW_LOWERING(top_k) {
 // made from this one copy of the mask.
 static ow_value settled_mask(ow_graph *g, ow_value x) {
     ow_value mask = ow_flatten(g, ow_cast(g, x, OW_BOOL));
-    if (ow_can_read(g, mask))
-        return ow_on_host(g, mask);
-    return g->compilation->dims.has_batch
-               ? ow_reject(g, OW_UNSUPPORTED, "inside a loop, data cannot decide a shape")
-               : mask;
+    if (!ow_is_computed_once(g, mask))
+        return ow_reject(g, OW_UNSUPPORTED,
+                         "its size could differ with each trip of the loop around it");
+    return ow_can_read(g, mask) ? ow_on_host(g, mask) : mask;
+}
+
+static ow_value earlier_selection(const ow_graph *g, ow_value mask) {
+    for (size_t i = (size_t)mask->node->id; i < g->nodes.count; i++)
+        if (g->nodes.items[i]->op == OW_OP_NonZero && g->nodes.items[i]->inputs[0] == mask)
+            return g->nodes.items[i]->outputs;
+    return NULL;
+}
+
+ow_value ow_selection_counted_by(ow_graph *g, ow_value x) {
+    x = ow_op_of(x) == OW_OP_Reshape ? ow_operand(x, 0) : x;
+    if (ow_op_of(x) != OW_OP_Reduce || x->node->attrs.reduction != OW_SUM ||
+        ow_op_of(ow_operand(x, 0)) != OW_OP_Cast)
+        return NULL;
+    return earlier_selection(g, ow_flatten(g, ow_operand(ow_operand(x, 0), 0)));
 }
 
 // `among` is the size that the mask selects from. It is 1 if the parts of a batch do not add up.
 static ow_value true_places(ow_graph *g, ow_value mask, ow_dim among) {
-    for (size_t i = (size_t)mask->node->id; i < g->nodes.count; i++)
-        if (g->nodes.items[i]->op == OW_OP_NonZero && g->nodes.items[i]->inputs[0] == mask)
-            return g->nodes.items[i]->outputs; // With the same symbol for its length.
+    ow_value earlier = earlier_selection(g, mask); // One mask must give one symbol.
+    if (earlier)
+        return earlier;
     ow_value total = ow_total(g, ow_cast(g, mask, OW_I64));
     ow_dim count[OW_MAX_KNOWN_DIMS];
     bool is_known = ow_known_dims(total, count) == 1;
