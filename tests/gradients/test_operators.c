@@ -14,11 +14,11 @@
 #define LABELS "input labels: i64[B,S] below 4 holed -100;"
 
 // A line [B,2,S], a plane [B,4,S,5] and a volume [B,2,3,S,4].
-#define IMAGE(shape, gain)                                                                         \
+#define GAINED(shape, gain)                                                                        \
     "input given: T" shape "; weight gain: T" gain " 0.5 to 1.5; x = Mul(given, gain);"
-#define LINE IMAGE("[B,2,S]", "[2,1]")
-#define PLANE IMAGE("[B,4,S,5]", "[4,1,5]")
-#define VOLUME IMAGE("[B,2,3,S,4]", "[2,3,1,4]")
+#define LINE GAINED("[B,2,S]", "[2,1]")
+#define PLANE GAINED("[B,4,S,5]", "[4,1,5]")
+#define VOLUME GAINED("[B,2,3,S,4]", "[2,3,1,4]")
 
 // clang-format off
 static const model_case cases[] = {
@@ -169,7 +169,7 @@ static const model_case cases[] = {
     {PLANE "y = GlobalLpPool(x); same = Sqrt(ReduceSum(Mul(x, x), [2, 3]))"},
     {PLANE "most, places = MaxPool<kernel_shape=[1,5] strides=[1,5]>(x); y = MaxUnpool<kernel_shape=[1,5] strides=[1,5]>(most, places);"
            "same = Where(Equal(x, most), x, 0.0)"},
-    {IMAGE("[B,8,6]", "[8,6]") "y = Col2Im<pads=[1,0,0,0] strides=[2,1]>(x, [4, 4], [2, 2])"},
+    {GAINED("[B,8,6]", "[8,6]") "y = Col2Im<pads=[1,0,0,0] strides=[2,1]>(x, [4, 4], [2, 2])"},
     {PLANE "y = LRN<size=$N alpha=0.5 beta=0.6 bias=1.5>(x)", "N=2,3"},
 
     {"function Gate(x, g) { s = Softmax<axis=@axis>(g); y = Mul(x, s) };"
