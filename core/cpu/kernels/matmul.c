@@ -11,7 +11,9 @@ enum {
     SUM_FLOATS = 256 * 1024,      // A block's sums, while they may not lie in the output.
     LEAST_BAND_WORK = 512 * 1024, // Multiply-adds.
     THIN_ROWS = 2 * OW_TILE_ROWS, // So few do not repay the packing of b,
-    THIN_DEPTH = 32,              // and read no more rows of it at once than can be prefetched.
+    THIN_DEPTH = 64,              // and read no more rows of it at once than can be prefetched.
+    LEAST_DOT_DEPTH =
+        4 * OW_LANES, // Shorter dot products do not repay the adding up of their lanes.
 };
 
 typedef struct matmul_workspace {
@@ -27,7 +29,9 @@ typedef struct matmul_job {
     int64_t depth;        // Of a piece. It decides how sums round, so threads have no say in it.
     int64_t down, across; // The number of blocks.
     bool is_plain;        // Whether the product is the one output, as it is.
-    bool is_thin;         // Whether b is read where it lies.
+    bool is_thin;         // Whether b is read where it lies,
+    bool by_dots;         // and then whether it lies transposed.
+    bool packs_a;
     ow_routine routine;
 } matmul_job;
 
@@ -128,16 +132,17 @@ static void multiply_band(const block_job *block, ow_block a, int64_t row) {
                           .a = ow_block_floats(a),
                           .a_row_stride = a.row_stride,
                           .a_depth_stride = a.column_stride,
-                          .b_stride = b.row_stride,
+                          .b_stride = job->by_dots ? b.column_stride : b.row_stride,
                           .c_stride = operands[0].row_stride,
                           .adds = now->k > 0,
                           .wishes = &wishes,
                           .of_pairs = ow_is_paired(now->b.dtype)};
+    int64_t column_step = job->is_thin ? b.column_stride : product.depth;
     for (int64_t column = 0; column < now->columns; column += OW_TILE_COLUMNS) {
         product.columns = ow_min_i64(OW_TILE_COLUMNS, now->columns - column);
-        product.b = ow_block_floats(b) + column * (job->is_thin ? 1 : product.depth);
+        product.b = ow_block_floats(b) + column * column_step;
         product.c = ow_block_floats(operands[0]) + column;
-        ow_multiply(&product);
+        (job->by_dots ? ow_multiply_by_dots : ow_multiply)(&product);
     }
     if (runs_program)
         ow_run_routine(&job->routine, operands, rows, now->columns, block->workspace->registers);
@@ -150,8 +155,9 @@ static void multiply_piece(const block_job *block) {
         ow_pack_panels(now->b, now->depth, now->columns, workspace->strip, workspace->packed_b);
     for (int64_t first = 0; first < now->rows; first += OW_STRIP_ROWS) {
         int64_t rows = ow_min_i64(OW_STRIP_ROWS, now->rows - first);
-        ow_block a =
-            ow_pack_rows(ow_block_from(now->a, first, 0), rows, now->depth, workspace->strip);
+        ow_block a = ow_block_from(now->a, first, 0);
+        if (block->job->packs_a)
+            a = ow_pack_rows(a, rows, now->depth, workspace->strip);
         for (int64_t row = 0; row < rows; row += block->band_rows)
             multiply_band(block, ow_block_from(a, row, 0), first + row);
     }
@@ -160,7 +166,7 @@ static void multiply_piece(const block_job *block) {
 static void multiply_block(const matmul_job *job, int64_t item, matmul_workspace *workspace) {
     block_job block = {job, workspace, piece_of(job, item, 0)};
     // Shallow products take more rows at once, to spread the cost of starting on a band.
-    block.band_rows = OW_TILE_ROWS;
+    block.band_rows = job->by_dots ? THIN_ROWS : OW_TILE_ROWS;
     while (block.band_rows < OW_STRIP_ROWS &&
            block.band_rows * block.now.columns * job->depth < LEAST_BAND_WORK)
         block.band_rows *= 2;
@@ -218,12 +224,20 @@ static void choose_blocks(matmul_job *job, const ow_pool *pool) {
 }
 
 // A transposed a takes a cache line for each step of the depth, and those lines fall in few sets.
-// A 16-bit a is widened again for each block, and shallower pieces make for wider blocks.
-static int64_t depth_for(const ow_view *a, bool is_thin) {
-    int64_t k = ow_max_i64(ow_row_length(a), 1);
-    bool is_transposed = a->dtype == OW_F32 && a->strides[a->rank - 1] != 1;
-    bool is_widened = a->dtype != OW_F32 && !ow_is_paired(a->dtype);
-    int64_t most = is_thin ? THIN_DEPTH : OW_MOST_DEPTH / (is_widened ? 3 : is_transposed ? 2 : 1);
+// Where tiles are narrow, so many read each line again that a copy is faster.
+static bool must_pack(const ow_view *a, int64_t n) {
+    bool is_transposed = a->strides[a->rank - 1] != 1 && a->strides[a->rank - 2] == 1;
+    return a->dtype != OW_F32 ||
+           (is_transposed && ow_min_i64(n, MOST_COLUMNS) > 8 * OW_TILE_COLUMNS);
+}
+
+// A packed a is packed again for each block, and shallower pieces make for wider blocks.
+static int64_t depth_for(const matmul_job *job, const ow_view *a) {
+    int64_t k = ow_max_i64(job->k, 1), most = OW_MOST_DEPTH;
+    if (job->is_thin && !job->by_dots)
+        most = THIN_DEPTH;
+    else if (!ow_is_paired(a->dtype))
+        most /= job->packs_a ? 3 : a->strides[a->rank - 1] != 1 ? 2 : 1;
     return ow_round_up(ow_ceil_div(k, ow_ceil_div(k, most)), OW_LANES);
 }
 
@@ -236,9 +250,13 @@ static void run(const ow_task *task, ow_pool *pool) {
                       .n = ow_row_length(b),
                       .k = ow_row_length(a),
                       .is_plain = program->output_count == 1 && program->outputs[0] == 0};
-    job.is_thin = job.m <= THIN_ROWS && b->dtype == OW_F32 && b->strides[b->rank - 1] == 1 &&
-                  job.n % OW_LANES == 0;
-    job.depth = depth_for(a, job.is_thin);
+    if (job.m <= THIN_ROWS && b->dtype == OW_F32) {
+        bool has_rows = b->strides[b->rank - 1] == 1;
+        job.by_dots = !has_rows && a->strides[a->rank - 1] == 1 && job.k >= LEAST_DOT_DEPTH;
+        job.is_thin = job.by_dots || (has_rows && job.n % OW_LANES == 0);
+    }
+    job.packs_a = must_pack(a, job.n);
+    job.depth = depth_for(&job, a);
     ow_block operands[OW_MAX_OPERANDS];
     list_operands(task, &(piece){0}, operands);
     ow_plan_routine(program, operands, false, &job.routine);

@@ -30,8 +30,7 @@ static ow_block pair_up(ow_block from, int64_t rows, int64_t depth, float *to) {
 }
 
 ow_block ow_pack_rows(ow_block a, int64_t rows, int64_t depth, float *strip) {
-    if (a.dtype == OW_F32)
-        return a;
+
     if (ow_is_paired(a.dtype))
         return pair_up(a, rows, depth, strip);
     if (a.column_stride != 1 && a.row_stride == 1) { // The kernel reads it transposed just as well.

@@ -27,7 +27,7 @@ static inline int64_t ow_packed_depth(ow_dtype dtype, int64_t depth) {
     return ow_is_paired(dtype) ? (depth + 1) / 2 : depth;
 }
 
-// At most a strip of a[rows, depth]. It is left where it is if it is f32, or else put in `strip`.
+// Puts at most a strip of a[rows, depth] in `strip`.
 ow_block ow_pack_rows(ow_block a, int64_t rows, int64_t depth, float *strip);
 
 // b[depth, columns] as panel after panel, each [packed depth, OW_TILE_COLUMNS]. Overwrites `strip`.

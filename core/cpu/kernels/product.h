@@ -5,6 +5,7 @@
 
 #define ow_wish_for_part OW_ISA(ow_wish_for_part)
 #define ow_multiply OW_ISA(ow_multiply)
+#define ow_multiply_by_dots OW_ISA(ow_multiply_by_dots)
 
 // The piece of the result that registers hold.
 enum { OW_TILE_ROWS = 6, OW_TILE_COLUMNS = OW_TILE_VECTORS * OW_LANES };
@@ -47,3 +48,6 @@ typedef struct ow_product {
 } ow_product;
 
 void ow_multiply(const ow_product *product);
+// For f32 whose depth is contiguous in both factors, so that `b_stride` steps from column to
+// column. It reads nothing past their ends and takes no wishes, and its sums round in another way.
+void ow_multiply_by_dots(const ow_product *product);
