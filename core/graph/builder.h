@@ -125,6 +125,8 @@ static inline ow_axes ow_last_axis(ow_value x) {
     return 1U << ow_rank(x) >> 1;
 }
 
+ow_dim ow_reduced_count(ow_value x, ow_axes axes); // Of the elements that make each result.
+
 // These keep the axes, with size 1.
 ow_value ow_reduce(ow_graph *g, ow_reduction reduction, ow_value x, ow_axes axes);
 ow_value ow_sum(ow_graph *g, ow_value x, ow_axes axes);
@@ -145,7 +147,8 @@ ow_value ow_scatter(ow_graph *g, ow_value base, ow_value indices, ow_value rows,
 
 // ---- Composites
 
-ow_dtype ow_wide_dtype(ow_dtype dtype); // The type in which floats of this type are summed.
+ow_dtype ow_wide_dtype(ow_dtype dtype);       // The type in which floats of this type are summed.
+ow_value ow_widened(ow_graph *g, ow_value x); // In that type. It must be of floats.
 ow_value ow_softmax(ow_graph *g, ow_value x, int axis);
 ow_value ow_log_softmax(ow_graph *g, ow_value x, int axis);
 // Over the axes from `axis` on. `scale` and `bias` have their shape, or are NULL.

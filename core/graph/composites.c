@@ -10,7 +10,7 @@ ow_dtype ow_wide_dtype(ow_dtype dtype) {
     return ow_is_half(dtype) ? OW_F32 : dtype;
 }
 
-static ow_value widened(ow_graph *g, ow_value x) {
+ow_value ow_widened(ow_graph *g, ow_value x) {
     if (!ow_is_float(ow_dtype_of(x)))
         return ow_reject(g, OW_INVALID_MODEL, "%s is not of a float type", ow_value_text(x).chars);
     return ow_cast(g, x, ow_wide_dtype(ow_dtype_of(x)));
@@ -23,7 +23,7 @@ static ow_type statistics_type(ow_value matrix) {
 // ---- Softmax
 
 ow_value ow_softmax(ow_graph *g, ow_value x, int axis) {
-    ow_value rows = ow_move_axis(g, widened(g, x), axis, -1);
+    ow_value rows = ow_move_axis(g, ow_widened(g, x), axis, -1);
     ow_value y = ow_build(g, OW_OP_Softmax, NULL, &rows, 1, rows->type);
     return ow_cast(g, ow_move_axis(g, y, -1, axis), ow_dtype_of(x));
 }
@@ -44,7 +44,7 @@ static ow_value spell_softmax(ow_graph *g, ow_value x, bool zeroes_empty_rows) {
 
 ow_value ow_log_softmax(ow_graph *g, ow_value x, int axis) {
     ow_axes axes = 1U << ow_axis(g, axis, ow_rank(x));
-    ow_value wide = widened(g, x), shifted = ow_sub(g, wide, peak_of(g, wide, axes));
+    ow_value wide = ow_widened(g, x), shifted = ow_sub(g, wide, peak_of(g, wide, axes));
     ow_value y = ow_sub(g, shifted, ow_ln(g, ow_sum(g, ow_exp(g, shifted), axes)));
     return ow_cast(g, y, ow_dtype_of(x));
 }
@@ -53,7 +53,7 @@ ow_value ow_log_softmax(ow_graph *g, ow_value x, int axis) {
 
 ow_value ow_norm(ow_graph *g, ow_value x, int axis, ow_value scale, ow_value bias, double epsilon,
                  bool is_centred) {
-    ow_value inputs[] = {ow_as_matrix(g, widened(g, x), axis), scale, bias};
+    ow_value inputs[] = {ow_as_matrix(g, ow_widened(g, x), axis), scale, bias};
     inputs[1] = scale ? scale : ow_full(g, ow_with_size(inputs[0]->type, 0, ow_dim_of(1)), 1);
     for (int i = 1; i < 3 && inputs[i]; i++)
         inputs[i] = ow_reshape(g, ow_cast(g, inputs[i], ow_dtype_of(inputs[0])),
@@ -90,7 +90,7 @@ static ow_value cross_entropy(ow_graph *g, ow_value logits, ow_value labels) {
 
 ow_row_losses ow_label_losses(ow_graph *g, ow_value scores, ow_scoring scoring, ow_value labels,
                               const int64_t *ignored, ow_value class_weights) {
-    ow_value matrix = ow_as_matrix(g, widened(g, scores), -1);
+    ow_value matrix = ow_as_matrix(g, ow_widened(g, scores), -1);
     ow_dim rows = ow_size(matrix, 0), classes = ow_size(matrix, 1);
     if (ow_dim_equals(rows, ow_elements(labels)) == OW_NO)
         ow_reject(g, OW_INVALID_MODEL, "%s does not have one label for each row of %s",
@@ -109,7 +109,7 @@ ow_row_losses ow_label_losses(ow_graph *g, ow_value scores, ow_scoring scoring, 
                                            : minus_score_of_label(g, matrix, list);
     ow_value weights = ow_full(g, losses->type, 1);
     if (class_weights) {
-        ow_value table = ow_reshape(g, widened(g, class_weights), OW_SHAPE(classes));
+        ow_value table = ow_reshape(g, ow_widened(g, class_weights), OW_SHAPE(classes));
         weights = ow_gather(g, ow_detach(g, table), list);
     }
     losses = ow_reshape(g, ow_only_where(g, counts, ow_mul(g, losses, weights)), labels->type);

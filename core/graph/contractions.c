@@ -22,11 +22,16 @@ ow_value ow_sum(ow_graph *g, ow_value x, ow_axes axes) {
     return ow_reduce(g, OW_SUM, x, axes);
 }
 
-ow_value ow_mean(ow_graph *g, ow_value x, ow_axes axes) {
+ow_dim ow_reduced_count(ow_value x, ow_axes axes) {
     ow_dim count = ow_dim_of(1);
     for (int axis = 0; axis < ow_rank(x); axis++)
         if (axes >> axis & 1)
             count = ow_dim_mul(count, ow_size(x, axis));
+    return count;
+}
+
+ow_value ow_mean(ow_graph *g, ow_value x, ow_axes axes) {
+    ow_dim count = ow_reduced_count(x, axes);
     ow_dtype wide = ow_wide_dtype(ow_dtype_of(x)); // A count does not fit in 16 bits.
     ow_value sum = ow_sum(g, ow_cast(g, x, wide), axes);
     ow_value mean = ow_div(g, sum, ow_cast(g, ow_dim_scalar(g, count), wide));

@@ -157,6 +157,8 @@ static const model_case cases[] = {
     {PLANE "weight w: T[4,3,3,2]; weight b: T[6]; y = ConvTranspose<group=2 strides=[2,3] pads=[1,0,1,2] output_padding=[1,$E]>(x, w, b)", "E=0,2"},
     {LINE "weight w: T[2,3,$W]; y = ConvTranspose<auto_pad='$P' strides=[2]>(x, w)", "W=1,5 P=SAME_UPPER,SAME_LOWER"},
     {LINE "weight w: T[2,1,2]; y = ConvTranspose<dilations=[3] output_padding=[2]>(x, w)"},
+    {"opset 29;" LINE "weight w: T[2,1,3]; weight b: T[2]; h, state = CausalConvWithState<dilation=2 activation='silu'>(x, w, b);"
+     "y = CausalConvWithState<dilation=2>(h, w, _, state); same = Conv<group=2 dilations=[2]>(Concat<axis=2>(state, h), w)"},
     {PLANE "y = MaxPool<kernel_shape=[3,2] strides=[2,2] pads=[1,0,1,0] ceil_mode=$C>(x)", "C=0,1", .becomes = "MaxPool"},
     {VOLUME "y, places = MaxPool<kernel_shape=[2,2,2] strides=[1,2,1] dilations=[1,1,2] auto_pad='SAME_LOWER'>(x);"
             "same = Gather(Reshape(x, [-1]), places)"},

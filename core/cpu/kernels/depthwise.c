@@ -61,13 +61,13 @@ OW_INLINE void each_piece(const ow_walk *walk, const ow_filters *f, ow_range pix
     for (int64_t i = pixels.first; i < pixels.end; i++, ow_advance(walk, &cursor)) {
         ow_list_taps(walk, &cursor, &list);
         int64_t pixel = ow_target_pixel(walk, &cursor);
-        for (int64_t channel = 0; channel < f->columns; channel += PIECE) {
-            int64_t count = ow_min_i64(PIECE, f->columns - channel);
-            if (dtype == OW_F32 && count == PIECE)
-                work(walk, f, &list, pixel, channel, OW_F32, PIECE);
-            else
-                work(walk, f, &list, pixel, channel, dtype, count);
-        }
+        int64_t channel = 0, whole = dtype == OW_F32 ? f->columns : 0;
+        for (; channel + PIECE <= whole; channel += PIECE)
+            work(walk, f, &list, pixel, channel, OW_F32, PIECE);
+        for (; channel + PIECE / 2 <= whole; channel += PIECE / 2)
+            work(walk, f, &list, pixel, channel, OW_F32, PIECE / 2);
+        for (; channel < f->columns; channel += PIECE)
+            work(walk, f, &list, pixel, channel, dtype, ow_min_i64(PIECE, f->columns - channel));
     }
 }
 

@@ -2,6 +2,8 @@
 #include "core/cpu/kernels/kernels.h"
 #include "core/cpu/kernels/walk.h"
 
+enum { PART_ELEMENTS = 32 * 1024 }; // Of x.
+
 typedef struct pool_job {
     ow_walk walk;
     float *winners; // The bits of i32, laid out as y is.
@@ -42,33 +44,36 @@ static void collect_gradients(const pool_job *job, const ow_tap_list *list, int6
     }
 }
 
-OW_INLINE void each_pixel(pool_job job, ow_range pixels, ow_tap *room,
-                          void (*work)(const pool_job *, const ow_tap_list *, int64_t)) {
-    ow_tap_list list = {.taps = room};
-    ow_cursor cursor = ow_cursor_at(&job.walk, pixels.first);
-    for (int64_t i = pixels.first; i < pixels.end; i++, ow_advance(&job.walk, &cursor)) {
-        ow_list_taps(&job.walk, &cursor, &list);
-        work(&job, &list, ow_target_pixel(&job.walk, &cursor));
+// Each walk is cut into the same number of parts, so that the phases of one region follow each
+// other while it is in the cache.
+static int64_t part_count(const ow_geometry *g) {
+    return ow_view_elements(g->x) / PART_ELEMENTS + 1;
+}
+
+static void pool_parts(const void *context, ow_range parts, void *workspace) {
+    const ow_task *task = context;
+    const ow_geometry g = ow_geometry_of(task);
+    const bool is_forwards = task->op == OW_OP_MaxPool;
+    const int64_t walks = ow_walk_count(task, &g);
+    for (int64_t i = parts.first * walks; i < parts.end * walks; i++) {
+        const pool_job job = {ow_walk_of(task, &g, i % walks),
+                              (is_forwards ? task->outputs : task->inputs)[1].data};
+        ow_range pixels = ow_part(job.walk.pixels, part_count(&g), i / walks);
+        ow_tap_list list = {.taps = workspace};
+        ow_cursor cursor = ow_cursor_at(&job.walk, pixels.first);
+        for (int64_t j = pixels.first; j < pixels.end; j++, ow_advance(&job.walk, &cursor)) {
+            ow_list_taps(&job.walk, &cursor, &list);
+            if (is_forwards)
+                find_maxima(&job, &list, ow_target_pixel(&job.walk, &cursor));
+            else
+                collect_gradients(&job, &list, ow_target_pixel(&job.walk, &cursor));
+        }
     }
-}
-
-static void forwards(const void *job, ow_range pixels, void *workspace) {
-    each_pixel(*(const pool_job *)job, pixels, workspace, find_maxima);
-}
-
-static void backwards(const void *job, ow_range pixels, void *workspace) {
-    each_pixel(*(const pool_job *)job, pixels, workspace, collect_gradients);
 }
 
 static void run(const ow_task *task, ow_pool *pool) {
     const ow_geometry g = ow_geometry_of(task);
-    bool is_forwards = task->op == OW_OP_MaxPool;
-    for (int64_t i = 0; i < ow_walk_count(task, &g); i++) {
-        pool_job job = {ow_walk_of(task, &g, i),
-                        (is_forwards ? task->outputs : task->inputs)[1].data};
-        ow_pool_split(pool, job.walk.pixels, (job.walk.taps + 1) * g.channels,
-                      is_forwards ? forwards : backwards, &job);
-    }
+    ow_pool_split(pool, part_count(&g), PART_ELEMENTS, pool_parts, task);
 }
 
 static size_t workspace_bytes(const ow_task *task) {

@@ -24,6 +24,32 @@ static ow_range columns_of(const patch_job *job, int64_t item) {
     return (ow_range){panels.first * OW_PANEL, ow_min_i64(panels.end * OW_PANEL, f->columns)};
 }
 
+// Whether the walk has a target at every pixel, and not just at those of a phase.
+static bool covers_target(const ow_walk *walk) {
+    bool covers = true;
+    for (int i = 0; i < OW_WINDOW_AXES; i++)
+        covers &= walk->axes[i].targets.count == walk->axes[i].all_targets;
+    return covers;
+}
+
+// An image of f32 is its own matrix of patches if each is one pixel, and its next rows are wished
+// for. Otherwise the piece is gathered.
+static ow_block patches_of(const ow_walk *walk, const ow_patches *piece, float *room,
+                           ow_wishes *wishes) {
+    bool is_image = walk->taps == 1 && walk->source.dtype == OW_F32;
+    for (const ow_walk_axis *a = walk->axes; a < walk->axes + OW_WINDOW_AXES; a++)
+        is_image &= a->start == 0 && a->stride == 1 && a->targets.count == a->size;
+    if (!is_image) {
+        ow_gather_patches(walk, piece, room, PITCH);
+        return ow_block_of_floats(room, PITCH);
+    }
+    ow_block own =
+        ow_block_from(walk->source, piece->first, piece->group * walk->channels + piece->k);
+    ow_wish_for(wishes, ow_block_from(own, piece->rows, 0),
+                ow_min_i64(piece->rows, walk->pixels - piece->first - piece->rows), piece->depth);
+    return own;
+}
+
 // ---- Patches times filters
 
 // Where the piece from `k` on begins among the rows of the filters, and how deep it can be. Taps of
@@ -39,6 +65,16 @@ static int64_t find_filters(const ow_walk *walk, ow_patches *piece) {
     int64_t left = end - piece->k;
     piece->depth = ow_min_i64(left, ow_round_up(left / ow_ceil_div(left, MOST_DEPTH), OW_LANES));
     return row;
+}
+
+// Those of the next panel, or else of the next piece.
+static void wish_for_next_filters(ow_wishes *wishes, const ow_filters *f, const ow_patches *piece,
+                                  ow_range columns, int64_t column, int64_t row) {
+    column += OW_PANEL;
+    if (column >= columns.end)
+        column = columns.first, row += piece->depth;
+    ow_wish_for(wishes, ow_block_of_floats(ow_filter_row(f, piece->group, column, row), f->width),
+                ow_min_i64(piece->depth, f->taps * f->channels - row), f->width);
 }
 
 static void store_pixels(const ow_walk *walk, const ow_patches *piece, int64_t channel,
@@ -59,24 +95,17 @@ static void apply_block(const patch_job *job, int64_t item, patch_workspace *wor
     ow_range rows = ow_part(walk->pixels, job->down, item / job->across % job->down);
     ow_patches piece = {item / job->across / job->down, rows.first, rows.end - rows.first};
     int64_t channel = piece.group * f->columns + columns.first;
-    // Unless the targets are only a phase, they can be summed where they lie.
-    bool is_direct = walk->taps > 0 && walk->pixels == walk->batch * walk->axes[0].all_targets *
-                                                           walk->axes[1].all_targets *
-                                                           walk->axes[2].all_targets;
+    bool is_direct = walk->taps > 0 && covers_target(walk); // Summed where they lie.
     ow_block sums = is_direct ? ow_block_from(walk->target, rows.first, channel)
                               : ow_block_of_floats(workspace->pixels, MOST_COLUMNS);
     for (; piece.k < walk->taps * walk->channels; piece.k += piece.depth) {
         int64_t row = find_filters(walk, &piece);
-        ow_gather_patches(walk, &piece, workspace->patches, PITCH);
+        ow_wishes wishes = {0};
+        ow_block patches = patches_of(walk, &piece, workspace->patches, &wishes);
         for (int64_t column = columns.first; column < columns.end; column += OW_PANEL) {
-            ow_wishes wishes = {0};
-            bool is_last = column + OW_PANEL >= columns.end;
-            const float *next =
-                is_last ? ow_filter_row(f, piece.group, columns.first, row + piece.depth)
-                        : ow_filter_row(f, piece.group, column + OW_PANEL, row);
-            ow_wish_for(&wishes, ow_block_of_floats(next, f->width), piece.depth, f->width);
+            wish_for_next_filters(&wishes, f, &piece, columns, column, row);
             ow_multiply(&(ow_product){piece.rows, ow_panel_columns(f, column), piece.depth,
-                                      workspace->patches, PITCH, 1,
+                                      ow_block_floats(patches), patches.row_stride, 1,
                                       ow_filter_row(f, piece.group, column, row), f->width,
                                       ow_block_floats(sums) + column - columns.first,
                                       sums.row_stride, piece.k > 0, &wishes});
@@ -114,17 +143,18 @@ static void correlate_block(const void *context, int64_t item, void *memory) {
     for (; piece.first < pixels.end; piece.first += piece.rows) {
         int64_t left = pixels.end - piece.first;
         piece.rows = ow_ceil_div(left, ow_ceil_div(left, OW_MOST_PATCHES));
-        ow_gather_patches(walk, &piece, workspace->patches, PITCH);
+        ow_wishes wishes = {0};
+        ow_block patches = patches_of(walk, &piece, workspace->patches, &wishes);
         for (int64_t column = columns.first; column < columns.end; column += OW_PANEL) {
             int64_t count = ow_panel_columns(&f, column);
             ow_block dy =
                 ow_block_from(walk->target, piece.first, piece.group * f.columns + column);
             ow_load_block(&dy, piece.rows, count, workspace->pixels, f.width);
-            ow_wishes wishes = {0};
             ow_wish_for(&wishes, ow_block_from(dy, piece.rows, 0),
                         ow_min_i64(piece.rows, left - piece.rows), count);
             ow_multiply(&(ow_product){piece.depth, ow_round_up(count, OW_LANES), piece.rows,
-                                      workspace->patches, 1, PITCH, workspace->pixels, f.width,
+                                      ow_block_floats(patches), 1, patches.row_stride,
+                                      workspace->pixels, f.width,
                                       ow_filter_row(&f, piece.group, column, piece.k), f.width,
                                       piece.first > pixels.first, &wishes});
         }

@@ -1,17 +1,13 @@
 // Normalisation by channel, which is axis 1, and along chosen axes.
 #include "core/onnx/lower/lowering.h"
 
-static ow_value widened(ow_graph *g, ow_value x) {
-    return ow_cast(g, x, ow_wide_dtype(ow_dtype_of(x)));
-}
-
 // The first input, in the type in which its statistics are taken.
 static ow_value channels_arg(ow_site *n) {
     ow_value x = ow_arg(n, 0);
     if (ow_rank(x) < 2 || !ow_is_float(ow_dtype_of(x)))
         return ow_reject(n->g, OW_INVALID_MODEL, "%s is not floats with an axis of channels",
                          ow_value_text(x).chars);
-    return widened(n->g, x);
+    return ow_widened(n->g, x);
 }
 
 // A list with an element for each place along axis 1 of `x`, in a form that broadcasts to `x`.
@@ -28,7 +24,9 @@ static ow_value scale_and_shift(ow_site *n, ow_value x) {
 }
 
 static ow_value variance_of(ow_graph *g, ow_value centred, ow_axes axes) {
-    return ow_mean(g, ow_mul(g, centred, centred), axes);
+    ow_value squares = ow_reduce(g, OW_SUM_OF_SQUARES, centred, axes);
+    ow_value count = ow_dim_scalar(g, ow_reduced_count(centred, axes));
+    return ow_div(g, squares, ow_cast(g, count, ow_dtype_of(squares)));
 }
 
 // ---- Over a batch
@@ -38,17 +36,32 @@ typedef struct normalised {
     ow_value y, mean, variance;
 } normalised;
 
-// With the batch's own statistics, unless they are given.
-static normalised batch_norm(ow_site *n, ow_value x, ow_value mean, ow_value variance) {
+static ow_value gain_of(ow_site *n, ow_value x, ow_value variance) {
+    ow_graph *g = n->g;
+    ow_value deviation = ow_sqrt(g, ow_plus(g, variance, ow_float_attribute(n, "epsilon", 1e-5F)));
+    return ow_div(g, by_channel(g, ow_arg(n, 1), x), deviation);
+}
+
+static ow_value norm_by_given(ow_site *n, ow_value x, ow_value mean, ow_value variance) {
+    ow_graph *g = n->g;
+    ow_value centred = ow_sub(g, x, by_channel(g, mean, x));
+    ow_value scaled = ow_mul(g, centred, gain_of(n, x, by_channel(g, variance, x)));
+    return ow_add(g, scaled, by_channel(g, ow_arg(n, 2), x));
+}
+
+// The shift changes no result, so it has no gradient. That of the mean passes instead through the
+// `rest` that rounding leaves, which needs no sum over the batch besides the bias's own.
+static normalised norm_by_batch(ow_site *n, ow_value x) {
     const ow_axes others = ~(1U << 1);
     ow_graph *g = n->g;
-    mean = mean ? by_channel(g, mean, x) : ow_mean(g, x, others);
-    ow_value centred = ow_sub(g, x, mean);
-    variance = variance ? by_channel(g, variance, x) : variance_of(g, centred, others);
-    ow_value deviation = ow_sqrt(g, ow_plus(g, variance, ow_float_attribute(n, "epsilon", 1e-5F)));
-    ow_value scaled = ow_mul(g, centred, ow_div(g, by_channel(g, ow_arg(n, 1), x), deviation));
-    ow_value y = ow_add(g, scaled, by_channel(g, ow_arg(n, 2), x));
-    return (normalised){y, ow_flatten(g, mean), ow_flatten(g, variance)};
+    ow_value shift = ow_mean(g, ow_detach(g, x), others), centred = ow_sub(g, x, shift);
+    ow_value rest = ow_mean(g, centred, others), squares = variance_of(g, centred, others);
+    ow_value variance = ow_sub(g, squares, ow_mul(g, rest, rest)), gain = gain_of(n, x, variance);
+    ow_value bias = by_channel(g, ow_arg(n, 2), x);
+    bias = ow_sub(g, bias, ow_mul(g, rest, gain));
+    ow_value y = ow_add(g, ow_mul(g, centred, gain), bias);
+    ow_value mean = ow_flatten(g, ow_add(g, shift, rest));
+    return (normalised){y, mean, ow_flatten(g, variance)};
 }
 
 // count / (count - 1), or 1 where each channel has a single value.
@@ -86,9 +99,9 @@ OW_LOWERING(batch_normalization) {
     if (!trains || !n->scope->importer->request->is_training) {
         for (int i = 1; i < n->output_count; i++)
             ow_set_output(n, i, i % 2 ? mean : variance);
-        return ow_cast(g, batch_norm(n, x, mean, variance).y, ow_dtype_of(ow_arg(n, 0)));
+        return ow_cast(g, norm_by_given(n, x, mean, variance), ow_dtype_of(ow_arg(n, 0)));
     }
-    normalised own = batch_norm(n, x, NULL, NULL);
+    normalised own = norm_by_batch(n, x);
     follow_statistic(n, 0, momentum, own.mean, own.mean);
     follow_statistic(n, 1, momentum, own.variance,
                      ow_mul(g, own.variance, bessel_correction(g, x)));
@@ -126,7 +139,7 @@ OW_LOWERING(group_normalization) {
 
 // A vector of zeros stays one.
 OW_LOWERING(lp_normalization) {
-    ow_value x = widened(g, ow_arg(n, 0));
+    ow_value x = ow_widened(g, ow_arg(n, 0));
     ow_axes along = 1U << ow_axis_attribute(n, -1, ow_rank(x));
     int64_t p = ow_int_attribute(n, "p", 2);
     if (p != 1 && p != 2)
@@ -139,7 +152,7 @@ OW_LOWERING(lp_normalization) {
 }
 
 OW_LOWERING(mean_variance_normalization) {
-    ow_value x = widened(g, ow_arg(n, 0));
+    ow_value x = ow_widened(g, ow_arg(n, 0));
     ow_dim_list listed = ow_dims_arg(n, -1, "axes");
     ow_axes axes = listed.count < 0 ? 1U | 1U << 2 | 1U << 3 : ow_axes_of(g, &listed, ow_rank(x));
     ow_value centred = ow_sub(g, x, ow_mean(g, x, axes));

@@ -137,14 +137,8 @@ static ow_value crop_image(ow_graph *g, ow_value image, sliding s) {
 
 // ---- Convolution
 
-static ow_value widened(ow_graph *g, ow_value x) {
-    if (!ow_is_float(ow_dtype_of(x)))
-        return ow_reject(g, OW_INVALID_MODEL, "%s is not of a float type", ow_value_text(x).chars);
-    return ow_cast(g, x, ow_wide_dtype(ow_dtype_of(x)));
-}
-
 static ow_value image_of(ow_graph *g, ow_value x) {
-    return ow_channels_last(g, widened(g, x));
+    return ow_channels_last(g, ow_widened(g, x));
 }
 
 // The node's result, in the layout and type of its first input.
@@ -175,9 +169,9 @@ static sliding read_convolution(ow_site *n, ow_value x, ow_value w, bool is_tran
 static ow_value with_bias(ow_site *n, ow_value image) {
     ow_graph *g = n->g;
     ow_value bias = ow_optional_arg(n, 2);
-    if (bias)
-        image = ow_add(g, image, ow_reshape(g, widened(g, bias), OW_SHAPE(ow_size(image, -1))));
-    return result_of(n, image);
+    if (!bias)
+        return image;
+    return ow_add(g, image, ow_reshape(g, ow_widened(g, bias), OW_SHAPE(ow_size(image, -1))));
 }
 
 OW_LOWERING(conv) {
@@ -186,7 +180,7 @@ OW_LOWERING(conv) {
     pad_automatically(&s, x);
     hold_padding(&s);
     ow_value image = pad_image(g, image_of(g, x), &s, 0);
-    return with_bias(n, ow_convolve(g, image, widened(g, w), &s.window));
+    return result_of(n, with_bias(n, ow_convolve(g, image, ow_widened(g, w), &s.window)));
 }
 
 OW_LOWERING(conv_transpose) {
@@ -216,8 +210,27 @@ OW_LOWERING(conv_transpose) {
         const ow_window_axis *axis = &s.window.axes[i];
         type.dims[i + 1] = ow_dim_sub(type.dims[i + 1], ow_dim_of(axis->before + axis->after));
     }
-    ow_value image = ow_convolve_back(g, y, widened(g, w), &s.window, type);
-    return with_bias(n, crop_image(g, image, s));
+    ow_value image = ow_convolve_back(g, y, ow_widened(g, w), &s.window, type);
+    return result_of(n, with_bias(n, crop_image(g, image, s)));
+}
+
+// Depthwise, over the end of the last call's input and then this one's.
+OW_LOWERING(causal_conv_with_state) {
+    ow_value x = ow_arg(n, 0), w = ow_arg(n, 1), past = ow_optional_arg(n, 3);
+    if (ow_rank(x) != 3 || ow_rank(w) != 3 || ow_dtype_of(w) != ow_dtype_of(x))
+        return ow_reject(g, OW_INVALID_MODEL, "%s and %s must be of one type, with three axes",
+                         ow_value_text(x).chars, ow_value_text(w).chars);
+    w = ow_require_size(g, ow_require_size(g, w, 0, ow_size(x, 1)), 1, ow_dim_of(1));
+    ow_window window = {extent(g, ow_size(x, 1), 1, "channels"), {{.stride = 1}}};
+    window.axes->taps = extent(g, ow_size(w, 2), 1, "kernel");
+    window.axes->dilation = extent(g, ow_dim_of(ow_int_attribute(n, "dilation", 1)), 1, "dilation");
+    ow_dim kept = ow_dim_of(ow_window_span(window.axes) - 1);
+    past = past ? ow_require_size(g, past, 2, kept) : ow_full(g, ow_with_size(x->type, 2, kept), 0);
+    ow_value all = ow_concat(g, (ow_value[]){past, x}, 2, 2), image = image_of(g, all);
+    ow_set_output(n, 1, ow_slice(g, all, 2, ow_size(x, 2), kept, 1));
+    ow_value y = with_bias(n, ow_convolve(g, image, ow_widened(g, w), &window));
+    bool is_gated = ow_choice_attribute(n, "activation", "none|silu|swish") > 0;
+    return result_of(n, is_gated ? ow_mul(g, y, ow_sigmoid(g, y)) : y);
 }
 
 // ---- Pooling
@@ -336,7 +349,7 @@ OW_LOWERING(global_pool) {
     if (n->function == OW_OP_Add)
         return ow_mean(g, x, spatial);
     double p = read_power(n);
-    ow_value sums = ow_sum(g, power_of(g, ow_abs(g, widened(g, x)), p), spatial);
+    ow_value sums = ow_sum(g, power_of(g, ow_abs(g, ow_widened(g, x)), p), spatial);
     return ow_cast(g, root_of(g, sums, p), ow_dtype_of(x));
 }
 
@@ -395,7 +408,7 @@ OW_LOWERING(col2im) {
 // ---- A window over the channels
 
 OW_LOWERING(lrn) {
-    ow_value x = widened(g, ow_arg(n, 0));
+    ow_value x = ow_widened(g, ow_arg(n, 0));
     int64_t size = extent(g, ow_dim_of(ow_int_attribute(n, "size", 0)), 1, "size");
     double alpha = ow_float_attribute(n, "alpha", 1e-4F), bias = ow_float_attribute(n, "bias", 1);
     double beta = ow_float_attribute(n, "beta", 0.75);
@@ -411,6 +424,7 @@ OW_LOWERING(lrn) {
 
 const ow_operator ow_window_operators[] = {
     {"AveragePool", average_pool},
+    {"CausalConvWithState", causal_conv_with_state},
     {"Col2Im", col2im},
     {"Conv", conv},
     {"ConvTranspose", conv_transpose},
