@@ -1,6 +1,7 @@
 // On every rank, a trainer that works alone and one that works with the others, to be compared.
 #pragma once
 
+#include "tests/support/devices.h"
 #include "tests/support/ranks.h"
 #include "tests/support/subject.h"
 #include "training/trainer.h"
@@ -43,7 +44,7 @@ static inline ow_trainer_options options_for(layout l) {
     options.epsilon = 1e-3;
     options.clip_norm = 0.5;
     options.loss_scale = 256;
-    options.threads = 1;
+    options.device = test_device_at(0)->option;
     return options;
 }
 

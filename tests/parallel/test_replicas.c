@@ -11,6 +11,10 @@ static const layout layouts[] = {
     {2, 1, 2, 1, OW_ADAM},
     {3, 1, 2, 2, OW_ADAMW},
     {3, 1, 2, 3, OW_LAMB, OW_PRECISION_BF16},
+    {3, 3, 0, 2, OW_ADAMW},
+    {4, 2, 0, 2, OW_SGD},
+    {4, 2, 1, 2, OW_LAMB},
+    {4, 2, 2, 3, OW_ADAMW, OW_PRECISION_FP16},
 };
 // clang-format on
 

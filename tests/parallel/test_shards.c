@@ -11,6 +11,8 @@ static const layout layouts[] = {
     {2, 1, 0, 1},
     {3, 1, 1, 2},
     {4, 1, 2, 1},
+    {3, 3, 0, 2},
+    {4, 2, 2, 2},
 };
 // clang-format on
 

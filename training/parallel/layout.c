@@ -30,7 +30,10 @@ ow_status ow_layout_open(ow_layout *layout, ow_setup *setup, ow_backend *backend
     setup->stage_count = stages;
     setup->replica = rank / stages;
     setup->replica_count = ranks / stages;
-    setup->shares_update = setup->replica_count > 1 && setup->options.zero > 0;
+    // Sharing out the update sends no more bytes. It only leaves half of them for after the
+    // backward pass, and a CPU gains nothing from sending during that, with the same cores.
+    setup->shares_update =
+        setup->replica_count > 1 && (setup->options.zero > 0 || backend->is_host);
     OW_CHECK(ow_group_split(layout->everyone, setup->replica, &layout->pipeline, err));
     return ow_group_split(layout->everyone, setup->stage, &layout->replicas, err);
 }
