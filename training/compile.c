@@ -409,6 +409,7 @@ ow_status ow_compile(const ow_compile_request *request, ow_compiled *out, ow_err
     ow_output_crossings(g, &out->borders, ow_has_gradients(job));
     passes.puts_weights_last = ow_accumulates(job) && out->borders.entry.gradient_count > 0 &&
                                ow_puts_weights_last(setup, passes.recomputes);
+    out->sums_phase = passes.puts_weights_last ? OW_WEIGHT_GRADIENTS : OW_BACKWARD;
     ow_run_passes(g, OW_AFTER_GRADIENTS, &passes);
     if (passes.half)
         ow_rewrite(g, read_narrow_copy, (void *)setup);
@@ -417,7 +418,7 @@ ow_status ow_compile(const ow_compile_request *request, ow_compiled *out, ow_err
     executable->prelude = ow_split_prelude(g);
     ow_run_passes(g, OW_BEFORE_PLANNING, &passes);
     if (ow_accumulates(job) && setup->replica_count > 1)
-        out->passing_outputs = ow_mark_buckets(g, setup);
+        out->passing_outputs = ow_mark_buckets(g, setup, out->sums_phase);
 
     ow_status status = ow_graph_status(g, err);
     if (status != OW_OK) {

@@ -38,6 +38,8 @@ endforeach()
 if(TARGET stand_in_nccl AND TARGET test_parallel_communicator)
   add_test(NAME cuda/nccl COMMAND ${on_stand_ins} env ONWARD_TEST_DEVICE=cuda
                                   $<TARGET_FILE:test_parallel_communicator>)
+  add_test(NAME cuda/replicas COMMAND ${on_stand_ins} env ONWARD_TEST_DEVICE=cuda
+                                      $<TARGET_FILE:test_parallel_replicas>)
 endif()
 if(NOT ONWARD_SANITIZE) # Nearly all of its work is NVRTC's.
   add_test(NAME cuda/nvrtc COMMAND test_cuda_nvrtc)

@@ -151,6 +151,20 @@ static void survives_what_one_rank_finds(ow_ranks *ranks, layout l) {
     close_pair();
 }
 
+static void finds_the_first_nan(ow_ranks *ranks, layout l) {
+    ow_trainer_options options = options_for((layout){0});
+    options.debug_nan = true;
+    subject_open(
+        &spread,
+        LAYERS(
+            "B") "input heat: T[B,1,1] 1 to 1; loss = ReduceMean<keepdims=0>(Mul(y, Sqrt(heat)))",
+        on_ranks(options, ranks, l), EXAMPLES, LENGTH);
+    ((float *)spread.batch[1].data)[EXAMPLES - 1] = -1;
+    ASSERT_FAILS(ow_trainer_step(spread.trainer, spread.batch, spread.count, NULL, &err),
+                 OW_DIVERGED, "makes the first NaN, in its forward pass (Sqrt)");
+    subject_close(&spread);
+}
+
 static void keeps_to_a_memory_limit(ow_ranks *ranks, layout l) {
     l.micro_batches = 1;
     ow_trainer_options options = options_for(l);
@@ -193,19 +207,58 @@ static void keeps_buffers_equal(ow_ranks *ranks, layout l) {
     close_pair();
 }
 
+// The first stage has nothing that trains, and some replicas own nothing.
+static void trains_one_weight(ow_ranks *ranks, layout l) {
+    ow_trainer_options options = options_for(l);
+    options.train = (const char *[]){"gain", NULL};
+    open_pair(TOKEN_MODEL, options, ranks, l);
+    step_both(EXAMPLES, LENGTH, tolerance_of(l));
+    step_both(1, LENGTH, tolerance_of(l));
+    assert_copies_agree();
+    close_pair();
+}
+
+// A GPU's kernels take long to compile, and the rest of the code is the CPU's.
+static bool is_on_gpu(void) {
+    return strcmp(test_device_at(0)->option, "cpu") != 0;
+}
+
 // Starting the ranks takes longer than any of these.
 static void do_everything(ow_ranks *ranks, int row) {
     steps_on_changing_shapes(ranks, layouts[row]);
+    if (is_on_gpu())
+        return;
+    trains_one_weight(ranks, layouts[row]);
     evaluates_runs_and_fetches(ranks, layouts[row]);
     accumulates(ranks, layouts[row]);
     takes_the_callers_gradients(ranks, layouts[row]);
     survives_what_one_rank_finds(ranks, layouts[row]);
+    finds_the_first_nan(ranks, layouts[row]);
     keeps_to_a_memory_limit(ranks, layouts[row]);
     keeps_buffers_equal(ranks, layouts[row]);
 }
 
 START_TEST(ranks_do_what_a_lone_process_does)
 { run_on_ranks(layouts[_i].ranks, do_everything, _i); }
+END_TEST
+
+// With one short example each, the block holds little but the gradients that pass through it.
+static void hold_few_gradients(ow_ranks *ranks, int stages) {
+    enum { DEPTH = 32 };
+    char text[64 * DEPTH + 128] = "input h0: T[B,64];";
+    for (int i = 0; i < DEPTH; i++)
+        sprintf(text + strlen(text), "weight w%d: T[64,64]; h%d = Tanh(MatMul(h%d, w%d));", i,
+                i + 1, i, i);
+    sprintf(text + strlen(text), "loss = ReduceMean<keepdims=0>(h%d)", DEPTH);
+    layout l = {2 * stages, stages, 2};
+    subject_open(&spread, text, on_ranks(subject_options(), ranks, l), 2, 1);
+    ow_memory_info info = subject_plan(&spread);
+    ck_assert_uint_lt(info.gradients + info.activations, info.weights * 9 / 10);
+    subject_close(&spread);
+}
+
+START_TEST(zero_2_never_holds_all_gradients)
+{ run_on_ranks(2 * _i, hold_few_gradients, _i); }
 END_TEST
 
 static void refuse(ow_ranks *ranks, int unused) {
@@ -231,5 +284,6 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, ranks_do_what_a_lone_process_does, 0, OW_COUNT(layouts));
+    tcase_add_loop_test(tests, zero_2_never_holds_all_gradients, 1, 3);
     tcase_add_test(tests, layouts_that_cannot_work_are_refused);
 }

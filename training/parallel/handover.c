@@ -70,10 +70,9 @@ void ow_pass_gradients_on(ow_graph *g, const ow_setup *setup) {
     }
 }
 
-const size_t *ow_mark_buckets(ow_graph *g, const ow_setup *setup) {
+const size_t *ow_mark_buckets(ow_graph *g, const ow_setup *setup, ow_phase first) {
     size_t *passing = OW_LASTING(g, size_t, setup->slots.count);
-    // A stage may run its backward phase long before it exchanges anything.
-    g->bucket_phase = (ow_phase)(OW_BACKWARD + (setup->stage_count > 1));
+    g->bucket_phase = first;
     for (size_t i = 0; i < g->outputs.count && !ow_failed(g); i++) {
         ow_output *output = &g->outputs.items[i];
         const ow_slot *passed = slot_of(setup, OW_PASSING_GRADIENTS, output->state);

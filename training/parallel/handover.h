@@ -8,6 +8,6 @@
 // them.
 void ow_pass_gradients_on(ow_graph *g, const ow_setup *setup);
 
-// After the last rewrite. Gives, by slot, one more than the number of the output that is left in
-// the block, or 0.
-const size_t *ow_mark_buckets(ow_graph *g, const ow_setup *setup);
+// After the last rewrite; none goes before phase `first`. Gives, by slot, one more than the number
+// of the output that is left in the block, or 0.
+const size_t *ow_mark_buckets(ow_graph *g, const ow_setup *setup, ow_phase first);

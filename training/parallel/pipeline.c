@@ -172,10 +172,7 @@ static ow_status run_to_end(const executor *e, int64_t part, ow_phase first) {
 static ow_status run(const executor *e, ow_action action) {
     ow_run *run = &work_of(e, action.part)->run;
     ow_phase phase = (ow_phase)ow_activity_of(action.kind);
-    ow_phase last = !e->has_backward ? OW_FORWARD
-                    : ow_start_of_phase(run, OW_WEIGHT_GRADIENTS) < run->kept->plan.tasks.count
-                        ? OW_WEIGHT_GRADIENTS
-                        : OW_BACKWARD;
+    ow_phase last = e->has_backward ? work_of(e, action.part)->compiled.sums_phase : OW_FORWARD;
     if (phase > last)
         return OW_OK;
     begin_range(e, (ow_activity)phase, action.part);
