@@ -22,7 +22,8 @@ static const char *const texts[] = {
         KERNEL(attention_query_grad, <f16, 24, 7, 64, 32>) KERNEL(attention_key_grad, <bf16, 32, 32, 64, 32>),
     FILE_OF("attention.cu") KERNEL(attention_key_grad, <f32, 8, 8, 16, 16>),
     FILE_OF("indexing.cu") KERNEL(check_indices) KERNEL(gather, <u16>) KERNEL(merge_moves)
-        KERNEL(scatter_over, <u64>) KERNEL(scatter_add, <f32, bf16>),
+        KERNEL(scatter_over, <u64>) KERNEL(scatter_add, <f32, bf16>)
+        KERNEL(sorting_keys, <f16>) KERNEL(sorted_places),
     FILE_OF("masks.cu") KERNEL(key_spans) KERNEL(classify_tiles),
     FILE_OF("product.cu") KERNEL(product, <bf16, f32>),
     FILE_OF("reduce.cu") KERNEL(reduce_rows, <f16, f32, by_sum, 1>)

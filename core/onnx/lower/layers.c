@@ -18,6 +18,13 @@ OW_LOWERING(gemm) {
     return c && beta != 0 ? ow_add(g, y, ow_expand(g, ow_times(g, c, beta), y->type)) : y;
 }
 
+// ONNX Runtime's Gemm with an activation.
+OW_LOWERING(fused_gemm) {
+    static const ow_op activations[] = {OW_OP_Relu, OW_OP_Tanh, OW_OP_Sigmoid};
+    int activation = ow_choice_attribute(n, "activation", "Relu|Tanh|Sigmoid");
+    return ow_unary(g, activations[activation], gemm(g, n));
+}
+
 // ---- Normalisation
 
 static ow_value normalise(ow_site *n, bool is_centred) {
@@ -143,5 +150,6 @@ const ow_operator ow_layer_operators[] = {
     {"RMSNormalization", rms_normalization},
     {"RotaryEmbedding", ow_lower_rotary_embedding},
     {"SoftmaxCrossEntropyLoss", label_loss, OW_OP_Softmax},
+    {"com.microsoft.FusedGemm", fused_gemm},
     {0},
 };
