@@ -32,15 +32,14 @@ static ow_dim symbol_for(ow_graph *g, const ow_setup *setup, const ow_type *type
     return ow_dim_symbol(dims, name, size);
 }
 
-static void add_inputs(ow_graph *g, const ow_setup *setup, const ow_batch *batch,
-                       ow_forward *forward) {
-    ow_type *types = OW_SCRATCH(g, ow_type, forward->input_count);
-    for (size_t i = 0; i < forward->input_count && !ow_failed(g); i++) {
+ow_type *ow_input_types(ow_graph *g, const ow_setup *setup, const ow_batch *batch, size_t count) {
+    ow_type *types = OW_LASTING(g, ow_type, count);
+    for (size_t i = 0; i < count && !ow_failed(g); i++) {
         const ow_value_info *info = &setup->inputs.items[i];
         types[i] = (ow_type){info->dtype, batch ? batch->views[i].rank : info->rank};
         if (types[i].rank < 0) {
             ow_reject(g, OW_INVALID_MODEL, "the input '%s' has no declared shape", info->name);
-            return;
+            break;
         }
         for (int axis = 0; axis < types[i].rank; axis++) {
             bool is_fixed = info->rank >= 0 && info->shape[axis] >= 0;
@@ -51,10 +50,18 @@ static void add_inputs(ow_graph *g, const ow_setup *setup, const ow_batch *batch
                                       ? ow_dim_of(size)
                                       : symbol_for(g, setup, types, i, axis, size);
         }
+    }
+    return types;
+}
+
+static void add_inputs(ow_graph *g, const ow_setup *setup, const ow_batch *batch,
+                       ow_forward *forward) {
+    const ow_type *types = ow_input_types(g, setup, batch, forward->input_count);
+    for (size_t i = 0; i < forward->input_count && !ow_failed(g); i++) {
         forward->inputs[i] =
             ow_input(g, OW_FROM_BATCH, (int)i, types[i],
                      g->compilation->wants_input_gradients && ow_wants_gradient(setup, i));
-        forward->inputs[i]->name = info->name;
+        forward->inputs[i]->name = setup->inputs.items[i].name;
     }
 }
 

@@ -30,6 +30,9 @@ typedef struct ow_forward {
     ow_imported model;
 } ow_forward;
 
+// The types of the first `count` inputs, with a symbol for each dynamic axis.
+ow_type *ow_input_types(ow_graph *g, const ow_setup *setup, const ow_batch *batch, size_t count);
+
 // With a batch, the graph serves those like it. Without one, it serves all that the model declares,
 // and has no input for attached labels yet.
 ow_forward ow_build_forward(ow_graph *g, const ow_setup *setup, const ow_batch *batch,

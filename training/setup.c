@@ -129,7 +129,8 @@ static ow_status choose_roles(ow_setup *setup, const ow_trainer_options *options
     const ow_model *model = setup->model;
     bool trains_all = (!options->train || !*options->train) && options->lora_rank == 0;
     for (size_t i = 0; i < model->weights.count; i++)
-        OW_CHECK(add_slot(setup, &model->weights.items[i], trains_all, err));
+        OW_CHECK(add_slot(setup, &model->weights.items[i],
+                          trains_all && !model->weights.items[i].is_frozen, err));
     OW_CHECK(change_slots(setup, options->train, train, err));
     if (model->head_loss) // It has a new head, which is of no use as it starts.
         OW_CHECK(

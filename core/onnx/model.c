@@ -157,6 +157,7 @@ static ow_status study_weights(ow_model *model, ow_error *err) {
     OW_TRY(ow_onnx_warn_of_changes(model, &export, err));
     OW_TRY(ow_onnx_find_layers(model, &export, err));
     OW_TRY(ow_onnx_list_state_dict(model, &export, err));
+    OW_TRY(ow_onnx_follow_training_note(model, err));
     status = sort_initializers(model, err);
 done:
     ow_arena_release(&export.arena);

@@ -24,6 +24,7 @@ typedef struct ow_weight {
     int input_axis;  // Of a linear layer's matrix: the axis that the product sums over. Else -1.
     bool is_running; // A statistic that a node in training mode updates.
     bool is_table;   // A matrix whose rows are looked up.
+    bool is_frozen; // A parameter that trains only if it is asked for by name.
 } ow_weight;
 
 // An entry of the exported module's state_dict. Those that are tied have the same weight.
@@ -44,6 +45,7 @@ struct ow_model {
     OW_LIST(ow_state_entry) state_dict;
     OW_LIST(const char *) lost_names; // Of the state_dict, where the file shows that it lacks them.
     ow_table weight_names, functions;
+    ow_table detached; // The results of the Identity nodes that pass no gradient.
     OW_LIST(const char *) operators, unsupported_operators, warnings;
     const char
         *integer_product; // An operator of its that multiplies by quantized weights, or NULL.

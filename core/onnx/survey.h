@@ -48,3 +48,5 @@ OW_MUST_USE ow_status ow_onnx_warn_of_changes(ow_model *model, ow_export *export
 OW_MUST_USE ow_status ow_onnx_find_layers(ow_model *model, ow_export *export, ow_error *err);
 // Fills in the model's state_dict and lost_names.
 OW_MUST_USE ow_status ow_onnx_list_state_dict(ow_model *model, ow_export *export, ow_error *err);
+// Corrects all of that by what onward.export has noted in the file, if anything.
+OW_MUST_USE ow_status ow_onnx_follow_training_note(ow_model *model, ow_error *err);

@@ -237,6 +237,11 @@ ow_status ow_run_load(ow_run *run, const ow_view *states, const ow_number *setti
     return OW_OK;
 }
 
+void ow_run_follow_states(ow_run *run) {
+    discard_sequences(run->runtime, run->kept);
+    ow_plan_place(&run->kept->plan, run->runtime->block);
+}
+
 ow_status ow_run_feed(const ow_run *run, ow_source source, int index, const void *data,
                       ow_memory memory, ow_error *err) {
     for (size_t i = 0; i < run->kept->plan.feeds.count; i++) {

@@ -58,6 +58,8 @@ OW_MUST_USE ow_status ow_run_measure(ow_run *run, const ow_view *states, size_t 
 // call before anything has run sends only the settings.
 OW_MUST_USE ow_status ow_run_load(ow_run *run, const ow_view *states, const ow_number *settings,
                                   ow_error *err);
+// For a run that is loaded, and whose states have other addresses than its plan last saw.
+void ow_run_follow_states(ow_run *run);
 // Sends one of the inputs that come from the caller or from another stage, if the graph reads it.
 OW_MUST_USE ow_status ow_run_feed(const ow_run *run, ow_source source, int index, const void *data,
                                   ow_memory memory, ow_error *err);

@@ -233,6 +233,10 @@ static const ow_place *continued_input(const ow_lister *l, const ow_buffer *fres
     bool continues = read && step->places[step->task.input_count].buffer == fresh &&
                      read->buffer->life.last == fresh->life.first &&
                      ow_may_overwrite(step, 0, read->buffer);
+    // A state need not have its address before the phase that gives it its value.
+    if (continues && !read->buffer->feed &&
+        l->out->steps.items[read->buffer->life.first].task.phase != step->task.phase)
+        return NULL;
     return continues ? read : NULL;
 }
 

@@ -743,6 +743,46 @@ OW_API OW_MUST_USE ow_status ow_trainer_set_note(ow_trainer *trainer, const char
 OW_API const char *ow_trainer_note(const ow_trainer *trainer, const char *key);
 OW_API const char *ow_trainer_note_key(const ow_trainer *trainer, size_t index);
 
+// ---- Functions
+//
+// A model as one differentiable function of its inputs, for a framework that keeps the weights and
+// the optimizer to itself. Whatever trains is an input, and initializers are constants. It runs on
+// the CPU, with each node in its own training_mode.
+
+// Holds one call's activations. Use each function from one thread at a time.
+typedef struct ow_function ow_function;
+
+// Borrows `model`, which must outlive the function. Of the options, which may be NULL, it reads
+// precision, threads, disabled_passes and log.
+OW_API OW_MUST_USE ow_status ow_function_create(const ow_model *model,
+                                                const ow_trainer_options *options,
+                                                ow_function **out, ow_error *err);
+OW_API void ow_function_destroy(ow_function *function); // Accepts NULL.
+
+typedef struct ow_call {
+    size_t struct_size;
+    // As in a batch. Floats are read where they lie, so they must stay until the backward pass.
+    const ow_tensor *inputs;
+    size_t input_count;
+    // By the model's inputs and by its outputs: the gradients that the backward pass will be asked
+    // for, and those that it will be given. NULL stands for none.
+    const bool *wanted, *given;
+    uint64_t seed; // Decides the dropout masks.
+} ow_call;
+#define OW_CALL_INIT                                                                               \
+    { .struct_size = sizeof(ow_call) }
+
+// Gives the model's outputs; then, under its name, the new value of each input that is a running
+// statistic of batch normalisation; then a tensor without a name. They last until the function is
+// next used.
+OW_API OW_MUST_USE ow_status ow_function_forward(ow_function *function, const ow_call *call,
+                                                 const ow_tensor **outputs, ow_error *err);
+// Follows a forward pass, once. It reads `given`, by output, and overwrites `wanted`, by input,
+// wherever the call said so. Each is a dense array of its tensor's shape and the model's type for
+// it. An entry of `wanted` that no gradient reaches becomes NULL.
+OW_API OW_MUST_USE ow_status ow_function_backward(ow_function *function, const void *const *given,
+                                                  void **wanted, ow_error *err);
+
 #ifdef __cplusplus
 }
 #endif

@@ -7,7 +7,9 @@ static ow_value give(ow_site *n, const ow_binding *binding) {
 }
 
 OW_LOWERING(identity) {
-    (void)g;
+    if (n->output_count > 0 && !n->scope->function &&
+        ow_table_find(&n->scope->importer->request->model->detached, n->node->output[0]))
+        return ow_detach(g, ow_arg(n, 0));
     return n->input_count > 0 && n->inputs[0] ? give(n, n->inputs[0]) : ow_arg(n, 0);
 }
 

@@ -1,0 +1,93 @@
+// Reads what ONNX cannot say about training, and onward.export notes in the model's metadata.
+// docs/files.md has the format. Names that the graph lacks are passed over, because a saved model
+// may have lost the part that had them.
+#include "core/onnx/survey.h"
+
+#include <jansson.h>
+
+static const char note_key[] = "onward.training";
+
+enum { NOTE_VERSION = 1 };
+
+static ow_status refuse_note(ow_error *err) {
+    return ow_fail(err, OW_INVALID_MODEL, "its note '%s' is damaged; export the model again",
+                   note_key);
+}
+
+static bool is_list_of_names(const json_t *list) {
+    bool is_sound = json_is_array(list);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        is_sound &= json_is_string(json_array_get(list, i));
+    return is_sound;
+}
+
+static const char *name_at(const json_t *list, size_t index) {
+    return json_string_value(json_array_get(list, index));
+}
+
+static ow_weight *weight_named(const ow_model *model, const char *name) {
+    return ow_table_find(&model->weight_names, name);
+}
+
+static ow_status note_detached(ow_model *model, const json_t *detached, ow_error *err) {
+    for (size_t i = 0; i < json_array_size(detached); i++) {
+        const char *name = ow_arena_format(&model->arena, "%s", name_at(detached, i));
+        if (!name || !ow_table_set(&model->detached, &model->arena, name, name))
+            return ow_out_of_memory(err);
+    }
+    return OW_OK;
+}
+
+// Each initializer has PyTorch's name, so nothing that was guessed from the nodes is kept.
+static ow_status list_names(ow_model *model, json_t *ties, ow_error *err) {
+    bool fits = true;
+    model->state_dict.count = 0;
+    for (size_t i = 0; i < model->weights.count; i++) {
+        ow_state_entry entry = {model->weights.items[i].info.name, (int)i};
+        fits = fits && OW_PUSH(&model->arena, &model->state_dict, entry);
+    }
+    for (void *tie = json_object_iter(ties); tie && fits; tie = json_object_iter_next(ties, tie)) {
+        const char *name = json_object_iter_key(tie);
+        const char *first = json_string_value(json_object_iter_value(tie));
+        if (!first)
+            return refuse_note(err);
+        ow_state_entry entry = {ow_arena_format(&model->arena, "%s", name),
+                                ow_onnx_weight_index(model, first)};
+        if (entry.weight >= 0 && !weight_named(model, name))
+            fits = entry.name && OW_PUSH(&model->arena, &model->state_dict, entry);
+    }
+    return fits ? OW_OK : ow_out_of_memory(err);
+}
+
+static ow_status follow(ow_model *model, const json_t *note, ow_error *err) {
+    json_int_t version = json_integer_value(json_object_get(note, "version"));
+    if (version > NOTE_VERSION)
+        return ow_fail(
+            err, OW_UNSUPPORTED,
+            "its note '%s' is of version %lld, and this Onward reads %d; use a newer one", note_key,
+            version, NOTE_VERSION);
+    json_t *buffers = json_object_get(note, "buffers"), *frozen = json_object_get(note, "frozen");
+    json_t *detached = json_object_get(note, "detached"), *ties = json_object_get(note, "ties");
+    if (version < 1 || !is_list_of_names(buffers) || !is_list_of_names(frozen) ||
+        !is_list_of_names(detached) || !json_is_object(ties))
+        return refuse_note(err);
+    for (size_t i = 0; i < json_array_size(buffers); i++)
+        if (weight_named(model, name_at(buffers, i)))
+            weight_named(model, name_at(buffers, i))->is_parameter = false;
+    for (size_t i = 0; i < json_array_size(frozen); i++)
+        if (weight_named(model, name_at(frozen, i)))
+            weight_named(model, name_at(frozen, i))->is_frozen = true;
+    OW_CHECK(note_detached(model, detached, err));
+    return list_names(model, ties, err);
+}
+
+ow_status ow_onnx_follow_training_note(ow_model *model, ow_error *err) {
+    const ow_onnx_model *proto = model->proto;
+    const char *text = ow_onnx_entry(proto->metadata_props, proto->n_metadata_props, note_key);
+    if (!text)
+        return OW_OK;
+    json_t *note = json_loads(text, JSON_REJECT_DUPLICATES, NULL);
+    ow_status status = follow(model, note, err);
+    json_decref(note);
+    return status;
+}

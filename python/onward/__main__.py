@@ -1,0 +1,53 @@
+"""The `onward` command: the package's own program, but for the verbs that need Python."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from pathlib import Path
+
+import onward
+from onward._export import TASKS
+
+PROGRAM = Path(__file__).with_name("bin") / "onward"
+OWN_VERBS = """\
+The Python package adds:
+  data      Turn a CSV or text file into training and validation data.
+  export    Write a Hugging Face model as an ONNX file to train.
+"""
+
+
+def export(words: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="onward export")
+    parser.add_argument("model", help="a Hugging Face name or folder")
+    parser.add_argument("--task", required=True, choices=TASKS)
+    parser.add_argument("--out", required=True, help="where the ONNX file goes")
+    parser.add_argument("--classes", type=int, help="of a new classifier")
+    args = parser.parse_args(words)
+    config = {} if args.classes is None else {"num_labels": args.classes}
+    try:
+        onward.export(args.model, path=args.out, task=args.task, **config)
+    except (onward.Error, OSError, ImportError, ValueError) as error:
+        sys.exit(f"onward: {error}")
+    return 0
+
+
+def main() -> int:
+    verb, words = sys.argv[1:2], sys.argv[2:]
+    if verb == ["data"]:
+        return importlib.import_module("onward.data").main(words)
+    if verb == ["export"]:
+        return export(words)
+    if verb in (["--help"], ["-h"], ["help"]) and not words:
+        print(OWN_VERBS, flush=True)
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execv(PROGRAM, ["onward", *verb, *words])
+    except OSError as error:
+        sys.exit(f"onward: cannot run {PROGRAM}: {error.strerror}")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,81 @@
+"""onward.export. It imports PyTorch and transformers only once it is called."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from onward._library import FilePath, call, encoded
+
+if TYPE_CHECKING:
+    import torch
+
+# The names of transformers' pipelines, and the class that loads a model for each.
+TASKS = {
+    "text-generation": "AutoModelForCausalLM",
+    "text-classification": "AutoModelForSequenceClassification",
+    "token-classification": "AutoModelForTokenClassification",
+    "fill-mask": "AutoModelForMaskedLM",
+    "feature-extraction": "AutoModel",
+    "image-classification": "AutoModelForImageClassification",
+}
+EXAMPLE_SHAPE = (2, 12)
+
+
+def _load(name: FilePath, task: str, config: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    import torch
+    import transformers
+
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)  # For a new head and the example.
+        model = getattr(transformers, TASKS[task]).from_pretrained(
+            name, **{"dtype": torch.float32, "ignore_mismatched_sizes": True, **config}
+        )
+        settings = model.config
+        if task == "image-classification":
+            side = getattr(settings, "image_size", 224)
+            sides = (side, side) if isinstance(side, int) else side
+            return model, {"pixel_values": torch.randn(2, settings.num_channels, *sides)}
+        tokens = torch.randint(settings.vocab_size, EXAMPLE_SHAPE)
+    if task == "text-classification" and getattr(settings, "pad_token_id", 0) is None:
+        settings.pad_token_id = settings.eos_token_id  # A decoder finds its last token by it.
+    inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+    inputs["attention_mask"][0, -3:] = 0
+    if getattr(settings, "type_vocab_size", 0) > 1:
+        inputs["token_type_ids"] = torch.zeros_like(tokens)
+    return model, inputs
+
+
+def export(
+    model: torch.nn.Module | FilePath,
+    example_inputs: object = None,
+    path: FilePath = "model.onnx",
+    *,
+    task: str | None = None,
+    dynamic_axes: Mapping[str, Mapping[int, str]] | None = None,
+    **config: object,
+) -> Path:
+    """Writes an ONNX file that trains as the model does in PyTorch, and checks that it does.
+
+    `model` is a module, whose `example_inputs` are a tensor, a tuple or a dict of keyword
+    arguments. Or it is a Hugging Face name or folder, with a `task`; `config` then goes to
+    from_pretrained. By default an axis is dynamic if the model takes another size there.
+    """
+    is_named = isinstance(model, str | os.PathLike)
+    if is_named and isinstance(example_inputs, str | os.PathLike):
+        example_inputs, path = None, example_inputs
+    if is_named and task not in TASKS:
+        raise ValueError(f"the task is {task!r}, but must be one of {', '.join(TASKS)}")
+    if not is_named and (task or config or example_inputs is None):
+        raise TypeError("a module needs example_inputs, and takes no task or configuration")
+    call("ow_check_writable", encoded(path))
+
+    from onward._torch.exporting import export_module
+
+    if is_named and task:
+        model, usual_inputs = _load(model, task, config)
+        example_inputs = usual_inputs if example_inputs is None else example_inputs
+    export_module(model, example_inputs, Path(path), dynamic_axes)
+    return Path(path)

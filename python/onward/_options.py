@@ -1,0 +1,99 @@
+"""A trainer's keyword arguments, which are the fields of ow_trainer_options."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+from onward._library import Log, encoded, name_list
+from onward._structs import DEFAULT, Names, ow_parameter_group, ow_trainer_options
+
+Globs = str | Sequence[str]
+
+
+class Options(TypedDict, total=False):
+    """onward.h says what each means."""
+
+    optimizer: Literal["adamw", "adam", "sgd", "lamb"]
+    learning_rate: float
+    weight_decay: float
+    beta1: float
+    beta2: float
+    epsilon: float
+    momentum: float
+    nesterov: bool
+    clip_norm: float
+    schedule: Literal["constant", "linear", "cosine", "poly"]
+    warmup_steps: int
+    total_steps: int
+    power: float
+    final_learning_rate: float
+    loss: Literal["cross-entropy", "causal-lm", "mse", "l1", "bce"] | None
+    train: Globs
+    freeze: Globs
+    no_decay: Globs
+    groups: Mapping[str, Mapping[Literal["learning_rate", "weight_decay"], float]]
+    lora_rank: int
+    lora_alpha: float
+    lora_targets: Globs
+    device: str
+    threads: int
+    seed: int
+    precision: Literal["fp32", "tf32", "bf16", "fp16"]
+    loss_scale: float
+    min_loss_scale: float
+    max_loss_scale: float
+    loss_scale_interval: int
+    micro_batches: int
+    recompute: bool
+    memory_limit: int
+    debug_nan: bool
+    disabled_passes: Globs
+    wrapper: str
+    exported_outputs: Globs
+
+
+# In the order of their enums.
+CHOICES: dict[str, tuple[str | None, ...]] = {
+    "optimizer": ("adamw", "adam", "sgd", "lamb"),
+    "schedule": ("constant", "linear", "cosine", "poly"),
+    "loss": (None, "cross-entropy", "causal-lm", "mse", "l1", "bce"),
+    "precision": ("fp32", "tf32", "bf16", "fp16"),
+}
+_TYPES = {field[0]: field[1] for field in ow_trainer_options._fields_}
+
+
+def _group(glob: str, settings: Mapping[str, float]) -> ow_parameter_group:
+    fields = {"learning_rate": DEFAULT, "weight_decay": DEFAULT}
+    if not settings.keys() <= fields.keys():
+        raise ValueError(f"the group {glob!r} can set only {' and '.join(fields)}")
+    return ow_parameter_group(encoded(glob), **{**fields, **settings})
+
+
+def _set(struct: ow_trainer_options, name: str, value: Any) -> None:  # noqa: ANN401
+    if name not in Options.__annotations__:
+        near = difflib.get_close_matches(name.replace("lr", "learning_rate"), _TYPES, 1)
+        raise TypeError(f"there is no option {name!r}" + "".join(f"; try {x!r}" for x in near))
+    if name in CHOICES:
+        if value not in CHOICES[name]:
+            raise ValueError(f"{name} is {value!r}, but must be one of {CHOICES[name]}")
+        value = CHOICES[name].index(value)
+    elif name == "groups":
+        struct.group_count = len(value)
+        value = (ow_parameter_group * len(value))(*(_group(*item) for item in value.items()))
+    elif _TYPES[name] is Names:
+        value = name_list(value)
+    elif isinstance(value, str):
+        value = encoded(value)
+    try:
+        setattr(struct, name, value)
+    except TypeError:
+        raise TypeError(f"{name} cannot be {value!r}") from None
+    if isinstance(value, int) and getattr(struct, name) != value:  # ctypes lets it wrap around.
+        raise ValueError(f"{name} cannot be {value}")
+
+
+def as_struct(options: Mapping[str, object], log: Log) -> ow_trainer_options:
+    struct = ow_trainer_options(log=log.function, log_context=log.context)
+    for name, value in options.items():
+        _set(struct, name, value)
+    return struct

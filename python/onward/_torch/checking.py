@@ -1,0 +1,117 @@
+"""Holds a traced graph to PyTorch's outputs and gradients, with dropout off in both."""
+
+import copy
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import onnx
+import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from onward._library import Error
+from onward._torch.function import Function
+from onward._torch.tracing import CHANNEL_DROPOUTS, RECURRENT, nodes_of
+
+# Of a tensor's norm. Rounding that tips a ReLU or a maximum moves a gradient far more than itself.
+OUTPUT_TOLERANCE, GRADIENT_TOLERANCE = 1e-3, 3e-2
+# Of the largest gradient's norm: one that is 0 in theory, such as a key's bias's, is all rounding.
+GRADIENT_FLOOR = 1e-5
+
+# Where a function takes its rate of dropout.
+_RATE_PLACES = {
+    functional.scaled_dot_product_attention: 4,
+    functional.multi_head_attention_forward: 10,
+}
+
+# ruff: noqa: ANN401
+
+
+class DrawsNumbers(Error):
+    """Onward would draw others, so there is nothing to compare."""
+
+
+class WithoutDropout(TorchFunctionMode):
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function in (functional.dropout, torch.dropout, *CHANNEL_DROPOUTS):
+            return args[0]
+        kwargs = dict(kwargs or {})
+        place = len(args) - 4 if function in RECURRENT else _RATE_PLACES.get(function)
+        if place is not None and place < len(args):
+            args = (*args[:place], 0.0, *args[place + 1 :])
+        elif place is not None:
+            kwargs["dropout_p"] = 0.0
+        return function(*args, **kwargs)
+
+
+def _without_dropout(graph: onnx.ModelProto) -> onnx.ModelProto:
+    graph = copy.deepcopy(graph)
+    for node in nodes_of(graph.graph):
+        if node.op_type == "Dropout":
+            del node.input[1:]
+    return graph
+
+
+def _norm(x: torch.Tensor) -> float:
+    return float(torch.linalg.vector_norm(x.detach().float().nan_to_num(0, 0, 0)))
+
+
+def _compare(what: str, theirs: torch.Tensor, ours: torch.Tensor, allowed: float) -> None:
+    if (theirs.dtype, theirs.shape) != (ours.dtype, ours.shape):
+        kinds = [f"{x.dtype}{list(x.shape)}" for x in (theirs, ours)]
+        raise Error(f"{what} is {kinds[0]} in PyTorch, but {kinds[1]} once exported")
+    difference = _norm(theirs.float() - ours.float())
+    if not torch.equal(theirs.isfinite(), ours.isfinite()):
+        difference = math.nan
+    if not difference <= allowed:
+        raise Error(
+            f"{what} differs from PyTorch's once exported, by {difference:.2g} in a norm of "
+            f"{_norm(theirs):.2g}"
+        )
+
+
+def _random_gradient(output: torch.Tensor, generator: torch.Generator) -> torch.Tensor | None:
+    if not output.requires_grad:
+        return None
+    noise = torch.randn(output.shape, dtype=output.dtype, generator=generator)
+    return noise.div_(_norm(noise))  # So that the logits do not drown the loss.
+
+
+def check(
+    graph: onnx.ModelProto,
+    run: Callable[[], Sequence[torch.Tensor]],
+    tensors: Mapping[str, torch.Tensor],
+) -> None:
+    """`run` computes the outputs in PyTorch from `tensors`, which include the graph's inputs."""
+    function = Function(_without_dropout(graph))
+    inputs = [tensors[value.name] for value in graph.graph.input]
+    before = [x if x.requires_grad else x.clone() for x in inputs]  # Buffers may be updated.
+    with torch.random.fork_rng(devices=[]), WithoutDropout():
+        state = torch.get_rng_state()
+        outputs = run()
+        if not torch.equal(state, torch.get_rng_state()):
+            raise DrawsNumbers("it draws random numbers other than dropout's")
+    generator = torch.Generator().manual_seed(0)
+    seeds = [_random_gradient(output, generator) for output in outputs]
+    wanted = [x.requires_grad for x in inputs]
+    ours, _ = function.forward(before, wanted, [seed is not None for seed in seeds])
+    for value, a, b in zip(graph.graph.output, outputs, ours, strict=True):
+        _compare(f"the output {value.name!r}", a, b, OUTPUT_TOLERANCE * _norm(a) + 1e-6)
+
+    trained = {name: x for name, x in tensors.items() if x.requires_grad}
+    seeded = [(y, seed) for y, seed in zip(outputs, seeds, strict=True) if seed is not None]
+    if not trained or not seeded:
+        return
+    ends, starts = zip(*seeded, strict=True)
+    expected = torch.autograd.grad(ends, list(trained.values()), starts, materialize_grads=True)
+    places = [torch.empty(x.shape, dtype=x.dtype) if x.requires_grad else None for x in inputs]
+    names = [value.name for value in graph.graph.input]
+    found = dict(zip(names, function.backward(seeds, places), strict=True))
+    floor = GRADIENT_FLOOR * max(_norm(x.to_dense()) for x in expected)
+    for name, gradient in zip(trained, (x.to_dense() for x in expected), strict=True):
+        own = torch.zeros_like(gradient) if found.get(name) is None else found[name]
+        allowed = GRADIENT_TOLERANCE * _norm(gradient) + floor
+        _compare(f"the gradient of {name!r}", gradient, own, allowed)

@@ -1,0 +1,170 @@
+"""Gives Onward as much of one of torch.compile's graphs as it can run, and PyTorch the rest."""
+
+import itertools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from onward._library import Error, Notice
+from onward._torch.translation import Translation, is_size, leaves_of
+
+MOST_TRANSLATIONS = 8  # Of one piece: each value of an argument that is no tensor needs its own.
+FIXTURES = ("placeholder", "get_attr", "output")
+
+# ruff: noqa: ANN401
+
+_told: set[str] = set()
+
+
+def _tell(what: str, reason: object) -> None:
+    message = f"{what} stays with PyTorch: {str(reason).strip().splitlines()[0]}"
+    if message not in _told:
+        _told.add(message)
+        warnings.warn(message, Notice, stacklevel=2)
+
+
+def _name_of(node: fx.Node) -> str:
+    return getattr(node.target, "__name__", str(node.target))
+
+
+def _extract(root: fx.GraphModule, nodes: Sequence[fx.Node]) -> tuple[Any, list[Any], list[Any]]:
+    """A module of these nodes alone, the nodes that it takes, and those that it gives."""
+    inside = set(nodes)
+    takes = list({x: None for node in nodes for x in node.all_input_nodes if x not in inside})
+    gives = [node for node in nodes if not inside.issuperset(node.users)]
+    graph = fx.Graph()
+    copies = {node: graph.placeholder(node.name) for node in takes}
+    for node in takes:
+        copies[node].meta = node.meta
+    for node in nodes:
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+    graph.output(tuple(copies[node] for node in gives))
+    return fx.GraphModule(root, graph), takes, gives
+
+
+def _has_tensors(node: fx.Node) -> bool:
+    examples = [x.meta.get("example_value") for x in (node, *node.all_input_nodes)]
+    return any(isinstance(x, torch.Tensor | torch.SymInt) for x in leaves_of(examples))
+
+
+class _Prober(fx.Interpreter):
+    """Runs a graph in PyTorch, and tries each kind of node on Onward by itself."""
+
+    def __init__(self, module: fx.GraphModule) -> None:
+        super().__init__(module)
+        self.refused: dict[fx.Node, Exception | None] = {}  # None for what computes nothing.
+        self._verdicts: dict[str, Exception | None] = {}
+
+    def _try(self, node: fx.Node) -> Exception | None:
+        module, takes, _ = _extract(self.module, [node])
+        try:
+            if node.target in ("item", "tolist"):
+                raise Error("it reads a number out of a tensor")
+            Translation(module, [self.env[x] for x in takes], "fp32")
+        except Exception as error:
+            return error
+        return None
+
+    def run_node(self, node: fx.Node) -> Any:
+        if node.op not in FIXTURES and not _has_tensors(node):
+            self.refused[node] = None
+        elif node.op not in FIXTURES:
+            operands = leaves_of(self.fetch_args_kwargs_from_env(node))
+            kinds = [(x.dtype, x.dim()) if isinstance(x, torch.Tensor) else x for x in operands]
+            kind = repr((node.target, kinds))
+            if kind not in self._verdicts:
+                self._verdicts[kind] = self._try(node)
+            if self._verdicts[kind] is not None:
+                self.refused[node] = self._verdicts[kind]
+        return super().run_node(node)
+
+
+class Piece:
+    """A graph, which is translated when it is first called."""
+
+    def __init__(self, module: fx.GraphModule, precision: str, may_split: bool = True) -> None:
+        self._module, self._precision, self._may_split = module, precision, may_split
+        self._translations: dict[str, Translation] = {}
+        self._instead: Callable[..., Any] | None = None
+        # torch.compile hands a Python float that varies over as a tensor, and reads it out again.
+        self._read_out = [
+            i
+            for i, node in enumerate(module.graph.find_nodes(op="placeholder"))
+            if any(user.target in ("item", "tolist") for user in node.users)
+        ]
+
+    def __call__(self, *args: Any) -> Any:
+        if self._instead is not None:
+            return self._instead(*args)
+        if torch.is_autocast_enabled("cpu"):
+            _tell("a graph", "it runs under autocast; use Onward's precision='bf16' in its place")
+            return self._module.forward(*args)
+        try:
+            return self._translation_for(args)(args)
+        except Exception as error:  # The exporter has many kinds.
+            failure = error
+        if getattr(failure, "status", None) == "out_of_memory":
+            raise failure
+        # If the arguments are to blame, this raises PyTorch's own error, and Onward stays in use.
+        instead = self._split(args) if self._may_split else None
+        result = (instead or self._module.forward)(*args)
+        if instead is None:
+            _tell(self._description(), failure)
+        self._instead = instead or self._module.forward
+        self._translations.clear()
+        return result
+
+    def _description(self) -> str:
+        names = [_name_of(node) for node in self._module.graph.nodes if node.op not in FIXTURES]
+        return f"the graph from {names[0]} to {names[-1]}" if names else "an empty graph"
+
+    def _translation_for(self, args: Sequence[Any]) -> Translation:
+        constants = [
+            None if isinstance(x, torch.Tensor) or is_size(x) else x for x in leaves_of(args)
+        ]
+        key = repr((constants, [args[i].tolist() for i in self._read_out]))
+        if key not in self._translations:
+            if len(self._translations) == MOST_TRANSLATIONS:
+                raise Error("a Python number that it reads keeps changing; make it a tensor")
+            self._translations[key] = Translation(self._module, args, self._precision)
+        return self._translations[key]
+
+    def _split(self, args: Sequence[Any]) -> Callable[..., Any] | None:
+        """The same graph, with a Piece for each run of nodes between those that are refused."""
+        prober = _Prober(self._module)
+        with torch.random.fork_rng(devices=[]), torch.set_grad_enabled(torch.is_grad_enabled()):
+            prober.run(*(x.clone() if isinstance(x, torch.Tensor) else x for x in args))
+        reasons = {_name_of(node): error for node, error in prober.refused.items() if error}
+        if not reasons:
+            return None
+        _tell(", ".join(reasons), next(iter(reasons.values())))
+
+        def stays(node: fx.Node) -> bool:
+            return node.op in FIXTURES or node in prober.refused
+
+        graph, copies = fx.Graph(), {}  # type: ignore[var-annotated]
+        for is_pytorchs, run in itertools.groupby(self._module.graph.nodes, stays):
+            nodes = list(run)
+            if is_pytorchs or not any(_is_worthwhile(node) for node in nodes):
+                copies.update((x, graph.node_copy(x, copies.__getitem__)) for x in nodes)
+                continue
+            module, takes, gives = _extract(self._module, nodes)
+            piece = Piece(module, self._precision, may_split=False)
+            whole = graph.call_function(_as_function(piece), tuple(copies[x] for x in takes))
+            copies.update((x, fx.Proxy(whole)[i].node) for i, x in enumerate(gives))
+        return fx.GraphModule(self._module, graph).forward
+
+
+def _is_worthwhile(node: fx.Node) -> bool:
+    example = node.meta.get("example_value")
+    return isinstance(example, torch.Tensor) and not example._is_view()
+
+
+def _as_function(piece: Piece) -> Callable[..., Any]:
+    def run_on_onward(*args: Any) -> Any:
+        return piece(*args)
+
+    return run_on_onward

@@ -1,0 +1,295 @@
+"""ow_trainer, for Python."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from ctypes import byref
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from onward._arrays import BF16, DTYPES, F32, Array, Tensors, as_array, borrowed, copied
+from onward._export import export
+from onward._library import Error, FilePath, Handle, Log, call, encoded, library, name_list
+from onward._options import Options, as_struct
+from onward._structs import DEFAULT, ow_eval_info, ow_step_info
+
+if TYPE_CHECKING:
+    from typing import Self
+
+    import torch
+    from typing_extensions import Unpack
+
+# Arrays by name, or in the order of `Trainer.input_names`.
+Batch = Mapping[str, Any] | Sequence[Any]
+
+EXAMPLE_ROWS = 4  # Of a first batch, those that its module is exported with.
+
+
+@dataclass(frozen=True)
+class Step:
+    """What one optimizer step did."""
+
+    step: int
+    examples: int
+    loss: float
+    learning_rate: float
+    grad_norm: float
+    loss_scale: float
+    skipped: bool
+    seconds: float
+
+
+_STEP_FIELDS = [field.name for field in fields(Step)]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Means over all labels. Accuracy and perplexity are NaN where the loss has none."""
+
+    examples: int
+    loss: float
+    accuracy: float
+    perplexity: float
+
+
+def _example_of(batch: Batch, without_labels: bool) -> Batch:
+    def first_rows(value: object) -> Array:
+        array = as_array(value)
+        return array[:EXAMPLE_ROWS] if array.ndim else array
+
+    if not isinstance(batch, Mapping):
+        return [first_rows(value) for value in (batch[:-1] if without_labels else batch)]
+    arrays = {name: first_rows(batch[name]) for name in batch}
+    left_out = {"labels"} if without_labels else set()
+    return {k: x for k, x in arrays.items() if k not in left_out and x.dtype.kind in "biuf"}
+
+
+class Trainer:
+    """Holds a model's weights and its optimizer's state.
+
+    `model` is an ONNX file, or a torch.nn.Module. A module is exported with `example_inputs`, or
+    else with the first batch, and stays as it is until `write_back`.
+    """
+
+    def __init__(
+        self,
+        model: FilePath | torch.nn.Module,
+        example_inputs: Batch | None = None,
+        *,
+        fetches: Sequence[str] = (),
+        **options: Unpack[Options],
+    ) -> None:
+        self._log, self._lock = Log(), threading.RLock()
+        self._options = as_struct(options, self._log)
+        self._fetches = name_list(fetches)
+        self._handle: Handle | None = None
+        self._module = None
+        if isinstance(model, str) or hasattr(model, "__fspath__"):
+            self._open(model)
+            return
+        self._module = model
+        if example_inputs is not None:
+            self._open_module(example_inputs)
+
+    def _open(self, path: FilePath) -> None:
+        model = Handle("ow_model", "ow_model_load", encoded(path))
+        handle = Handle("ow_trainer", "ow_trainer_create", model, byref(self._options))
+        call("ow_trainer_set_fetches", handle, self._fetches)
+        names = library().ow_trainer_input_names(handle)
+        self._input_names = tuple(name.decode() for name in itertools.takewhile(bool, names))
+        self._handle = handle
+        self._log.flush()
+
+    def _open_module(self, example_inputs: Batch) -> None:
+        with tempfile.TemporaryDirectory() as folder:  # The library holds the file open.
+            self._open(export(self._module, example_inputs, Path(folder, "model.onnx")))
+
+    @contextmanager
+    def _using(self) -> Iterator[Handle]:
+        with self._lock:
+            if self._handle is None:
+                raise ValueError("the module has met no batch yet; give the trainer example_inputs")
+            if not self._handle.close.alive:
+                raise ValueError("the trainer is closed")
+            try:
+                yield self._handle
+            finally:
+                self._log.flush()
+
+    def _call(self, name: str, *arguments: object) -> None:
+        with self._using() as handle:
+            call(name, handle, *arguments)
+
+    def _tensors(self, batch: Batch, has_labels: bool = True) -> Tensors:
+        if not isinstance(batch, Mapping | list | tuple):
+            raise TypeError(f"a batch is a dict or a tuple of arrays, not {type(batch).__name__}")
+        if self._handle is None:
+            self._open_module(_example_of(batch, has_labels and self._options.loss != 0))
+        names = self._input_names
+        if isinstance(batch, Mapping):
+            used = [name for name in names if name in batch]
+            if has_labels and len(used) < len(names):
+                missing = next(name for name in names if name not in batch)
+                raise Error(f"the input {missing!r} is not among {list(batch)}", "invalid_data")
+            return Tensors({name: batch[name] for name in used})
+        if len(batch) > len(names):
+            raise Error(f"the batch has {len(batch)} arrays, for {list(names)}", "invalid_data")
+        return Tensors(dict(zip(names, batch, strict=False)))
+
+    def close(self) -> None:
+        """Frees its memory and its checkpoint folder now, and not when it is collected."""
+        with self._lock:
+            if self._handle is not None:
+                self._handle.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    # ---- Batches
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """The model's inputs, and "labels" with an attached loss."""
+        with self._using():
+            return self._input_names
+
+    def step(self, batch: Batch) -> Step:
+        """Forward pass, backward pass and update."""
+        tensors, info = self._tensors(batch), ow_step_info()
+        self._call("ow_trainer_step", tensors, tensors.count, byref(info))
+        return Step(*[getattr(info, name) for name in _STEP_FIELDS])
+
+    def fit(
+        self,
+        batches: Iterable[Batch],
+        *,
+        epochs: int = 1,
+        on_step: Callable[[Step], object] | None = None,
+    ) -> list[Step]:
+        """Takes a step for each batch, in each epoch. It ends early if `on_step` returns False."""
+        if isinstance(batches, Mapping):
+            raise TypeError("fit takes an iterable of batches; step takes one")
+        if epochs > 1 and isinstance(batches, Iterator):
+            raise TypeError("an iterator lasts for one epoch; pass a list or a DataLoader")
+        steps = []
+        for batch in itertools.chain.from_iterable(itertools.repeat(batches, epochs)):
+            steps.append(self.step(batch))
+            if on_step is not None and on_step(steps[-1]) is False:
+                break
+        return steps
+
+    def evaluate(self, batches: Iterable[Batch] | Mapping[str, Any]) -> Evaluation:
+        """The loss in inference mode, over an iterable of batches or one dict."""
+        parts = []
+        for batch in [batches] if isinstance(batches, Mapping) else batches:
+            tensors, info = self._tensors(batch), ow_eval_info()
+            self._call("ow_trainer_evaluate", tensors, tensors.count, 0, byref(info))
+            parts.append(info)
+        if not parts:
+            raise Error("there is no batch to evaluate", "invalid_data")
+        labelled = [part for part in parts if part.labels > 0]
+        labels = sum(part.labels for part in labelled)
+
+        def mean(of: Callable[[ow_eval_info], float]) -> float:
+            return sum(of(part) * part.labels for part in labelled) / labels if labels else math.nan
+
+        return Evaluation(
+            sum(part.examples for part in parts),
+            mean(lambda part: part.loss),
+            mean(lambda part: part.accuracy),
+            math.exp(mean(lambda part: math.log(part.perplexity))),
+        )
+
+    def predict(self, batch: Batch) -> dict[str, Array]:
+        """The model's outputs and the fetches, in inference mode."""
+        tensors = self._tensors(batch, has_labels=False)
+        with self._using() as handle:
+            return copied(Handle("ow_tensors", "ow_trainer_run", handle, 0, tensors, tensors.count))
+
+    def fetched(self) -> dict[str, Array]:
+        """The values that `fetches` names, as the latest batch left them."""
+        with self._using() as handle:
+            found = (library().ow_trainer_fetched(handle, name) for name in self._fetches[:-1])
+            return {x.contents.name.decode(): borrowed(x.contents).copy() for x in found if x}
+
+    def set_learning_rate(self, rate: float | None) -> None:
+        """Takes the schedule's place from the next step on. None goes back to the schedule."""
+        self._call("ow_trainer_set_learning_rate", DEFAULT if rate is None else rate)
+
+    # ---- Weights
+
+    def state_dict(self) -> dict[str, Array]:
+        """Copies of the weights and of any adapters, by PyTorch's names. Tied ones share theirs."""
+        weights: dict[str, Array] = {}
+        with self._using() as handle:
+            listed = (library().ow_trainer_weight(handle, i) for i in itertools.count())
+            for info in (pointer.contents for pointer in itertools.takewhile(bool, listed)):
+                if info.tied_to:
+                    weights[info.name.decode()] = weights[info.tied_to.decode()]
+                    continue
+                code = F32 if info.dtype == BF16 else info.dtype
+                to = weights[info.name.decode()] = np.empty(info.shape[: info.rank], DTYPES[code])
+                call("ow_trainer_get", handle, info.name, 0, code, to.ctypes.data, to.nbytes)
+        return weights
+
+    def load_state_dict(self, weights: Mapping[str, Any]) -> None:
+        """Sets the weights that it names, or none if one does not fit."""
+        tensors = Tensors(weights)
+        self._call("ow_trainer_set_weights", tensors, tensors.count)
+
+    def write_back(self, module: torch.nn.Module | None = None) -> None:
+        """Copies the weights, with adapters merged, into the trainer's module or another."""
+        import torch
+
+        module = self._module if module is None else module
+        if module is None:
+            raise ValueError("the trainer was made from a file, so write_back needs a module")
+        weights = self._merged_weights() if self._options.lora_rank else self.state_dict()
+        theirs = module.state_dict()
+        for name, array in weights.items():
+            if name not in theirs or theirs[name].shape != array.shape:
+                raise Error(f"the module has no {name!r} of shape {array.shape}", "invalid_model")
+        module.load_state_dict({k: torch.from_numpy(x) for k, x in weights.items()}, strict=False)
+
+    def _merged_weights(self) -> dict[str, Array]:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "merged.safetensors")
+            self.save_weights(path)
+            return copied(Handle("ow_tensors", "ow_tensors_load", encoded(path), None))
+
+    # ---- Files
+
+    def export(self, path: FilePath) -> None:
+        """Writes the ONNX model with the trained weights, in inference mode."""
+        self._call("ow_trainer_export", encoded(path))
+
+    def save_weights(self, path: FilePath) -> None:
+        """Writes a safetensors file for a module's load_state_dict, with adapters merged."""
+        self._call("ow_trainer_save_weights", encoded(path))
+
+    def save_adapter(self, folder: FilePath) -> None:
+        """Writes the LoRA adapters, for PEFT."""
+        self._call("ow_trainer_save_adapter", encoded(folder))
+
+    def load_weights(self, path: FilePath) -> None:
+        """Reads a safetensors file, or a Hugging Face model's or adapter's folder."""
+        self._call("ow_trainer_load_weights", encoded(path))
+
+    def save_checkpoint(self, folder: FilePath) -> None:
+        """Saves all that later steps depend on, but for the options and the place in the data."""
+        self._call("ow_trainer_save_checkpoint", encoded(folder))
+
+    def load_checkpoint(self, folder: FilePath) -> None:
+        """Training goes on from it with the same bits as if it had never stopped."""
+        self._call("ow_trainer_load_checkpoint", encoded(folder))

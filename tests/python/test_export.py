@@ -1,0 +1,185 @@
+import copy
+import json
+
+import onward
+import pytest
+from modules import Tagger, assert_same_state, nn, small_convnet, tagged, text, tiny_gpt2, torch
+
+onnx = pytest.importorskip("onnx")
+SGD = {"optimizer": "sgd", "learning_rate": 0.5, "threads": 1}
+
+
+def train_in_pytorch(module, batches, loss_of):
+    optimizer = torch.optim.SGD(module.parameters(), SGD["learning_rate"])
+    losses = []
+    for batch in batches:
+        losses.append(loss_of(module, batch))
+        losses[-1].backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return [loss.item() for loss in losses]
+
+
+def assert_trains_alike(module, batches, loss_of, **options):
+    twin = copy.deepcopy(module)
+    trainer = onward.Trainer(module, **SGD, **options)
+    losses = [step.loss for step in trainer.fit(batches)]
+    assert losses == pytest.approx(train_in_pytorch(twin.train(), batches, loss_of), rel=1e-4)
+    trainer.write_back()
+    for layer, other in zip(module.modules(), twin.modules(), strict=True):
+        if hasattr(layer, "num_batches_tracked"):
+            layer.num_batches_tracked = other.num_batches_tracked
+    assert_same_state(module, twin)
+    return trainer
+
+
+def own_loss(module, batch):
+    return module(**batch)["loss"]
+
+
+def test_ties_buffers_padding_and_all_that_gets_no_gradient_are_kept():
+    batches = [tagged(3, 5), tagged(2, 9, 1), tagged(1, 4, 2)]
+    trainer = assert_trains_alike(Tagger(), batches, own_loss)
+    assert trainer.state_dict().keys() == Tagger().state_dict().keys()
+
+
+def test_a_frozen_parameter_trains_when_it_is_named():
+    module = Tagger()
+    trainer = onward.Trainer(module, tagged(2, 5), train="frozen.*", **SGD)
+    trainer.step(tagged(2, 5))
+    weights = trainer.state_dict()
+    moved = {name for name, x in module.state_dict().items() if (x.numpy() != weights[name]).any()}
+    assert moved == {"frozen.weight", "frozen.bias"}
+
+
+def test_gpt2_trains_as_in_pytorch():
+    assert_trains_alike(tiny_gpt2(), [text(2, 8), text(3, 13, 1)], own_loss)
+
+
+def test_batch_normalisation_trains_as_in_pytorch():
+    batches = [(torch.randn(n, 2, 6, 8), torch.arange(n) % 3) for n in (5, 3)]
+
+    def loss_of(module, batch):
+        return nn.functional.cross_entropy(module(batch[0]), batch[1])
+
+    assert_trains_alike(small_convnet(), batches, loss_of, loss="cross-entropy")
+
+
+def test_the_module_and_the_generator_are_left_as_they_were(tmp_path):
+    module = small_convnet().eval()
+    module[5].train()
+    twin, example, state = copy.deepcopy(module), torch.ones(2, 2, 6, 6), torch.get_rng_state()
+    onward.export(module, example.cumsum(0), tmp_path / "m.onnx")
+    torch.testing.assert_close(module.state_dict(), twin.state_dict(), rtol=0, atol=0)
+    assert [x.training for x in module.modules()] == [x.training for x in twin.modules()]
+    assert all(x.grad is None for x in module.parameters())
+    assert torch.equal(state, torch.get_rng_state())
+
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.q, self.kv = nn.Linear(4, 16), nn.Linear(4, 8)
+
+    def forward(self, x):
+        q, kv = (y.unflatten(-1, (-1, 4)).transpose(1, 2) for y in (self.q(x), self.kv(x)))
+        attend = nn.functional.scaled_dot_product_attention
+        return attend(q, kv, kv, dropout_p=0.5 * self.training, enable_gqa=True)
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.LSTM(4, 3, 2, dropout=0.5, batch_first=True)
+
+    def forward(self, x):
+        return self.layers(x)[0]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Attention,
+        Recurrent,
+        lambda: nn.Sequential(nn.Linear(4, 4), nn.Dropout1d(0.5)),
+        lambda: nn.TransformerEncoderLayer(4, 2, 8, 0.5, batch_first=True),
+    ],
+)
+def test_dropout_is_on_in_training_alone(make):
+    torch.manual_seed(0)
+    module, x = make().eval(), torch.randn(3, 6, 4)
+    with torch.no_grad():
+        y = module(x)
+    trainer = onward.Trainer(module, [x], loss="mse", threads=1)
+    assert trainer.evaluate([(x, y)]).loss < 1e-10
+    assert trainer.step((x, y)).loss > 1e-3
+
+
+def test_onnx_runtime_runs_the_file_at_other_sizes(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    module, ids = Tagger(), tagged(5, 7)["ids"]
+    path = onward.export(module, {"ids": tagged(2, 4)["ids"]}, tmp_path / "m.onnx")
+    onnx.checker.check_model(path, full_check=True)
+    (logits,) = onnxruntime.InferenceSession(path).run(None, {"ids": ids.numpy()})
+    torch.testing.assert_close(torch.tensor(logits), module(ids)["logits"])
+
+
+def test_a_folder_is_exported_for_a_task(tmp_path):
+    tiny_gpt2(0.1).save_pretrained(tmp_path)
+    path = onward.export(tmp_path, tmp_path / "m.onnx", task="text-classification", num_labels=3)
+    trainer = onward.Trainer(path, loss="cross-entropy", threads=1)
+    assert trainer.input_names == ("input_ids", "attention_mask", "labels")
+    assert trainer.predict(text(4, 5))["logits"].shape == (4, 3)
+
+
+class Rounding(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x * 2
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient
+
+
+class With(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.layer, self.function = nn.Linear(4, 4), function
+
+    def forward(self, x):
+        return self.function(self.layer(x))
+
+
+def test_another_gradient_than_pytorchs_is_refused(tmp_path):
+    with pytest.raises(onward.Error, match=r"gradient of 'layer\.weight'"):
+        onward.export(With(Rounding.apply), torch.randn(2, 4), tmp_path / "m.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_axis_that_the_trace_fixes_is_declared_so(tmp_path):
+    module = With(lambda x: x / int(x.shape[1]))
+    with pytest.warns(onward.Notice, match="only the first axes are dynamic"):
+        path = onward.export(module, torch.randn(2, 6, 4), tmp_path / "m.onnx")
+    axes = onnx.load(path).graph.input[0].type.tensor_type.shape.dim
+    assert [x.dim_param or x.dim_value for x in axes] == ["batch", 6, 4]
+
+
+def test_a_large_model_gets_a_second_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("onward._torch.exporting.MOST_BYTES_IN_ONE_FILE", 0)
+    module = nn.Linear(40, 40)
+    path = onward.export(module, torch.ones(2, 40), tmp_path / "m.onnx")
+    assert sorted(x.name for x in tmp_path.iterdir()) == ["m.onnx", "m.onnx.data"]
+    assert (onward.Trainer(path).state_dict()["weight"] == module.weight.detach().numpy()).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"version": 2}, "version 2"), ({"frozen": [1]}, "damaged")]
+)
+def test_a_note_that_cannot_be_read_is_refused(tmp_path, change, message):
+    path = onward.export(nn.Linear(2, 2), torch.ones(2, 2), tmp_path / "m.onnx")
+    model = onnx.load(path)
+    model.metadata_props[0].value = json.dumps(json.loads(model.metadata_props[0].value) | change)
+    onnx.save(model, path)
+    with pytest.raises(onward.Error, match=message):
+        onward.Trainer(path)

@@ -1,0 +1,146 @@
+"""These need NumPy alone."""
+
+import math
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onward
+import pytest
+from onward._arrays import as_array
+
+MODEL = Path(__file__).parents[2] / "examples/quickstart.onnx"
+
+
+def make(**options):
+    return onward.Trainer(MODEL, **{"loss": "causal-lm", "threads": 1, "device": "cpu", **options})
+
+
+def batch(rows=2, seed=0):
+    ids = np.random.default_rng(seed).integers(256, size=(rows, 9))
+    return {"input_ids": ids, "labels": ids}
+
+
+class OnlyDLPack:
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+
+def test_fit_lowers_the_loss_and_can_be_stopped():
+    trainer = make()
+    steps = trainer.fit([batch()] * 2, epochs=9, on_step=lambda step: step.step < 5)
+    assert [step.step for step in steps] == [1, 2, 3, 4, 5]
+    assert trainer.evaluate(batch()).loss < steps[-1].loss < steps[0].loss
+    with pytest.raises(TypeError, match="one epoch"):
+        trainer.fit(iter([batch()]), epochs=2)
+
+
+def test_evaluation_weighs_batches_by_their_labels():
+    trainer, whole = make(), batch(6)
+    whole["labels"] = np.where(np.arange(6)[:, None] * 2 > np.arange(9), -100, whole["labels"])
+    parts = [{name: x[rows] for name, x in whole.items()} for rows in np.s_[:1, 1:5, 5:]]
+    at_once, in_parts = trainer.evaluate(whole), trainer.evaluate(iter(parts))
+    assert in_parts.examples == 6
+    assert in_parts.loss == pytest.approx(at_once.loss, rel=1e-6)
+    assert in_parts.perplexity == pytest.approx(math.exp(at_once.loss), rel=1e-5)
+
+
+def test_any_array_gives_the_same_result():
+    trainer, ids = make(), batch()["input_ids"]
+    expected = trainer.evaluate([(ids, ids)]).loss
+    forms = [OnlyDLPack(ids), ids.data, ids.tolist(), ids.astype(">i4"), np.asfortranarray(ids)]
+    assert [trainer.evaluate([(x, ids)]).loss for x in forms] == [expected] * len(forms)
+    assert all(as_array(x).ctypes.data == ids.ctypes.data for x in (ids, *forms[:2]))
+
+
+def test_fetches_and_predictions_are_copies():
+    trainer = make(fetches=["logits"])
+    assert trainer.fetched() == {}
+    logits = trainer.predict({"input_ids": batch()["input_ids"]})["logits"]
+    trainer.step(batch())
+    fetched = trainer.fetched()["logits"]
+    trainer.step(batch())
+    trainer.close()
+    np.testing.assert_allclose(fetched, logits, atol=1e-5)
+    with pytest.raises(ValueError, match="closed"):
+        trainer.step(batch())
+
+
+def test_weights_travel_by_dict_file_and_checkpoint(tmp_path):
+    trainer = make()
+    trainer.step(batch())
+    trainer.export(tmp_path / "m.onnx")
+    trainer.save_weights(tmp_path / "w.safetensors")
+    trainer.save_checkpoint(tmp_path / "checkpoint")
+    others = [make(), make(), make(), onward.Trainer(tmp_path / "m.onnx", loss="causal-lm")]
+    others[0].load_checkpoint(tmp_path / "checkpoint")
+    others[1].load_state_dict(trainer.state_dict())
+    others[2].load_weights(tmp_path / "w.safetensors")
+    for other in others:
+        np.testing.assert_equal(other.state_dict(), trainer.state_dict())
+    assert others[0].fit([batch()] * 2)[1].loss == trainer.fit([batch()] * 2)[1].loss
+
+
+def test_options_reach_the_library():
+    trainer = make(optimizer="sgd", groups={"blocks.*": {"learning_rate": 0}}, freeze="norm.*")
+    before = trainer.state_dict()
+    trainer.set_learning_rate(0.25)
+    assert trainer.step(batch()).learning_rate == 0.25
+    moved = {name for name, x in trainer.state_dict().items() if (x != before[name]).any()}
+    assert moved == {"bytes.weight", "positions.weight"}
+
+
+@pytest.mark.parametrize(
+    ("options", "kind", "message"),
+    [
+        ({"lr": 1}, TypeError, "try 'learning_rate'"),
+        ({"optimizer": "lion"}, ValueError, "adamw"),
+        ({"threads": 2**32}, ValueError, "threads"),
+        ({"seed": "x"}, TypeError, "seed"),
+        ({"freeze": ["nothing"]}, onward.Error, "'nothing' matches no parameter"),
+    ],
+)
+def test_bad_options_are_named(options, kind, message):
+    with pytest.raises(kind, match=message):
+        make(**options)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [({}, "'labels'"), ({"labels": [["a"]]}, "numbers"), ({"labels": np.full((2, 9), 999)}, "999")],
+)
+def test_bad_batches_are_named(labels, message):
+    with pytest.raises(onward.Error, match=message) as caught:
+        make().step({"input_ids": batch()["input_ids"], **labels})
+    assert caught.value.status == "invalid_data"
+
+
+def test_the_librarys_warnings_are_pythons():
+    weights = make().state_dict()
+    del weights["norm.bias"]
+    with pytest.warns(onward.Notice, match=r"norm\.bias"):
+        make().load_state_dict(weights)
+
+
+def test_ctrl_c_ends_fit_and_leaves_a_trainer_that_works():
+    script = f"""
+import itertools, signal, sys, numpy, onward
+signal.signal(signal.SIGINT, signal.default_int_handler)
+trainer, ids = onward.Trainer({str(MODEL)!r}, loss="causal-lm", threads=1), numpy.ones((4, 64), int)
+try:
+    trainer.fit(itertools.repeat((ids, ids)), on_step=lambda step: print(step.step, flush=True))
+except KeyboardInterrupt:
+    print("stopped", trainer.step((ids, ids)).step > 1, "torch" in sys.modules)
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        child.send_signal(signal.SIGINT)
+        assert child.stdout.read().endswith(b"stopped True False\n")

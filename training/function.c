@@ -1,0 +1,307 @@
+// A model as a differentiable function, on tensors that stay in the caller's memory. Float inputs
+// and their gradients are the runtime's states: input i is state i, and its gradient comes after
+// all the inputs. Their addresses change from call to call.
+#include "core/cpu/cpu.h"
+#include "core/runtime/prelude.h"
+#include "core/runtime/runtime.h"
+#include "gradients/backward.h"
+#include "training/data.h"
+#include "training/forward.h"
+
+#include <stdlib.h>
+
+enum { KEPT_GRAPHS = 8 };
+
+// A graph for the calls that want and give the same gradients.
+typedef struct compiled {
+    ow_executable *executable;
+    const bool *marks;      // The call's `wanted`, then its `given`.
+    size_t *gradient_place; // By input: among the graph's outputs, or 0 if it gets none.
+    size_t result_count;    // The graph's first outputs, which the forward pass gives.
+} compiled;
+
+struct ow_function {
+    ow_setup setup;
+    ow_runtime runtime;
+    compiled kept[KEPT_GRAPHS]; // The latest used comes first.
+    size_t input_count, output_count;
+    bool *marks; // These are the latest call's.
+    ow_view *states;
+    ow_tensor *outputs;
+    ow_arena call_memory;
+    ow_batch batch;
+    ow_run run;
+    bool is_halfway;
+};
+
+// ---- Compiling
+
+// The rest go through the batch, where the host can read them before the run.
+static bool is_read_in_place(const ow_type *type, bool is_wanted) {
+    bool is_fixed = true;
+    for (int axis = 0; axis < type->rank; axis++)
+        is_fixed &= ow_dim_is_constant(type->dims[axis]);
+    return ow_is_float(type->dtype) && (is_wanted || is_fixed);
+}
+
+// The new value of each input that is a running statistic, under that input's name.
+static void output_statistics(const ow_function *f, ow_graph *g, const ow_observations *seen) {
+    ow_value *latest = OW_SCRATCH(g, ow_value, f->input_count);
+    for (size_t i = 0; i < seen->count && !ow_failed(g); i++) {
+        const ow_observation *one = &seen->items[i];
+        if (ow_op_of(one->running) != OW_OP_Input)
+            continue;
+        ow_value *value = &latest[one->running->node->attrs.index];
+        ow_value estimate = ow_cast(g, one->estimate, ow_dtype_of(one->running));
+        estimate = ow_times(g, ow_reshape(g, estimate, one->running->type), 1 - one->momentum);
+        *value = ow_add(g, ow_times(g, *value ? *value : one->running, one->momentum), estimate);
+    }
+    for (size_t i = 0; i < f->input_count && !ow_failed(g); i++)
+        if (latest[i])
+            ow_add_output(g, latest[i], f->setup.input_names[i], OW_TO_CALLER);
+}
+
+static void build_forward(const ow_function *f, ow_executable *executable) {
+    ow_graph *g = &executable->graph;
+    const ow_model *model = f->setup.model;
+    g->compilation->dims.has_batch = true;
+    executable->input_count = f->input_count;
+    ow_type *types = executable->input_types =
+        ow_input_types(g, &f->setup, &f->batch, f->input_count);
+    ow_value *inputs = OW_SCRATCH(g, ow_value, f->input_count);
+    for (size_t i = 0; i < f->input_count && !ow_failed(g); i++) {
+        bool is_state = is_read_in_place(&types[i], f->marks[i]);
+        inputs[i] = ow_input(g, is_state ? OW_FROM_STATE : OW_FROM_BATCH, (int)i, types[i],
+                             is_state && f->marks[i]);
+        inputs[i]->name = model->inputs.items[i].name;
+    }
+    ow_import_request request = {model,
+                                 inputs,
+                                 OW_SCRATCH(g, ow_value, model->weights.count),
+                                 .is_training = true,
+                                 .random_key = ow_setting(g, OW_SETTING_RANDOM_KEY, OW_I64),
+                                 .examples = ow_dim_of(1),
+                                 .logger = &f->setup.logger};
+    request.first_example = ow_scalar(g, OW_I64, 0);
+    if (ow_failed(g))
+        return;
+    ow_imported imported = ow_import(g, &request);
+    for (size_t i = 0; i < f->output_count && !ow_failed(g); i++)
+        ow_add_output(g, imported.outputs[i], model->outputs.items[i].name, OW_TO_CALLER);
+    output_statistics(f, g, &imported.observations);
+}
+
+static void build_backward(const ow_function *f, ow_graph *g, size_t *gradient_place) {
+    ow_gradient *seeds = OW_SCRATCH(g, ow_gradient, f->output_count);
+    ow_gradient *wanted = OW_SCRATCH(g, ow_gradient, f->input_count);
+    size_t seed_count = 0;
+    if (ow_failed(g))
+        return;
+    for (size_t i = 0; i < g->nodes.count; i++)
+        if (g->nodes.items[i]->op == OW_OP_Input && g->nodes.items[i]->attrs.is_trained)
+            wanted[g->nodes.items[i]->attrs.index].of = g->nodes.items[i]->outputs;
+    g->phase = OW_BACKWARD;
+    for (size_t i = 0; i < f->output_count; i++) {
+        ow_value output = g->outputs.items[i].value;
+        if (f->marks[f->input_count + i] && output->needs_gradient)
+            seeds[seed_count++] =
+                (ow_gradient){output, ow_input(g, OW_FROM_CALLER, (int)i, output->type, false)};
+    }
+    ow_differentiate(g, seeds, seed_count, wanted, f->input_count);
+    for (size_t i = 0; i < f->input_count; i++)
+        if (wanted[i].is) {
+            gradient_place[i] = g->outputs.count;
+            ow_add_output(g, wanted[i].is, NULL, (int)(f->input_count + i));
+        }
+}
+
+static ow_status compile(const ow_function *f, compiled *out, ow_error *err) {
+    ow_executable *executable = ow_executable_create();
+    if (!executable)
+        return ow_out_of_memory(err);
+    ow_graph *g = &executable->graph;
+    const ow_pass_options *passes = &f->setup.passes;
+    compiled made = {executable, ow_intern(g, f->marks, f->input_count + f->output_count),
+                     OW_LASTING(g, size_t, f->input_count)};
+    build_forward(f, executable);
+    ow_run_passes(g, OW_BEFORE_GRADIENTS, passes);
+    made.result_count = g->outputs.count;
+    build_backward(f, g, made.gradient_place);
+    ow_run_passes(g, OW_AFTER_GRADIENTS, passes);
+    executable->prelude = ow_split_prelude(g);
+    ow_run_passes(g, OW_BEFORE_PLANNING, passes);
+    // A gradient that is a constant may be made in the forward pass, before it has a place to go.
+    for (size_t i = made.result_count; i < g->outputs.count && !ow_failed(g); i++)
+        if (g->outputs.items[i].value->node->phase == OW_FORWARD)
+            g->outputs.items[i].state = OW_TO_CALLER;
+
+    ow_status status = ow_graph_status(g, err);
+    if (status == OW_OK)
+        *out = made;
+    else
+        ow_executable_destroy(executable);
+    return ow_context(err, status, "compiling %s", f->setup.model->label);
+}
+
+static void forget(ow_function *f, compiled *entry) {
+    if (entry->executable)
+        ow_runtime_forget(&f->runtime, entry->executable);
+    ow_executable_destroy(entry->executable);
+    *entry = (compiled){0};
+}
+
+static bool serves(const ow_function *f, const compiled *entry) {
+    return entry->executable &&
+           memcmp(entry->marks, f->marks, f->input_count + f->output_count) == 0 &&
+           ow_executable_bind(entry->executable, &f->batch);
+}
+
+// Puts the graph for the latest call first.
+static ow_status find_graph(ow_function *f, ow_error *err) {
+    size_t at = 0;
+    while (at < KEPT_GRAPHS && !serves(f, &f->kept[at]))
+        at++;
+    if (at == KEPT_GRAPHS) {
+        forget(f, &f->kept[--at]);
+        OW_CHECK(compile(f, &f->kept[at], err));
+    }
+    compiled found = f->kept[at];
+    memmove(f->kept + 1, f->kept, at * sizeof found);
+    f->kept[0] = found;
+    return OW_OK;
+}
+
+// ---- Calls
+
+static ow_status take_inputs(ow_function *f, const ow_call *call, ow_error *err) {
+    ow_data data;
+    ow_arena_reset(&f->call_memory);
+    OW_CHECK(ow_match_data(&f->setup, f->input_count, call->inputs, call->input_count,
+                           &f->call_memory, &data, err));
+    OW_CHECK(ow_make_batch(&data, (ow_rows){.count = -1}, f->runtime.backend, &f->call_memory,
+                           &f->batch, err));
+    for (size_t i = 0; i < f->input_count; i++) {
+        f->marks[i] = call->wanted && call->wanted[i];
+        f->states[i] = f->states[f->input_count + i] = f->batch.views[i];
+        f->states[f->input_count + i].data = NULL;
+    }
+    for (size_t i = 0; i < f->output_count; i++)
+        f->marks[f->input_count + i] = call->given && call->given[i];
+    return OW_OK;
+}
+
+static ow_tensor result_of(const ow_run *run, size_t index) {
+    const ow_view *view = ow_run_result(run, index);
+    const char *name = run->executable->graph.outputs.items[index].name;
+    ow_tensor tensor = {name, view->dtype, view->rank, .data = view->data};
+    memcpy(tensor.shape, view->shape, sizeof tensor.shape);
+    return tensor;
+}
+
+ow_status ow_function_forward(ow_function *f, const ow_call *given, const ow_tensor **outputs,
+                              ow_error *err) {
+    ow_call call = OW_CALL_INIT;
+    *outputs = NULL;
+    f->is_halfway = false;
+    OW_CHECK(ow_read_struct(given, &call, "ow_call", err));
+    OW_CHECK(take_inputs(f, &call, err));
+    OW_CHECK(find_graph(f, err));
+    ow_number settings[OW_SETTING_COUNT] = {[OW_SETTING_RANDOM_KEY].integer = (int64_t)call.seed};
+    OW_CHECK(ow_run_begin(&f->runtime, f->kept->executable, &f->batch, &f->run, err));
+    OW_CHECK(ow_run_load(&f->run, f->states, settings, err));
+    ow_run_follow_states(&f->run);
+    OW_CHECK(ow_run_phases(&f->run, OW_FORWARD, OW_FORWARD, err));
+    for (size_t i = 0; i < f->kept->result_count; i++)
+        f->outputs[i] = result_of(&f->run, i);
+    f->outputs[f->kept->result_count] = (ow_tensor){0};
+    *outputs = f->outputs;
+    f->is_halfway = true;
+    return OW_OK;
+}
+
+static ow_status check_gradients(const ow_function *f, const void *const *given,
+                                 void *const *wanted, ow_error *err) {
+    const ow_model *model = f->setup.model;
+    for (size_t i = 0; i < f->input_count; i++)
+        if (f->marks[i] && (!wanted || !wanted[i]))
+            return ow_fail(err, OW_INVALID_ARGUMENT, "the gradient of '%s' has no place to go",
+                           model->inputs.items[i].name);
+    for (size_t i = 0; i < f->output_count; i++)
+        if (f->marks[f->input_count + i] && (!given || !given[i]))
+            return ow_fail(err, OW_INVALID_ARGUMENT, "the call promised a gradient for '%s'",
+                           model->outputs.items[i].name);
+    return OW_OK;
+}
+
+ow_status ow_function_backward(ow_function *f, const void *const *given, void **wanted,
+                               ow_error *err) {
+    if (!f->is_halfway)
+        return ow_fail(err, OW_INVALID_ARGUMENT,
+                       "each ow_function_backward needs an ow_function_forward before it");
+    OW_CHECK(check_gradients(f, given, wanted, err));
+    f->is_halfway = false;
+    const size_t *places = f->kept->gradient_place;
+    for (size_t i = 0; i < f->input_count && wanted; i++)
+        f->states[f->input_count + i].data = wanted[i] = places[i] ? wanted[i] : NULL;
+    ow_run_follow_states(&f->run);
+    for (size_t i = 0; i < f->output_count; i++)
+        if (f->marks[f->input_count + i])
+            OW_CHECK(ow_run_feed(&f->run, OW_FROM_CALLER, (int)i, given[i], OW_HOST_MEMORY, err));
+    OW_CHECK(ow_run_phases(&f->run, OW_BACKWARD, OW_UPDATE, err));
+    const ow_output *results = f->kept->executable->graph.outputs.items;
+    for (size_t i = 0; i < f->input_count && wanted; i++)
+        if (places[i] && results[places[i]].state == OW_TO_CALLER)
+            OW_CHECK(ow_run_fetch(&f->run, places[i], wanted[i], err));
+    return OW_OK;
+}
+
+// ---- Creating and destroying
+
+static ow_status set_up(ow_function *f, const ow_model *model, const ow_trainer_options *given,
+                        ow_error *err) {
+    ow_trainer_options options = OW_TRAINER_OPTIONS_INIT;
+    options.precision = given->precision;
+    options.disabled_passes = given->disabled_passes;
+    options.log = given->log;
+    options.log_context = given->log_context;
+    OW_CHECK(ow_setup_init(&f->setup, model, &options, err));
+    f->setup.passes.is_for_host = true;
+    f->input_count = model->inputs.count;
+    f->output_count = model->outputs.count;
+    f->marks = OW_NEW(&f->setup.arena, bool, f->input_count + f->output_count);
+    f->states = OW_NEW(&f->setup.arena, ow_view, 2 * f->input_count);
+    f->outputs = OW_NEW(&f->setup.arena, ow_tensor, f->output_count + f->input_count + 1);
+    if (!f->marks || !f->states || !f->outputs)
+        return ow_out_of_memory(err);
+    return ow_cpu_create(given->threads, &f->runtime.backend, err);
+}
+
+ow_status ow_function_create(const ow_model *model, const ow_trainer_options *given,
+                             ow_function **out, ow_error *err) {
+    *out = NULL;
+    ow_trainer_options options = OW_TRAINER_OPTIONS_INIT;
+    OW_CHECK(ow_read_struct(given, &options, "ow_trainer_options", err));
+    ow_function *f = calloc(1, sizeof *f);
+    if (!f)
+        return ow_out_of_memory(err);
+    ow_status status = set_up(f, model, &options, err);
+    if (status == OW_OK)
+        *out = f;
+    else
+        ow_function_destroy(f);
+    return status;
+}
+
+void ow_function_destroy(ow_function *f) {
+    if (!f)
+        return;
+    for (size_t i = 0; i < KEPT_GRAPHS; i++)
+        forget(f, &f->kept[i]);
+    ow_backend *backend = f->runtime.backend;
+    ow_runtime_release(&f->runtime);
+    if (backend)
+        backend->destroy(backend);
+    ow_arena_release(&f->call_memory);
+    ow_setup_release(&f->setup);
+    free(f);
+}
