@@ -2,13 +2,14 @@
 
 import argparse
 import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import save_file
 from transformers import AutoConfig
+
+import onward
 
 Tensors = dict[str, torch.Tensor]
 
@@ -42,44 +43,19 @@ def read_text(path: Path) -> str:
 
 def load_model(kind: type[Any], args: argparse.Namespace, **settings: object) -> torch.nn.Module:
     config = AutoConfig.from_pretrained(args.model, **settings)
-    config.use_cache = False
     for name, value in config.to_dict().items():
         if args.no_dropout and ("dropout" in name or "pdrop" in name) and isinstance(value, float):
             setattr(config, name, 0.0)
     torch.manual_seed(0)  # A new head starts from random weights.
-    # The exporter loses the dropout inside sdpa, and keeps that of eager attention.
-    return kind.from_pretrained(
-        args.model, config=config, attn_implementation="eager", dtype=torch.float32
-    )
-
-
-def export(model: torch.nn.Module, inputs: Tensors, path: Path) -> None:
-    """The file returns logits, so it serves for inference too. Onward attaches the loss."""
-    axes = {name: {0: "batch", 1: "sequence"} for name in inputs}
-    axes["logits"] = dict(enumerate(("batch", "sequence")[: model(**inputs).logits.dim() - 1]))
-    # A wrapping module would put its own name before each weight's.
-    by_keyword = model.forward
-    model.forward = lambda *tensors: by_keyword(**dict(zip(inputs, tensors, strict=True))).logits
-    with warnings.catch_warnings(action="ignore", category=torch.jit.TracerWarning):
-        torch.onnx.export(
-            model.train(),
-            tuple(inputs.values()),
-            path,
-            input_names=list(inputs),
-            output_names=["logits"],
-            dynamic_axes=axes,
-            opset_version=17,
-            dynamo=False,
-            training=torch.onnx.TrainingMode.TRAINING,  # Keeps dropout, and equal weights apart.
-            do_constant_folding=False,  # Keeps the weights' names and ties.
-        )
+    return kind.from_pretrained(args.model, config=config, dtype=torch.float32)
 
 
 def save(folder: Path, model: torch.nn.Module, train: Tensors, dev: Tensors) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     model.config.save_pretrained(folder)
+    # Without labels the file returns logits, and serves for inference too. Onward adds the loss.
     inputs = {name: rows[:2] for name, rows in train.items() if name != "labels"}
-    export(model, inputs, folder / "model.onnx")
+    onward.export(model, inputs, folder / "model.onnx")
     for name, data in {"train": train, "dev": dev}.items():
         save_file({key: rows.clone() for key, rows in data.items()}, folder / f"{name}.safetensors")
     print(f"{folder}: {len(train['labels'])} rows to train on, {len(dev['labels'])} to judge by")

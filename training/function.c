@@ -85,7 +85,12 @@ static void build_forward(const ow_function *f, ow_executable *executable) {
     request.first_example = ow_scalar(g, OW_I64, 0);
     if (ow_failed(g))
         return;
+    executable->readings = (ow_readings){.graph = g, .batch = &f->batch};
+    g->compilation->readings = &executable->readings;
     ow_imported imported = ow_import(g, &request);
+    ow_end_readings(g);
+    if (executable->readings.is_probe)
+        ow_reject(g, OW_UNSUPPORTED, "a shape depends on floats, which only a trainer can follow");
     for (size_t i = 0; i < f->output_count && !ow_failed(g); i++)
         ow_add_output(g, imported.outputs[i], model->outputs.items[i].name, OW_TO_CALLER);
     output_statistics(f, g, &imported.observations);
