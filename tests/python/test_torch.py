@@ -3,10 +3,11 @@
 import copy
 import pickle
 
-import onward
-import onward.torch
 import pytest
 from modules import Tagger, assert_same_state, nn, small_convnet, tagged, text, tiny_gpt2, torch
+
+import onward
+import onward.torch
 
 
 @pytest.fixture(autouse=True)

@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import onward
 import pytest
+
+import onward
 from onward._arrays import as_array
 
 MODEL = Path(__file__).parents[2] / "examples/quickstart.onnx"
