@@ -17,7 +17,8 @@ typedef struct line {
 } line;
 
 typedef struct table {
-    const ow_trainer *trainer;
+    const ow_cli_profile_row *rows;
+    size_t row_count;
     line *lines; // With room for one a row.
     size_t count;
 } table;
@@ -39,13 +40,14 @@ static void hide_numbers(char *name) {
     *to = '\0';
 }
 
-static line line_of(const ow_profile_row *row, grouping by) {
+static line line_of(const ow_cli_profile_row *named, grouping by) {
+    const ow_profile_row *row = &named->sums;
     line l = {.seconds = row->seconds, .calls = (double)row->calls, .flops = row->flops};
-    ow_cli_append(l.name, sizeof l.name, "%s", by == BY_KERNEL ? row->kernel : row->layer);
+    ow_cli_append(l.name, sizeof l.name, "%s", by == BY_KERNEL ? named->kernel : named->layer);
     if (by == BY_LAYER_PATTERN)
         hide_numbers(l.name);
     for (int i = 0; i < PHASES; i++)
-        l.by_phase[i] = strcmp(row->phase, phases[i]) == 0 ? row->seconds : 0;
+        l.by_phase[i] = strcmp(named->phase, phases[i]) == 0 ? row->seconds : 0;
     l.product_seconds = row->flops > 0 ? row->seconds : 0;
     l.bytes = row->flops > 0 ? 0 : row->bytes;
     return l;
@@ -72,10 +74,9 @@ static int slowest_first(const void *a, const void *b) {
 
 static void fill(table *t, grouping by) {
     size_t rows = 0;
-    const ow_profile_row *row = NULL;
-    for (size_t i = 1; (row = ow_trainer_profile_row(t->trainer, i)); i++)
-        if (row->calls > 0)
-            t->lines[rows++] = line_of(row, by);
+    for (size_t i = 1; i < t->row_count; i++)
+        if (t->rows[i].sums.calls > 0)
+            t->lines[rows++] = line_of(&t->rows[i], by);
     qsort(t->lines, rows, sizeof(line), by_name);
     t->count = 0;
     for (size_t i = 0; i < rows; i++) {
@@ -125,15 +126,13 @@ static void print_table(const table *t, const char *title, const ow_profile_row 
     }
 }
 
-ow_status ow_cli_print_profile(const ow_trainer *trainer, ow_error *err) {
-    const ow_profile_row *steps = ow_trainer_profile_row(trainer, 0);
-    size_t rows = 1;
-    while (ow_trainer_profile_row(trainer, rows))
-        rows++;
-    table t = {trainer, malloc(rows * sizeof(line))};
+ow_status ow_cli_print_profile(const ow_cli_profile_row *rows, size_t count, const char *whose,
+                               ow_error *err) {
+    const ow_profile_row *steps = &rows[0].sums;
+    table t = {rows, count, malloc(count * sizeof(line))};
     if (!t.lines)
         return ow_cli_fail(err, OW_OUT_OF_MEMORY, "out of memory");
-    ow_cli_say("profile: the mean of %" PRId64 " step%s", steps->calls,
+    ow_cli_say("profile%s: the mean of %" PRId64 " step%s", whose, steps->calls,
                steps->calls == 1 ? "" : "s");
     fill(&t, BY_LAYER);
     if (t.count > MOST_LINES)

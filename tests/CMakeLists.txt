@@ -36,6 +36,10 @@ endif()
 
 add_dependencies(test_cli_custom snake_operator)
 
+if(TARGET test_parallel_own_mpi)
+  target_link_libraries(test_parallel_own_mpi PRIVATE PkgConfig::ONWARD_OPEN_MPI)
+endif()
+
 add_subdirectory(cuda)
 
 foreach(function malloc calloc realloc aligned_alloc mmap)

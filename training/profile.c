@@ -3,6 +3,7 @@
 #include "core/base/clock.h"
 #include "core/runtime/cost.h"
 #include "training/layers.h"
+#include "training/parallel/traces.h"
 #include "training/trainer.h"
 
 // ---- Rows
@@ -165,7 +166,8 @@ static ow_status open_profile(ow_trainer *trainer, const ow_profile_options *opt
     p->options.trace_path = ow_arena_format(&p->arena, "%s", options->trace_path);
     if (!p->options.trace_path)
         return ow_out_of_memory(err);
-    return name_trace(p, ow_trace_open(options->trace_path, &p->trace, err), err);
+    ow_ranks *ranks = trainer->setup.options.ranks;
+    return name_trace(p, ow_open_joint_trace(ranks, options->trace_path, &p->trace, err), err);
 }
 
 ow_status ow_trainer_begin_profile(ow_trainer *trainer, const ow_profile_options *given,
@@ -193,7 +195,8 @@ ow_status ow_trainer_end_profile(ow_trainer *trainer, ow_error *err) {
     set_capturing(trainer, false);
     ow_status status = OW_OK;
     if (p->options.trace_path)
-        status = name_trace(p, ow_trace_commit(&p->trace, err), err);
+        status =
+            name_trace(p, ow_commit_joint_trace(trainer->setup.options.ranks, &p->trace, err), err);
     ow_trace_release(&p->trace);
     return status == OW_OK && p->lacks_rows ? ow_out_of_memory(err) : status;
 }

@@ -4,11 +4,15 @@
 
 #include <jansson.h>
 #include <string.h>
-#include <unistd.h>
+
+void ow_trace_put(ow_trace *trace, const char *bytes, size_t count) {
+    FILE *stream = trace->part ? trace->part : trace->draft.stream;
+    if (trace->error.status == OW_OK)
+        trace->error.status = ow_write(stream, bytes, count, &trace->error);
+}
 
 static void put_text(ow_trace *trace, const char *text) {
-    if (trace->error.status == OW_OK)
-        trace->error.status = ow_write(trace->draft.stream, text, strlen(text), &trace->error);
+    ow_trace_put(trace, text, strlen(text));
 }
 
 // Takes over `event`, which is NULL if memory ran out.
@@ -23,41 +27,60 @@ static void put_event(ow_trace *trace, const char *separator, json_t *event) {
     free(text);
 }
 
-// All processes of a machine share this clock, so their traces line up.
-static double microseconds(void) {
-    return ow_seconds() * 1e6;
+static double microseconds(const ow_trace *trace) {
+    return (ow_seconds() + trace->row.clock_lag) * 1e6;
 }
 
-ow_status ow_trace_open(const char *path, ow_trace *trace, ow_error *err) {
-    *trace = (ow_trace){.process = getpid()};
-    OW_CHECK(ow_draft_begin(path, &trace->draft, err));
-    put_event(trace, "{\"traceEvents\":[\n",
-              json_pack("{s:s, s:i, s:s, s:{s:s}}", "ph", "M", "pid", trace->process, "name",
-                        "process_name", "args", "name", "onward"));
+ow_status ow_trace_open(const char *path, const ow_trace_row *row, ow_trace *trace, ow_error *err) {
+    *trace = (ow_trace){.row = *row};
+    if (path)
+        OW_CHECK(ow_draft_begin(path, &trace->draft, err));
+    else if (!(trace->part = tmpfile()))
+        return ow_system_error(err);
+    put_event(trace, path ? "{\"traceEvents\":[\n" : ",\n",
+              json_pack("{s:s, s:i, s:s, s:{s:s}}", "ph", "M", "pid", row->process, "name",
+                        "process_name", "args", "name", row->name.chars));
     return OW_OK;
 }
 
 void ow_trace_begin(ow_trace *trace, const char *category, const char *name, const char *detail) {
     put_event(trace, ",\n",
               json_pack("{s:s, s:i, s:i, s:f, s:s, s:s, s:{s:s*}}", "ph", "B", "pid",
-                        trace->process, "tid", trace->process, "ts", microseconds(), "cat",
-                        category, "name", name, "args", "detail", detail));
+                        trace->row.process, "tid", trace->row.process, "ts", microseconds(trace),
+                        "cat", category, "name", name, "args", "detail", detail));
 }
 
 void ow_trace_end(ow_trace *trace) {
     put_event(trace, ",\n",
-              json_pack("{s:s, s:i, s:i, s:f}", "ph", "E", "pid", trace->process, "tid",
-                        trace->process, "ts", microseconds()));
+              json_pack("{s:s, s:i, s:i, s:f}", "ph", "E", "pid", trace->row.process, "tid",
+                        trace->row.process, "ts", microseconds(trace)));
+}
+
+size_t ow_trace_take(ow_trace *part, char *bytes, size_t most) {
+    if (part->error.status != OW_OK)
+        return 0;
+    bool is_ready = part->is_being_taken || fseeko(part->part, 0, SEEK_SET) == 0;
+    size_t count = is_ready ? fread(bytes, 1, most, part->part) : 0;
+    part->is_being_taken = true;
+    if (!is_ready || ferror(part->part))
+        part->error.status = ow_system_error(&part->error);
+    return count;
+}
+
+ow_status ow_trace_status(const ow_trace *trace, ow_error *err) {
+    ow_status status = trace->error.status;
+    return status == OW_OK ? OW_OK : ow_fail(err, status, "%s", trace->error.message);
 }
 
 ow_status ow_trace_commit(ow_trace *trace, ow_error *err) {
     put_text(trace, "\n]}\n");
-    if (trace->error.status != OW_OK)
-        return ow_fail(err, trace->error.status, "%s", trace->error.message);
+    OW_CHECK(ow_trace_status(trace, err));
     return ow_draft_commit(&trace->draft, err);
 }
 
 void ow_trace_release(ow_trace *trace) {
     ow_draft_release(&trace->draft);
+    if (trace->part)
+        (void)fclose(trace->part);
     *trace = (ow_trace){0};
 }

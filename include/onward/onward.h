@@ -633,7 +633,8 @@ OW_API OW_MUST_USE ow_status ow_trainer_save_adapter(ow_trainer *trainer, const 
 
 // ---- Profiles
 //
-// With or without one, an NVTX tool hears of every step, in the domain "onward".
+// With or without one, an NVTX tool hears of every step, in the domain "onward". Each rank has its
+// own rows, and rank 0 writes the trace of all.
 
 typedef struct ow_profile_options {
     size_t struct_size;

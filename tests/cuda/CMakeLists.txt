@@ -37,7 +37,7 @@ foreach(name failures stand_ins)
 endforeach()
 if(TARGET stand_in_nccl AND TARGET test_parallel_communicator)
   add_test(NAME cuda/nccl COMMAND ${on_stand_ins} env ONWARD_TEST_DEVICE=cuda
-                                  $<TARGET_FILE:test_parallel_communicator>)
+                                  ONWARD_TEST_STAND_INS=1 $<TARGET_FILE:test_parallel_communicator>)
   add_test(NAME cuda/replicas COMMAND ${on_stand_ins} env ONWARD_TEST_DEVICE=cuda
                                       $<TARGET_FILE:test_parallel_replicas>)
 endif()

@@ -257,6 +257,38 @@ START_TEST(a_fault_on_one_rank_reaches_all)
 { run_on_ranks(3, meet_fault, _i); }
 END_TEST
 
+static void lose_connection(ow_ranks *ranks, int variant) {
+    (void)variant;
+    party p = join(ranks);
+    ow_error err;
+    float *data = new_floats(&p, 0, 1);
+    if (p.rank == 1)
+        setenv("STAND_IN_NCCL_FAILS", "3", 1); // Two transfers have greeted the other rank.
+    ASSERT_FAILS(wait_for_rank(&p, 1 - p.rank, data, &err), OW_DEVICE_ERROR,
+                 "rank 1: NCCL: remote process exited or network error");
+    p.backend->release(p.backend, data, 4);
+    leave(&p);
+}
+
+START_TEST(a_late_error_of_nccl_reaches_all)
+{ run_on_ranks(2, lose_connection, 0); }
+END_TEST
+
+static void share_a_gpu(ow_ranks *ranks, int variant) {
+    (void)variant;
+    party p = {0};
+    ow_error err;
+    unsetenv("NCCL_HOSTID");
+    ASSERT_OK(ow_cuda_create(0, &(ow_cuda_options){0}, &p.backend, &err));
+    ASSERT_FAILS(ow_group_open(ranks, p.backend, &p.group, &err), OW_DEVICE_ERROR,
+                 "each rank needs a GPU of its own");
+    leave(&p);
+}
+
+START_TEST(two_ranks_on_one_gpu_are_told_so)
+{ run_on_ranks(2, share_a_gpu, 0); }
+END_TEST
+
 static void fall_out_of_step(ow_ranks *ranks, int variant) {
     (void)variant;
     char bytes[2] = "";
@@ -276,8 +308,12 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, transfers_go_on_while_the_caller_is_away);
     tcase_add_test(tests, groups_talk_and_split);
     tcase_add_loop_test(tests, a_fault_on_one_rank_reaches_all, 0, FAULT_COUNT);
-    if (is_on_gpu())
+    if (is_on_gpu()) {
+        tcase_add_test(tests, two_ranks_on_one_gpu_are_told_so);
+        if (getenv("ONWARD_TEST_STAND_INS"))
+            tcase_add_test(tests, a_late_error_of_nccl_reaches_all);
         return;
+    }
     tcase_add_test(tests, they_arrive_without_shared_memory);
     tcase_add_test(tests, a_transfer_may_pass_two_gigabytes);
     tcase_add_test(tests, ranks_that_are_out_of_step_find_out);
