@@ -4,6 +4,7 @@
 #include "core/base/file.h"
 #include "core/base/text.h"
 #include "training/lora.h"
+#include "training/parallel/sameness.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -305,6 +306,7 @@ ow_status ow_take_weights(ow_trainer *trainer, const ow_tensor *tensors, size_t 
     l.plan = OW_NEW(&arena, assignment, setup->slots.count);
     OW_TRY(ow_require_stages(trainer, err));
     OW_TRY(ow_group_agree(trainer->layout.everyone, make_plan(&l), err));
+    OW_TRY(ow_require_same_weights(setup->options.ranks, tensors, l.is_used, count, err));
     for (size_t slot = 0; slot < setup->slots.count; slot++)
         if (is_written(&l.plan[slot]))
             OW_TRY(ow_group_give_up(trainer->layout.everyone, write_slot(&l, slot), err));

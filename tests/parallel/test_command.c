@@ -89,6 +89,17 @@ START_TEST(ranks_that_differ_are_refused)
 }
 END_TEST
 
+START_TEST(ranks_that_load_other_weights_are_refused)
+{
+    run_command(0, TRAIN "--steps 1 --out 0.safetensors");
+    run_command(0, TRAIN "--steps 2 --out 1.safetensors");
+    outcome done =
+        run_command(1, MPIRUN "-n 2 sh -c 'exec \"$@\" $OMPI_COMM_WORLD_RANK.safetensors' sh " TRAIN
+                              "--weights");
+    ASSERT_SAYS(done.err, "differ in the weights that they load");
+}
+END_TEST
+
 // ---- Signals
 
 // Sends one to the second rank alone, once a step is done and its checkpoint has been saved.
@@ -180,6 +191,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, only_the_first_rank_speaks);
     tcase_add_test(tests, ranks_share_the_cores);
     tcase_add_loop_test(tests, ranks_that_differ_are_refused, 0, OW_COUNT(differences));
+    tcase_add_test(tests, ranks_that_load_other_weights_are_refused);
     tcase_add_loop_test(tests, a_signal_to_one_rank_stops_all_with_a_checkpoint, 0, 2);
     tcase_add_test(tests, a_death_ends_all_and_the_checkpoint_holds);
     tcase_add_test(tests, a_hang_trips_the_time_out);

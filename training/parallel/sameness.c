@@ -102,6 +102,23 @@ ow_status ow_require_same_start(const ow_model *model, const ow_trainer_options 
     return require_same(options->ranks, OW_INVALID_ARGUMENT, settings, OW_COUNT(settings), err);
 }
 
+// Only each one's start, as a mapped file's pages count as a rank's memory once it reads them.
+ow_status ow_require_same_weights(ow_ranks *ranks, const ow_tensor *tensors, const bool *is_used,
+                                  size_t count, ow_error *err) {
+    trait weights = {"the weights that they load"};
+    if (!ranks)
+        return OW_OK;
+    for (size_t i = 0; i < count; i++) {
+        if (!is_used[i])
+            continue;
+        ow_view view = ow_tensor_view(&tensors[i]);
+        int64_t bytes = ow_min_i64((int64_t)ow_view_bytes(&view), DATA_PIECE_BYTES);
+        weights.hash +=
+            XXH3_64bits_withSeed(view.data, (size_t)bytes, hash_text(0, tensors[i].name));
+    }
+    return require_same(ranks, OW_INVALID_DATA, &weights, 1, err);
+}
+
 // ---- Runs and data
 
 ow_status ow_require_same_run(ow_ranks *ranks, const ow_fit_options *options, ow_error *err) {
