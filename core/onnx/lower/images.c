@@ -1,6 +1,7 @@
 // Operators that warp, crop or rearrange images: tensors of examples, channels and further axes.
 #include "core/onnx/lower/lowering.h"
 #include "core/onnx/lower/taps.h"
+#include "core/runtime/readings.h"
 
 // ---- Sampling at points
 
@@ -90,7 +91,7 @@ static ow_taps grid_taps(ow_site *n, ow_value coordinates, ow_dim size) {
 }
 
 // A point's first coordinate is along the image's last axis.
-ow_value ow_lower_grid_sample(ow_graph *g, ow_site *n) {
+OW_LOWERING(grid_sample) {
     ow_value grid = ow_arg(n, 1), image = image_arg(n, ow_rank(grid));
     int axes = ow_rank(grid) - 2;
     grid = ow_require_size(g, ow_require_size(g, grid, 0, ow_size(image, 0)), -1, ow_dim_of(axes));
@@ -143,39 +144,6 @@ OW_LOWERING(affine_grid) {
 
 // ---- RoiAlign
 
-// The points are [samples down, samples across, regions, bins down, bins across].
-enum { SAMPLES = 0, REGIONS = 2, BINS = 3 };
-
-static ow_value by_region(ow_graph *g, ow_value list, const ow_type *points) {
-    const ow_dim one = ow_dim_of(1);
-    return ow_reshape(g, list, OW_SHAPE(one, one, points->dims[REGIONS], one, one));
-}
-
-// Along axis 0, down, or 1, across. A point more than an element outside the image counts as 0.
-static ow_taps region_taps(ow_site *n, const ow_type *points, int axis, ow_dim size) {
-    ow_graph *g = n->g;
-    bool is_shifted =
-        n->scope->opset >= 16 &&
-        !ow_choice_attribute(n, "coordinate_transformation_mode", "half_pixel|output_half_pixel");
-    ow_value corners = ow_require_size(g, ow_detach(g, ow_arg(n, 1)), -1, ow_dim_of(4));
-    corners = ow_cast(g, corners, ow_wide_dtype(ow_dtype_of(corners)));
-    corners = ow_times(g, corners, ow_float_attribute(n, "spatial_scale", 1));
-    ow_value start = by_region(g, component(g, corners, 1 - axis), points);
-    ow_value length = ow_sub(g, by_region(g, component(g, corners, 3 - axis), points), start);
-    length = is_shifted ? length : ow_binary(g, OW_OP_Max, length, ow_like(g, length, 1));
-
-    ow_value at = ow_plus(g, ow_positions(g, ow_dtype_of(start), points, SAMPLES + axis), 0.5);
-    at = ow_div(g, at, ow_size_like(g, at, points->dims[SAMPLES + axis]));
-    at = ow_add(g, at, ow_positions(g, ow_dtype_of(start), points, BINS + axis));
-    at = ow_mul(g, at, ow_div(g, length, ow_size_like(g, at, points->dims[BINS + axis])));
-    at = ow_add(g, at, ow_plus(g, start, is_shifted ? -0.5 : 0));
-    ow_value is_near = ow_is_inside(g, ow_plus(g, at, 1), ow_dim_add(size, ow_dim_of(2)));
-    at = ow_binary(g, OW_OP_Min, at, ow_size_like(g, at, ow_dim_sub(size, ow_dim_of(1))));
-    ow_taps taps = ow_taps_around(g, ow_unary(g, OW_OP_Relu, at), &(ow_filter){0});
-    taps.weights = ow_only_where(g, is_near, taps.weights);
-    return taps;
-}
-
 static ow_dim count_attribute(ow_site *n, const char *name, int64_t fallback) {
     int64_t count = ow_int_attribute(n, name, fallback);
     if (count < 1 || count > 1 << 15)
@@ -184,24 +152,91 @@ static ow_dim count_attribute(ow_site *n, const char *name, int64_t fallback) {
     return ow_dim_of(ow_failed(n->g) ? 1 : count);
 }
 
-// A sampling_ratio of 0 would have each region's size decide its number of samples.
+// The points are [samples down, samples across, regions, bins down, bins across].
+enum { SAMPLES = 0, REGIONS = 2, BINS = 3 };
+
+static ow_value by_region(ow_graph *g, ow_value list) {
+    const ow_dim one = ow_dim_of(1);
+    return ow_reshape(g, list, OW_SHAPE(one, one, ow_elements(list), one, one));
+}
+
+// Each region along one axis: where it starts, a bin's length, and the samples in a bin.
+typedef struct span {
+    ow_value start, bin, samples;
+    ow_dim most_samples;
+} span;
+
+// Without a sampling_ratio there is a sample for each element, so the batch must tell how many.
+static void count_samples(ow_site *n, span *s) {
+    ow_graph *g = n->g;
+    if (ow_int_attribute(n, "sampling_ratio", 0) > 0) {
+        s->most_samples = count_attribute(n, "sampling_ratio", 0);
+        s->samples = ow_size_like(g, s->bin, s->most_samples);
+        return;
+    }
+    s->samples = ow_neg(g, ow_unary(g, OW_OP_Floor, ow_neg(g, s->bin)));
+    ow_value counts = ow_flatten(g, ow_cast(g, s->samples, OW_I64));
+    counts = ow_pad(g, counts, 0, ow_dim_of(1), ow_dim_of(0), ow_like(g, counts, 1));
+    ow_value most = ow_reduce(g, OW_MAX, counts, OW_ALL_AXES);
+    if (!ow_can_read(g, most))
+        ow_reject(g, OW_UNSUPPORTED, "with no batch to read, it needs a sampling_ratio above 0");
+    s->most_samples = ow_failed(g) ? ow_dim_of(1) : ow_read_size(g, most, NULL);
+}
+
+// Along axis 0, down, or 1, across.
+static span span_of(ow_site *n, int axis, ow_dim bins) {
+    ow_graph *g = n->g;
+    bool is_shifted =
+        n->scope->opset >= 16 &&
+        !ow_choice_attribute(n, "coordinate_transformation_mode", "half_pixel|output_half_pixel");
+    ow_value corners = ow_require_size(g, ow_detach(g, ow_arg(n, 1)), -1, ow_dim_of(4));
+    corners = ow_cast(g, corners, ow_wide_dtype(ow_dtype_of(corners)));
+    corners = ow_times(g, corners, ow_float_attribute(n, "spatial_scale", 1));
+    corners = ow_plus(g, corners, is_shifted ? -0.5 : 0);
+    span s = {by_region(g, component(g, corners, 1 - axis))};
+    ow_value length = ow_sub(g, by_region(g, component(g, corners, 3 - axis)), s.start);
+    length = is_shifted ? length : ow_binary(g, OW_OP_Max, length, ow_like(g, length, 1));
+    s.bin = ow_div(g, length, ow_size_like(g, length, bins));
+    count_samples(n, &s);
+    return s;
+}
+
+// A point more than an element outside the image counts as 0. A region with fewer samples than the
+// most repeats its last one, which a mean leaves out.
+static ow_taps region_taps(ow_graph *g, const span *s, const ow_type *points, int axis, ow_dim size,
+                           bool averages) {
+    ow_value sample = ow_positions(g, ow_dtype_of(s->bin), points, SAMPLES + axis);
+    ow_value count = ow_binary(g, OW_OP_Max, s->samples, ow_like(g, sample, 1));
+    ow_value repeated = ow_binary(g, OW_OP_Min, sample, ow_plus(g, count, -1));
+    ow_value at = ow_div(g, ow_plus(g, repeated, 0.5), count);
+    at = ow_add(g, at, ow_positions(g, ow_dtype_of(at), points, BINS + axis));
+    at = ow_add(g, ow_mul(g, at, s->bin), s->start);
+    ow_value counts = ow_is_inside(g, ow_plus(g, at, 1), ow_dim_add(size, ow_dim_of(2)));
+    counts = ow_and(g, counts, ow_less(g, averages ? sample : repeated, s->samples));
+    at = ow_binary(g, OW_OP_Min, at, ow_size_like(g, at, ow_dim_sub(size, ow_dim_of(1))));
+    ow_taps taps = ow_taps_around(g, ow_unary(g, OW_OP_Relu, at), &(ow_filter){0});
+    taps.weights =
+        ow_only_where(g, counts, averages ? ow_div(g, taps.weights, count) : taps.weights);
+    return taps;
+}
+
 OW_LOWERING(roi_align) {
     ow_value image = image_arg(n, 4), examples = ow_arg(n, 2);
-    bool takes_largest = ow_choice_attribute(n, "mode", "avg|max");
-    ow_dim samples = count_attribute(n, "sampling_ratio", 0);
-    ow_dim height = count_attribute(n, "output_height", 1),
-           width = count_attribute(n, "output_width", 1);
-    ow_type points = OW_SHAPE(samples, samples, ow_size(examples, 0), height, width);
+    bool averages = !ow_choice_attribute(n, "mode", "avg|max");
+    ow_dim height = count_attribute(n, "output_height", 1);
+    ow_dim width = count_attribute(n, "output_width", 1);
+    span down = span_of(n, 0, height), across = span_of(n, 1, width);
+    ow_type points =
+        OW_SHAPE(down.most_samples, across.most_samples, ow_size(examples, 0), height, width);
     examples = ow_index(g, examples, ow_size(image, 0), false, "images that a region may lie in");
-    neighbourhood around = {by_region(g, examples, &points)};
+    neighbourhood around = {by_region(g, examples)};
     for (int axis = 0; axis < 2; axis++) {
         ow_dim size = ow_size(image, 2 + axis);
-        add_axis(g, &around, region_taps(n, &points, axis, size), size);
+        add_axis(g, &around, region_taps(g, axis ? &across : &down, &points, axis, size, averages),
+                 size);
     }
-    ow_value bins = ow_reduce(g, takes_largest ? OW_MAX : OW_SUM, weighted_taps(g, image, &around),
+    ow_value bins = ow_reduce(g, averages ? OW_SUM : OW_MAX, weighted_taps(g, image, &around),
                               (1U << (around.axes + REGIONS)) - 1);
-    if (!takes_largest)
-        bins = ow_div(g, bins, ow_size_like(g, bins, ow_dim_mul(samples, samples)));
     bins = ow_reshape(g, bins, OW_SHAPE(points.dims[REGIONS], height, width, ow_size(image, 1)));
     return ow_move_axis(g, ow_cast(g, bins, ow_dtype_of(image)), -1, 1);
 }
@@ -269,11 +304,11 @@ const ow_operator ow_image_operators[] = {
     {"AffineGrid", affine_grid},
     {"CenterCropPad", center_crop_pad},
     {"DepthToSpace", depth_to_space},
-    {"GridSample", ow_lower_grid_sample},
+    {"GridSample", grid_sample},
     {"Resize", ow_lower_resize},
     {"RoiAlign", roi_align},
     {"SpaceToDepth", space_to_depth},
     {"Upsample", ow_lower_resize},
-    {"com.microsoft.GridSample", ow_lower_grid_sample},
+    {"com.microsoft.GridSample", grid_sample},
     {0},
 };

@@ -60,7 +60,7 @@ extern const ow_operator ow_elementwise_operators[], ow_shape_operators[], ow_in
 extern const ow_operator ow_window_operators[];
 
 extern const ow_operator ow_norm_operators[], ow_image_operators[];
-ow_lowering ow_lower_resize, ow_lower_grid_sample;
+ow_lowering ow_lower_resize;
 extern const ow_operator ow_selection_operators[], ow_algebra_operators[], ow_random_operators[],
     ow_integer_operators[], ow_signal_operators[], ow_contrib_operators[];
 

@@ -132,6 +132,9 @@ static ow_value resize_axis(ow_graph *g, ow_value x, const method *m, const scal
     ow_type result = ow_with_size(x->type, s->axis, s->to);
     if (ow_dim_is(s->to, 0))
         return ow_full(g, result, 0);
+    if (ow_dim_is(s->from, 0))
+        return ow_reject(g, OW_INVALID_MODEL, "%s has no element to resize",
+                         ow_value_text(x).chars);
     if (only_repeats(m, s, &times)) {
         ow_value apart = ow_unsqueeze(g, x, s->axis + 1);
         apart = ow_expand(g, apart, ow_with_size(apart->type, s->axis + 1, times));
@@ -166,6 +169,18 @@ static void take_scale(ow_graph *g, scaling *s, double scale) {
     s->more = ow_dim_of((int64_t)more);
     s->fewer = ow_dim_of((int64_t)fewer);
     s->to = ow_dim_floor_div(ow_dim_mul(s->from, s->more), s->fewer);
+}
+
+// Where a scale gives no whole length, ONNX has aligned the corners to that length, and has aligned
+// them to the elements that there are. PyTorch is known to mean the second.
+static void require_clear_corners(ow_site *n, const scaling *s) {
+    const char *producer = n->scope->importer->request->model->proto->producer_name;
+    if (strcmp(producer, "pytorch") != 0 &&
+        ow_dim_equals(ow_dim_mul(s->to, s->fewer), ow_dim_mul(s->from, s->more)) == OW_NO)
+        ow_reject(n->g, OW_UNSUPPORTED,
+                  "align_corners is ambiguous where a scale gives no whole length, as for axis %d; "
+                  "give sizes instead",
+                  s->axis);
 }
 
 static void take_scales(ow_site *n, int input, scaling *list, int count) {
@@ -256,10 +271,13 @@ ow_value ow_lower_resize(ow_graph *g, ow_site *n) {
         list[i].axis = ow_axis(g, axes.count < 0 ? i : axes.items[i].constant, ow_rank(x));
         list[i].from = ow_size(x, list[i].axis);
     }
-    if (sizes && !ow_dim_is(ow_elements(sizes), 0))
+    bool has_sizes = sizes && !ow_dim_is(ow_elements(sizes), 0);
+    if (has_sizes)
         take_sizes(n, policy, list, count);
     else
         take_scales(n, n->scope->opset < 11 || n->input_count == 2 ? 1 : 2, list, count);
+    for (int i = 0; m.transform == ALIGN_CORNERS && !has_sizes && i < count; i++)
+        require_clear_corners(n, &list[i]);
     if (m.transform == CROP)
         take_region(n, list, count);
     for (int i = count; i-- > 0 && !ow_failed(g);) // The last first: it has the shortest runs.
