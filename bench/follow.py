@@ -9,6 +9,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import onnx
@@ -46,12 +47,16 @@ def load_in_pytorch(folder: Path, causal: bool) -> torch.nn.Module:
     return model
 
 
-def train_in_pytorch(args: argparse.Namespace, data: Tensors) -> list[float]:
-    model = load_in_pytorch(args.folder, is_causal(data))
+def train_module(
+    model: torch.nn.Module,
+    loss_of: Callable[[Tensors], torch.Tensor],
+    data: Tensors,
+    args: argparse.Namespace,
+) -> list[float]:
     optimizer = torch.optim.AdamW(model.parameters(), args.lr, weight_decay=WEIGHT_DECAY)
     losses = []
     for batch in zip(*(rows.split(args.batch_size) for rows in data.values()), strict=True):
-        loss = model(**dict(zip(data, batch, strict=True))).loss
+        loss = loss_of(dict(zip(data, batch, strict=True)))
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), CLIP_NORM)
         optimizer.step()
@@ -60,10 +65,17 @@ def train_in_pytorch(args: argparse.Namespace, data: Tensors) -> list[float]:
     return losses
 
 
-def losses_in_onward(program: Path, words: list[object], data: Tensors, file: Path) -> list[float]:
+def training_flags(args: argparse.Namespace) -> list[object]:
+    """Those that make Onward do what train_module does."""
+    return [
+        *("--log", "-", "--no-shuffle", "--batch-size", args.batch_size, "--lr", args.lr),
+        *("--weight-decay", WEIGHT_DECAY, "--clip-norm", CLIP_NORM),
+    ]
+
+
+def logged_losses(program: Path, words: list[object], data: Tensors, file: Path) -> list[float]:
     save_file(data, file)
-    loss = "causal-lm" if is_causal(data) else "cross-entropy"
-    command = [str(word) for word in (program, *words, "--data", file, "--loss", loss)]
+    command = [str(word) for word in (program, *words, "--data", file)]
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     if done.returncode != 0:
         sys.exit(f"`{' '.join(command)}` ended with status {done.returncode}")
@@ -108,15 +120,20 @@ def main() -> int:
         parser.error(f"{args.folder} has too few rows for {args.steps} steps")
     with tempfile.TemporaryDirectory() as scratch:
         tuned, file = Path(scratch, "tuned.onnx"), Path(scratch, "data.safetensors")
-        training: list[object] = [
-            *("train", args.folder / "model.onnx", "--out", tuned, "--log", "-", "--no-shuffle"),
-            *("--batch-size", args.batch_size, "--lr", args.lr),
-            *("--weight-decay", WEIGHT_DECAY, "--clip-norm", CLIP_NORM),
+        loss = ["--loss", "causal-lm" if is_causal(train) else "cross-entropy"]
+        training = [
+            "train",
+            args.folder / "model.onnx",
+            "--out",
+            tuned,
+            *loss,
+            *training_flags(args),
         ]
-        theirs = train_in_pytorch(args, train)
-        ours = losses_in_onward(args.onward, training, train, file)
+        model = load_in_pytorch(args.folder, is_causal(train))
+        theirs = train_module(model, lambda batch: model(**batch).loss, train, args)
+        ours = logged_losses(args.onward, training, train, file)
         follows = agree("PyTorch", theirs, ours, TRAINING_TOLERANCE)
-        ours = losses_in_onward(args.onward, ["eval", tuned, "--json"], dev, file)
+        ours = logged_losses(args.onward, ["eval", tuned, "--json", *loss], dev, file)
         is_saved = agree("ONNX Runtime", [loss_in_onnxruntime(tuned, dev)], ours, SAVED_TOLERANCE)
     return 0 if follows and is_saved else 1
 
