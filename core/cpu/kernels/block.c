@@ -96,6 +96,10 @@ OW_INLINE void load_square(ow_dtype dtype, ow_block from, int64_t rows, int64_t 
 
 static void load_ragged_square(ow_dtype dtype, ow_block from, int64_t rows, int64_t columns,
                                float *to, int64_t stride) {
+    if (dtype == OW_F32 && columns == OW_LANES) { // As the taps of filters are.
+        load_square(OW_F32, from, ow_min_i64(rows, OW_LANES - 1), OW_LANES, to, stride);
+        return;
+    }
     float lines[OW_LANES][OW_LANES];
     for (int64_t i = 0; i < columns; i++)
         ow_vf_store(lines[i], get(dtype, ow_block_from(from, 0, i).data, 0, rows));

@@ -102,7 +102,7 @@ void ow_list_taps(const ow_walk *walk, const ow_cursor *at, ow_tap_list *list) {
     const ow_walk_axis *axes = walk->axes;
     bool stays = list->count == walk->taps; // Away from the edges, every list is the same.
     for (int i = 0; i < OW_WINDOW_AXES; i++)
-        stays &= is_inside(walk, &c, i, 0) & is_inside(walk, &c, i, axes[i].taps.count - 1);
+        stays &= is_inside(walk, &c, i, 0) && is_inside(walk, &c, i, axes[i].taps.count - 1);
     list->origin = c.pixel;
     if (stays)
         return;

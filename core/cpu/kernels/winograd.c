@@ -34,6 +34,11 @@ typedef struct correlate_workspace {
     float dw[OW_SQUARE_POINTS * DW_STRIDE];
 } correlate_workspace;
 
+typedef union tile_workspace {
+    apply_workspace to_apply;
+    correlate_workspace to_correlate;
+} tile_workspace;
+
 static int64_t tiles_along(int64_t size) {
     return ow_ceil_div(size, OW_RESULTS);
 }
@@ -121,11 +126,30 @@ OW_INLINE ow_square in_staging(staging room, int side) {
 // Channels of a run of tiles, and the matrices [tiles, pitch] in which their points lie.
 typedef struct tile_block {
     const tiling *tiling;
-    ow_range tiles;
-    int64_t channel, count;
     float *points;
-    int64_t pitch;
+    int64_t pitch, channel, count;
+    ow_range tiles;
 } tile_block;
+
+// Takes as many as fit of a group's `channels`, from `first` on.
+static void take_channels(tile_block *b, int64_t group, int64_t channels, int64_t first) {
+    b->channel = group * channels + first;
+    b->count = ow_min_i64(b->pitch, channels - first);
+}
+
+// With zeros outside the image.
+OW_INLINE void stage_tile(const tile_block *b, const tile *at, int side, staging room) {
+    const tiling *t = b->tiling;
+    for (int64_t i = 0; i < side; i++)
+        for (int64_t j = 0; j < side; j++) {
+            bool is_inside = i >= at->rows.first && i < at->rows.end && j >= at->columns.first &&
+                             j < at->columns.end;
+            int64_t pixel = is_inside ? at->pixel + i * t->width + j : 0;
+            ow_row x = ow_pixel_of(&t->pixels, pixel, b->channel, b->count);
+            OW_EACH_VECTOR(k, x.length)
+                ow_vf_store(&room[i][j][k], is_inside ? ow_row_get(x, k) : (ow_vf){0});
+        }
+}
 
 OW_INLINE void load_tiles(const tile_block *b, ow_transform *transform, int side, int64_t stride) {
     const tiling *t = b->tiling;
@@ -134,15 +158,8 @@ OW_INLINE void load_tiles(const tile_block *b, ow_transform *transform, int side
     for (int64_t number = b->tiles.first; number < b->tiles.end; number++, points += b->pitch) {
         tile at = tile_at(t, number, side);
         bool is_direct = at.is_whole && t->pixels.dtype == OW_F32 && b->count % OW_LANES == 0;
-        for (int64_t i = 0; !is_direct && i < side; i++)
-            for (int64_t j = 0; j < side; j++) {
-                bool is_inside = i >= at.rows.first && i < at.rows.end && j >= at.columns.first &&
-                                 j < at.columns.end;
-                ow_row x = ow_pixel_of(&t->pixels, is_inside ? at.pixel + i * t->width + j : 0,
-                                       b->channel, b->count);
-                OW_EACH_VECTOR(k, b->count)
-                    ow_vf_store(&room[i][j][k], is_inside ? ow_row_get(x, k) : (ow_vf){0});
-            }
+        if (!is_direct)
+            stage_tile(b, &at, side, room);
         ow_square from = is_direct ? in_image(t, &at, b->channel, side) : in_staging(room, side);
         for (int64_t k = 0; k < b->count; k += OW_LANES, from.data += OW_LANES)
             ow_transform_square(transform, from, in_points(points + k, stride));
@@ -170,7 +187,7 @@ static void store_tiles(const tile_block *b) {
 // Wishes for the lines of pixels under a run of tiles.
 static void wish_for_tiles(ow_wishes *wishes, const tile_block *b, int side) {
     const tiling *t = b->tiling;
-    if (b->tiles.first >= b->tiles.end || b->count <= 0)
+    if (b->tiles.first >= b->tiles.end)
         return;
     tile first = tile_at(t, b->tiles.first, side), last = tile_at(t, b->tiles.end - 1, side);
     int64_t from = first.pixel + first.rows.first * t->width + first.columns.first;
@@ -188,51 +205,85 @@ OW_INLINE ow_square in_filters(const ow_filters *f, float *first_tap, bool is_fl
     return (ow_square){first_tap, OW_TAPS * stride, stride, OW_TAPS};
 }
 
+// The filters of some channels and one panel, and the matrices in which their points lie.
+typedef struct filter_block {
+    const ow_filters *filters;
+    int64_t group, column;
+    float *points;
+} filter_block;
+
+static void load_filters(const filter_block *b, int64_t first, int64_t count, bool is_flipped) {
+    for (int64_t row = 0; row < count; row++) {
+        float *taps = ow_filter_row(b->filters, b->group, b->column, first + row);
+        OW_EACH_VECTOR(at, ow_panel_columns(b->filters, b->column))
+            ow_transform_square(ow_evaluate_and_weigh,
+                                in_filters(b->filters, taps + at, is_flipped),
+                                in_points(b->points + row * OW_PANEL + at, W_STRIDE));
+    }
+}
+
+static void store_filters(const filter_block *b, int64_t first, int64_t count) {
+    for (int64_t row = 0; row < count; row++) {
+        float *taps = ow_filter_row(b->filters, b->group, b->column, first + row);
+        OW_EACH_VECTOR(at, ow_panel_columns(b->filters, b->column))
+            ow_transform_square(ow_weigh_and_collect,
+                                in_points(b->points + row * OW_PANEL + at, DW_STRIDE),
+                                in_filters(b->filters, taps + at, false));
+    }
+}
+
+static void wish_for_filters(ow_wishes *wishes, const filter_block *b, int64_t first,
+                             int64_t count) {
+    const ow_filters *f = b->filters;
+    const float *taps = ow_filter_row(f, b->group, b->column, first);
+    ow_wish_for(wishes, ow_block_of_floats(taps, f->channels * f->width), f->taps,
+                count * f->width);
+}
+
+// ---- The target
+
 static void multiply_points(ow_product product, int64_t a_stride, int64_t b_stride,
                             int64_t c_stride) {
+    product.b_stride = product.c_stride = OW_PANEL;
+    product.columns = ow_round_up(product.columns, OW_LANES);
     for (int point = 0; point < OW_SQUARE_POINTS; point++) {
         ow_multiply(&product);
         product.a += a_stride, product.b += b_stride, product.c += c_stride;
     }
 }
 
-// ---- The target
-
 static void apply_block(const void *context, int64_t item, void *memory) {
     const tile_job *job = context;
     apply_workspace *workspace = memory;
     const ow_filters *f = &job->c->filters;
-    int64_t column = item % f->panels * OW_PANEL, group = item / f->panels / job->blocks;
-    ow_range tiles = ow_part(job->tiles, job->blocks, item / f->panels % job->blocks);
-    tile_block y = {&job->target, tiles,   group * f->columns + column, ow_panel_columns(f, column),
-                    workspace->y, OW_PANEL};
+    const filter_block w = {f, item / f->panels / job->blocks, item % f->panels * OW_PANEL,
+                            workspace->w};
+    tile_block x = {&job->source, workspace->x, DEPTH}, y = {&job->target, workspace->y, OW_PANEL};
+    x.tiles = y.tiles = ow_part(job->tiles, job->blocks, item / f->panels % job->blocks);
+    take_channels(&x, w.group, f->channels, 0);
+    take_channels(&y, w.group, f->columns, w.column);
     for (int64_t k = 0; k < f->channels; k += DEPTH) {
-        tile_block x = {
-            &job->source, tiles, group * f->channels + k, ow_min_i64(DEPTH, f->channels - k),
-            workspace->x, DEPTH};
         load_tiles(&x, ow_spread, OW_POINTS, X_STRIDE);
-        for (int64_t row = 0; row < x.count; row++)
-            OW_EACH_VECTOR(at, y.count)
-                ow_transform_square(
-                    ow_evaluate_and_weigh,
-                    in_filters(f, ow_filter_row(f, group, column, k + row) + at, job->is_flipped),
-                    in_points(workspace->w + row * OW_PANEL + at, W_STRIDE));
+        load_filters(&w, k, x.count, job->is_flipped);
         ow_wishes wishes = {0};
-        tile_block next = x;
-        next.channel += DEPTH, next.count = ow_min_i64(DEPTH, f->channels - k - DEPTH);
-        if (next.count > 0) {
-            wish_for_tiles(&wishes, &next, OW_POINTS);
-            ow_wish_for(&wishes,
-                        ow_block_of_floats(ow_filter_row(f, group, column, k + DEPTH),
-                                           f->channels * f->width),
-                        f->taps, next.count * f->width);
+        const ow_product product = {x.tiles.end - x.tiles.first,
+                                    y.count,
+                                    x.count,
+                                    x.points,
+                                    DEPTH,
+                                    1,
+                                    w.points,
+                                    .c = y.points,
+                                    .adds = k > 0,
+                                    .wishes = &wishes};
+        take_channels(&x, w.group, f->channels, k + DEPTH);
+        if (x.count > 0) {
+            wish_for_tiles(&wishes, &x, OW_POINTS);
+            wish_for_filters(&wishes, &w, k + DEPTH, x.count);
         } else {
             wish_for_tiles(&wishes, &y, OW_RESULTS);
         }
-        multiply_points((ow_product){tiles.end - tiles.first, ow_round_up(y.count, OW_LANES),
-                                     x.count, workspace->x, DEPTH, 1, workspace->w, OW_PANEL,
-                                     workspace->y, OW_PANEL, k > 0, &wishes},
-                        X_STRIDE, W_STRIDE, Y_STRIDE);
+        multiply_points(product, X_STRIDE, W_STRIDE, Y_STRIDE);
     }
     store_tiles(&y);
 }
@@ -249,18 +300,15 @@ static void apply(const ow_convolution *c, ow_pool *pool) {
 static void correlate_block(const void *context, int64_t item, void *memory) {
     const tile_job *job = context;
     correlate_workspace *workspace = memory;
-    int64_t panels = job->c->filters.panels, groups = job->c->filters.groups;
-    int64_t column = item % panels * OW_PANEL, k = item / panels % job->blocks * OW_PANEL;
-    int64_t group = item / panels / job->blocks % groups,
-            chunk = item / panels / job->blocks / groups;
+    int64_t panels = job->c->filters.panels, matrix = item / panels / job->blocks;
+    int64_t chunk = matrix / job->c->filters.groups, k = item / panels % job->blocks * OW_PANEL;
     const ow_filters f = ow_chunk_filters(job->c, chunk);
+    const filter_block dw = {&f, matrix % f.groups, item % panels * OW_PANEL, workspace->dw};
     const ow_range tiles = ow_part(job->tiles, job->c->chunks, chunk);
-    tile_block x = {&job->source,           {0},
-                    group * f.channels + k, ow_min_i64(OW_PANEL, f.channels - k),
-                    workspace->x,           OW_PANEL};
-    tile_block dy = {
-        &job->target,  {0},     group * f.columns + column, ow_panel_columns(&f, column),
-        workspace->dy, OW_PANEL};
+    tile_block x = {&job->source, workspace->x, OW_PANEL};
+    tile_block dy = {&job->target, workspace->dy, OW_PANEL};
+    take_channels(&x, dw.group, f.channels, k);
+    take_channels(&dy, dw.group, f.columns, dw.column);
     for (int64_t first = tiles.first; first < tiles.end; first += SUMMED_TILES) {
         int64_t count = ow_min_i64(SUMMED_TILES, tiles.end - first);
         x.tiles = dy.tiles = (ow_range){first, first + count};
@@ -270,16 +318,19 @@ static void correlate_block(const void *context, int64_t item, void *memory) {
         x.tiles = dy.tiles = (ow_range){first + count, ow_min_i64(first + 2 * count, tiles.end)};
         wish_for_tiles(&wishes, &x, OW_POINTS);
         wish_for_tiles(&wishes, &dy, OW_RESULTS);
-        multiply_points((ow_product){x.count, ow_round_up(dy.count, OW_LANES), count, workspace->x,
-                                     1, OW_PANEL, workspace->dy, OW_PANEL, workspace->dw, OW_PANEL,
-                                     first > tiles.first, &wishes},
-                        SUMMED_STRIDE, SUMMED_STRIDE, DW_STRIDE);
+        const ow_product product = {x.count,
+                                    dy.count,
+                                    count,
+                                    x.points,
+                                    1,
+                                    OW_PANEL,
+                                    dy.points,
+                                    .c = dw.points,
+                                    .adds = first > tiles.first,
+                                    .wishes = &wishes};
+        multiply_points(product, SUMMED_STRIDE, SUMMED_STRIDE, DW_STRIDE);
     }
-    for (int64_t row = 0; row < x.count; row++)
-        OW_EACH_VECTOR(at, dy.count)
-            ow_transform_square(
-                ow_weigh_and_collect, in_points(workspace->dw + row * OW_PANEL + at, DW_STRIDE),
-                in_filters(&f, ow_filter_row(&f, group, column, k + row) + at, false));
+    store_filters(&dw, k, x.count);
 }
 
 static void correlate(const ow_convolution *c, ow_pool *pool) {
@@ -289,7 +340,4 @@ static void correlate(const ow_convolution *c, ow_pool *pool) {
     ow_pool_run(pool, c->chunks * f->groups * job.blocks * f->panels, correlate_block, &job);
 }
 
-const ow_convolver ow_by_transforms = {apply, correlate, sizeof(union {
-                                           apply_workspace to_apply;
-                                           correlate_workspace to_correlate;
-                                       })};
+const ow_convolver ow_by_transforms = {apply, correlate, sizeof(tile_workspace)};
