@@ -56,7 +56,7 @@ RECIPES = {
     ),
     "google-t5/t5-small": Recipe(
         lambda name: transformers.AutoModelForSeq2SeqLM.from_pretrained(
-            name, dropout_rate=0.0, use_cache=False
+            name, dropout_rate=0.0, use_cache=False, attn_implementation="eager"
         ),
         lambda n: {
             "input_ids": tokens(n, 16),

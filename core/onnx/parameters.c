@@ -35,6 +35,7 @@ static const struct {
     {"NegativeLogLikelihoodLoss", 1},
     {"QuantizeLinear", 1},
     {"Resize", 1},
+    {"RoiAlign", 1},
     {"SoftmaxCrossEntropyLoss", 1},
     {"Upsample", 1},
     {"BatchNormalization", 3},

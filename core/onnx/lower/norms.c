@@ -1,13 +1,19 @@
 // Normalisation by channel, which is axis 1, and along chosen axes.
 #include "core/onnx/lower/lowering.h"
 
-// The first input, in the type in which its statistics are taken.
+// The first input, in the type in which its statistics are taken. A list has one channel.
 static ow_value channels_arg(ow_site *n) {
     ow_value x = ow_arg(n, 0);
-    if (ow_rank(x) < 2 || !ow_is_float(ow_dtype_of(x)))
+    if (ow_rank(x) == 0 || !ow_is_float(ow_dtype_of(x)))
         return ow_reject(n->g, OW_INVALID_MODEL, "%s is not floats with an axis of channels",
                          ow_value_text(x).chars);
-    return ow_widened(n->g, x);
+    return ow_widened(n->g, ow_rank(x) == 1 ? ow_unsqueeze(n->g, x, 1) : x);
+}
+
+// With the first input's shape and type.
+static ow_value as_given(ow_graph *g, ow_site *n, ow_value y) {
+    ow_value x = ow_arg(n, 0);
+    return ow_cast(g, ow_reshape(g, y, x->type), ow_dtype_of(x));
 }
 
 // A list with an element for each place along axis 1 of `x`, in a form that broadcasts to `x`.
@@ -99,13 +105,13 @@ OW_LOWERING(batch_normalization) {
     if (!trains || !n->scope->importer->request->is_training) {
         for (int i = 1; i < n->output_count; i++)
             ow_set_output(n, i, i % 2 ? mean : variance);
-        return ow_cast(g, norm_by_given(n, x, mean, variance), ow_dtype_of(ow_arg(n, 0)));
+        return as_given(g, n, norm_by_given(n, x, mean, variance));
     }
     normalised own = norm_by_batch(n, x);
     follow_statistic(n, 0, momentum, own.mean, own.mean);
     follow_statistic(n, 1, momentum, own.variance,
                      ow_mul(g, own.variance, bessel_correction(g, x)));
-    return ow_cast(g, own.y, ow_dtype_of(ow_arg(n, 0)));
+    return as_given(g, n, own.y);
 }
 
 // ---- Within an example
@@ -116,7 +122,7 @@ static ow_value standardised(ow_site *n, ow_value groups) {
 
 OW_LOWERING(instance_normalization) {
     ow_value y = scale_and_shift(n, standardised(n, channels_arg(n)));
-    return ow_cast(g, y, ow_dtype_of(ow_arg(n, 0)));
+    return as_given(g, n, y);
 }
 
 // Opset 18 has a scale for each group, and opset 21 one for each channel.
@@ -132,7 +138,7 @@ OW_LOWERING(group_normalization) {
     ow_value y = standardised(n, ow_reshape(g, x, groups));
     bool is_by_group = ow_dim_is(ow_elements(ow_arg(n, 1)), count);
     y = scale_and_shift(n, is_by_group ? y : ow_reshape(g, y, x->type));
-    return ow_cast(g, ow_reshape(g, y, x->type), ow_dtype_of(ow_arg(n, 0)));
+    return as_given(g, n, y);
 }
 
 // ---- Along chosen axes
@@ -148,7 +154,7 @@ OW_LOWERING(lp_normalization) {
         p == 1 ? ow_sum(g, ow_abs(g, x), along) : ow_reduce(g, OW_SUM_OF_SQUARES, x, along);
     ow_value is_zero = ow_equal(g, sum, ow_like(g, sum, 0));
     sum = ow_where(g, is_zero, ow_like(g, sum, 1), sum);
-    return ow_cast(g, ow_div(g, x, p == 1 ? sum : ow_sqrt(g, sum)), ow_dtype_of(ow_arg(n, 0)));
+    return as_given(g, n, ow_div(g, x, p == 1 ? sum : ow_sqrt(g, sum)));
 }
 
 OW_LOWERING(mean_variance_normalization) {
@@ -157,7 +163,7 @@ OW_LOWERING(mean_variance_normalization) {
     ow_axes axes = listed.count < 0 ? 1U | 1U << 2 | 1U << 3 : ow_axes_of(g, &listed, ow_rank(x));
     ow_value centred = ow_sub(g, x, ow_mean(g, x, axes));
     ow_value deviation = ow_plus(g, ow_sqrt(g, variance_of(g, centred, axes)), 1e-9F);
-    return ow_cast(g, ow_div(g, centred, deviation), ow_dtype_of(ow_arg(n, 0)));
+    return as_given(g, n, ow_div(g, centred, deviation));
 }
 
 const ow_operator ow_norm_operators[] = {
