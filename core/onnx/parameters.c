@@ -198,6 +198,13 @@ static bool name_folded_weights(ow_model *model, ow_export *export) {
     return ok;
 }
 
+// ONNX Runtime's optimizer makes an initializer of each Constant node, under its output's name.
+static bool was_a_constant(const char *name) {
+    const char *last = strrchr(name, '/');
+    return (last && ow_starts_with(last, "/Constant") && ow_ends_with(last, "_output_0")) ||
+           ow_starts_with(name, "_inlfunc_");
+}
+
 ow_status ow_onnx_find_parameters(ow_model *model, ow_export *export, ow_error *err) {
     const ow_onnx_graph *graph = model->proto->graph;
     names reached = {&export->arena}, statistics = {&export->arena}, running = {&export->arena};
@@ -213,7 +220,7 @@ ow_status ow_onnx_find_parameters(ow_model *model, ow_export *export, ow_error *
         const ow_origin *origin = &export->origins[i];
         const char *name = weight->info.name;
         weight->is_parameter = ow_is_float(weight->info.dtype) && has(&reached, name) &&
-                               !has(&statistics, name) &&
+                               !has(&statistics, name) && !was_a_constant(name) &&
                                (!export->has_signature || origin->parameter_count > 0);
         weight->is_running =
             ow_is_float(weight->info.dtype) && has(&running, name) && !has(&reached, name);

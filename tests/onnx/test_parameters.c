@@ -95,6 +95,15 @@ START_TEST(a_signature_names_the_parameters)
 }
 END_TEST
 
+START_TEST(a_constant_that_became_an_initializer_is_no_parameter)
+{
+    from_torchscript("weight a: T[2]; weight folded: T[]; y = Mul(a, folded)", "/attention/Constant_10_output_0");
+    ASSERT_OK(load_draft());
+    ow_text names = parameter_names();
+    ck_assert_str_eq(names.chars, "a ");
+}
+END_TEST
+
 START_TEST(a_folded_weight_is_named_after_its_bias)
 {
     from_torchscript("weight folded: T[2,2]; weight fc.bias: T[2];"
@@ -282,6 +291,7 @@ void add_tests(TCase *tests) {
     use_models(tests);
     tcase_add_loop_test(tests, a_parameter_is_what_a_gradient_can_reach, 0, OW_COUNT(roles));
     tcase_add_test(tests, a_signature_names_the_parameters);
+    tcase_add_test(tests, a_constant_that_became_an_initializer_is_no_parameter);
     tcase_add_test(tests, a_folded_weight_is_named_after_its_bias);
     tcase_add_test(tests, dynamos_notes_give_the_state_dict);
     tcase_add_loop_test(tests, torchscripts_node_names_give_the_state_dict, 0, OW_COUNT(scopes));

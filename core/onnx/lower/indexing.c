@@ -288,7 +288,8 @@ OW_LOWERING(eye_like) {
     const ow_type *type = &ow_arg(n, 0)->type;
     ow_value row = ow_positions(g, OW_I64, type, -2), column = ow_positions(g, OW_I64, type, -1);
     ow_value diagonal = ow_plus(g, row, (double)ow_int_attribute(n, "k", 0));
-    return ow_cast(g, ow_equal(g, diagonal, column), ow_dtype_attribute(n, "dtype", type->dtype));
+    ow_value is_one = ow_expand(g, ow_equal(g, diagonal, column), *type);
+    return ow_cast(g, is_one, ow_dtype_attribute(n, "dtype", type->dtype));
 }
 
 const ow_operator ow_indexing_operators[] = {
