@@ -97,7 +97,8 @@ END_TEST
 
 START_TEST(a_constant_that_became_an_initializer_is_no_parameter)
 {
-    from_torchscript("weight a: T[2]; weight folded: T[]; y = Mul(a, folded)", "/attention/Constant_10_output_0");
+    from_torchscript("weight a: T[2]; weight folded: T[]; y = Mul(a, folded)",
+                     "/attention/Constant_10_output_0");
     ASSERT_OK(load_draft());
     ow_text names = parameter_names();
     ck_assert_str_eq(names.chars, "a ");

@@ -275,6 +275,7 @@ OW_LOWERING(space_to_depth) {
            width = ow_dim_floor_div(ow_size(x, 3), block);
     x = ow_reshape(g, x, OW_SHAPE(examples, channels, height, block, width, block));
     x = ow_permute(g, x, (uint8_t[OW_MAX_RANK]){0, 3, 5, 1, 2, 4});
+    x = ow_choice_attribute(n, "mode", "DCR|CRD") ? ow_move_axis(g, x, 3, 1) : x;
     return ow_reshape(
         g, x, OW_SHAPE(examples, ow_dim_mul(channels, ow_dim_mul(block, block)), height, width));
 }

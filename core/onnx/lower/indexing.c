@@ -78,10 +78,16 @@ static ow_value pad_axis(ow_graph *g, ow_value x, int axis, ow_dim before, ow_di
                          ow_value fill) {
     const ow_dim zero = ow_dim_of(0);
     ow_dim front = ow_dim_max(before, zero), back = ow_dim_max(after, zero); // The rest is cut off.
+    ow_dim length = ow_dim_add(ow_size(x, axis), ow_dim_add(before, after));
+    if (ow_dim_at_most(zero, length) == OW_NO)
+        return ow_reject(g, OW_INVALID_MODEL, "it cuts off more than there is");
+    if (mode == PAD_CONSTANT) // A cut may reach into the other side's padding.
+        return ow_slice(g, ow_pad(g, x, axis, front, back, fill), axis, ow_dim_sub(front, before),
+                        length, 1);
     ow_dim end = ow_dim_add(ow_size(x, axis), ow_dim_sub(after, back));
     x = slice_axis(g, x, axis, ow_dim_sub(front, before), ow_dim_max(end, zero), 1);
-    if (mode == PAD_CONSTANT || (ow_dim_is(front, 0) && ow_dim_is(back, 0)))
-        return ow_pad(g, x, axis, front, back, fill);
+    if (ow_dim_is(front, 0) && ow_dim_is(back, 0))
+        return x;
     ow_value places = repeated_places(g, mode, ow_size(x, axis), front, back);
     return ow_select_along(g, x, axis, places);
 }

@@ -9,10 +9,10 @@ OW_LOWERING(matmul) {
 OW_LOWERING(gemm) {
     ow_value a = ow_arg(n, 0), b = ow_arg(n, 1), c = ow_optional_arg(n, 2);
     double beta = ow_float_attribute(n, "beta", 1);
-    if (ow_rank(a) != 2 || ow_rank(b) != 2)
+    if ((ow_rank(a) != 2 && n->scope->opset < 29) || ow_rank(b) != 2)
         return ow_reject(g, OW_INVALID_MODEL, "%s and %s must both be matrices",
                          ow_value_text(a).chars, ow_value_text(b).chars);
-    a = ow_int_attribute(n, "transA", false) ? ow_transpose(g, a) : a;
+    a = ow_int_attribute(n, "transA", false) && ow_rank(a) > 1 ? ow_transpose(g, a) : a;
     b = ow_int_attribute(n, "transB", false) ? ow_transpose(g, b) : b;
     ow_value y = ow_times(g, ow_matmul(g, a, b), ow_float_attribute(n, "alpha", 1));
     return c && beta != 0 ? ow_add(g, y, ow_expand(g, ow_times(g, c, beta), y->type)) : y;

@@ -162,7 +162,8 @@ OW_LOWERING(mean_variance_normalization) {
     ow_dim_list listed = ow_dims_arg(n, -1, "axes");
     ow_axes axes = listed.count < 0 ? 1U | 1U << 2 | 1U << 3 : ow_axes_of(g, &listed, ow_rank(x));
     ow_value centred = ow_sub(g, x, ow_mean(g, x, axes));
-    ow_value deviation = ow_plus(g, ow_sqrt(g, variance_of(g, centred, axes)), 1e-9F);
+    ow_value deviation = ow_plus(g, ow_sqrt(g, variance_of(g, centred, axes)),
+                                 ow_float_attribute(n, "epsilon", 1e-9F));
     return as_given(g, n, ow_div(g, centred, deviation));
 }
 

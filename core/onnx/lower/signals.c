@@ -3,9 +3,10 @@
 
 #include <math.h>
 
-static ow_value turns_to_angle(ow_graph *g, ow_value steps, ow_dim period, ow_dtype dtype) {
-    ow_value whole = ow_cast(g, ow_dim_scalar(g, period), dtype);
-    return ow_div(g, ow_times(g, ow_cast(g, steps, dtype), 2 * M_PI), whole);
+// In f64, or the sine of a half turn would be far from 0.
+static ow_value turns_to_angle(ow_graph *g, ow_value steps, ow_dim period) {
+    ow_value whole = ow_cast(g, ow_dim_scalar(g, period), OW_F64);
+    return ow_div(g, ow_times(g, ow_cast(g, steps, OW_F64), 2 * M_PI), whole);
 }
 
 static ow_dim one_side(ow_dim length) {
@@ -24,9 +25,10 @@ static ow_value fourier_matrix(ow_graph *g, ow_dtype dtype, ow_dim from, ow_dim 
     ow_value steps = ow_positions(g, OW_I64, &shape, 0);
     steps = ow_mul(g, steps, ow_positions(g, OW_I64, &shape, 2));
     steps = ow_binary(g, OW_OP_Rem, steps, ow_dim_scalar(g, length)); // Small angles are exact.
-    ow_value angle = turns_to_angle(g, steps, length, dtype),
-             cosine = ow_unary(g, OW_OP_Cos, angle);
-    ow_value sine = ow_times(g, ow_unary(g, OW_OP_Sin, angle), is_inverse ? 1 : -1);
+    ow_value angle = turns_to_angle(g, steps, length);
+    ow_value cosine = ow_cast(g, ow_unary(g, OW_OP_Cos, angle), dtype);
+    ow_value sine =
+        ow_times(g, ow_cast(g, ow_unary(g, OW_OP_Sin, angle), dtype), is_inverse ? 1 : -1);
     ow_value of_real = ow_concat(g, (ow_value[]){cosine, sine}, 2, 3);
     ow_value of_imaginary = ow_concat(g, (ow_value[]){ow_neg(g, sine), cosine}, 2, 3);
     return ow_concat(g, (ow_value[]){of_real, of_imaginary}, 2, 1);
@@ -108,7 +110,7 @@ static ow_value cosine_window(ow_site *n, double a0, double a1, double a2) {
     ow_graph *g = n->g;
     ow_dim size = ow_size_arg(n, 0);
     ow_dim period = ow_dim_sub(size, ow_dim_of(!ow_int_attribute(n, "periodic", true)));
-    ow_value t = turns_to_angle(g, ow_iota(g, OW_I64, size), period, OW_F64);
+    ow_value t = turns_to_angle(g, ow_iota(g, OW_I64, size), period);
     ow_value y = ow_plus(g, ow_times(g, ow_unary(g, OW_OP_Cos, t), -a1), a0);
     y = ow_add(g, y, ow_times(g, ow_unary(g, OW_OP_Cos, ow_times(g, t, 2)), a2));
     return ow_cast(g, y, ow_dtype_attribute(n, "output_datatype", OW_F32));
