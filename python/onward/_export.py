@@ -65,7 +65,8 @@ def export(
     """
     is_named = isinstance(model, str | os.PathLike)
     if is_named and isinstance(example_inputs, str | os.PathLike):
-        example_inputs, path = None, example_inputs
+        path = example_inputs
+        example_inputs = None
     if is_named and task not in TASKS:
         raise ValueError(f"the task is {task!r}, but must be one of {', '.join(TASKS)}")
     if not is_named and (task or config or example_inputs is None):

@@ -114,13 +114,17 @@ def name_list(names: str | Iterable[str]) -> "ctypes.Array[c_char_p]":
     return (c_char_p * (len(listed) + 1))(*listed)
 
 
+def _destroy(kind: str, pointer: c_void_p, process: int, _kept: object) -> None:
+    if os.getpid() == process:  # A forked DataLoader worker has none of its threads.
+        getattr(library(), f"{kind}_destroy")(pointer)
+
+
 class Handle:
     """What the function `maker` makes of its arguments. It keeps them, as it may borrow them."""
 
     def __init__(self, kind: str, maker: str, *arguments: object) -> None:
         pointer = self._as_parameter_ = c_void_p()
-        destroy = getattr(library(), f"{kind}_destroy")
-        self.close = weakref.finalize(self, lambda _kept: destroy(pointer), arguments)
+        self.close = weakref.finalize(self, _destroy, kind, pointer, os.getpid(), arguments)
         self.close.atexit = False  # Another thread may still be inside the library.
         call(maker, *arguments, byref(pointer))
 

@@ -91,7 +91,7 @@ class Trainer:
         self._options = as_struct(options, self._log)
         self._fetches = name_list(fetches)
         self._handle: Handle | None = None
-        self._module = None
+        self._module: Any = None
         if isinstance(model, str) or hasattr(model, "__fspath__"):
             self._open(model)
             return
@@ -132,7 +132,8 @@ class Trainer:
         if not isinstance(batch, Mapping | list | tuple):
             raise TypeError(f"a batch is a dict or a tuple of arrays, not {type(batch).__name__}")
         if self._handle is None:
-            self._open_module(_example_of(batch, has_labels and self._options.loss != 0))
+            may_hold_labels = has_labels or isinstance(batch, Mapping)
+            self._open_module(_example_of(batch, may_hold_labels and self._options.loss != 0))
         names = self._input_names
         if isinstance(batch, Mapping):
             used = [name for name in names if name in batch]

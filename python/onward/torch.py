@@ -46,7 +46,7 @@ class Module(torch.nn.Module):
         super().__init__()
         options = {"precision": _checked_precision(precision)}
         compiled = torch.compile(module, backend=backend, options=options)
-        vars(self).update(module=module, _compiled=compiled, _options=options)
+        self.__dict__.update(module=module, _compiled=compiled, _options=options)
         share_parts(module, self)
         self.training = module.training
 

@@ -5,6 +5,7 @@ import pytest
 from modules import Tagger, assert_same_state, nn, small_convnet, tagged, text, tiny_gpt2, torch
 
 import onward
+from onward.__main__ import main
 
 onnx = pytest.importorskip("onnx")
 SGD = {"optimizer": "sgd", "learning_rate": 0.5, "threads": 1}
@@ -125,10 +126,13 @@ def test_onnx_runtime_runs_the_file_at_other_sizes(tmp_path):
     torch.testing.assert_close(torch.tensor(logits), module(ids)["logits"])
 
 
-def test_a_folder_is_exported_for_a_task(tmp_path):
+def test_a_folder_is_exported_for_a_task(tmp_path, monkeypatch):
     tiny_gpt2(0.1).save_pretrained(tmp_path)
-    path = onward.export(tmp_path, tmp_path / "m.onnx", task="text-classification", num_labels=3)
-    trainer = onward.Trainer(path, loss="cross-entropy", threads=1)
+    monkeypatch.chdir(tmp_path)
+    command = "onward export . --task text-classification --classes 3 --out m.onnx"
+    monkeypatch.setattr("sys.argv", command.split())
+    assert main() == 0
+    trainer = onward.Trainer("m.onnx", loss="cross-entropy", threads=1)
     assert trainer.input_names == ("input_ids", "attention_mask", "labels")
     assert trainer.predict(text(4, 5))["logits"].shape == (4, 3)
 

@@ -74,6 +74,8 @@ def test_inputs_get_gradients_and_kept_results_stay():
             model.zero_grad()
             y = model(x)
             y.square().mean().backward()
+            is_onwards_memory = not model[0].weight.grad.untyped_storage().resizable()
+            assert is_onwards_memory == isinstance(model, onward.torch.Module)
             kept.append((y.detach()[1:], x.grad, model[0].weight.grad))
         return kept
 

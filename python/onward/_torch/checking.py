@@ -39,7 +39,9 @@ class WithoutDropout(TorchFunctionMode):
         if function in (functional.dropout, torch.dropout, *CHANNEL_DROPOUTS):
             return args[0]
         kwargs = dict(kwargs or {})
-        place = len(args) - 4 if function in RECURRENT else _RATE_PLACES.get(function)
+        place = _RATE_PLACES.get(function)
+        if function in RECURRENT:  # A packed sequence takes one more argument.
+            place = 5 if isinstance(args[2], list) else 6
         if place is not None and place < len(args):
             args = (*args[:place], 0.0, *args[place + 1 :])
         elif place is not None:

@@ -48,7 +48,9 @@ class Function:
         outputs = POINTER(ow_tensor)()
         call("ow_function_forward", self._handle, byref(request), byref(outputs))
         self._log.flush()
-        listed = list(itertools.takewhile(lambda x: x.name, outputs))
+        listed = list(
+            itertools.takewhile(lambda x: x.name, (outputs[i] for i in itertools.count()))
+        )
         tensors = [torch.from_numpy(borrowed(x)) for x in listed]
         further = list(zip(listed, tensors, strict=True))[self._output_count :]
         statistics = {self._places[x.name.decode()]: tensor for x, tensor in further}

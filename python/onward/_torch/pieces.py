@@ -146,7 +146,7 @@ class Piece:
             return node.op in FIXTURES or node in prober.refused
 
         graph, copies = fx.Graph(), {}  # type: ignore[var-annotated]
-        for is_pytorchs, run in itertools.groupby(self._module.graph.nodes, stays):
+        for is_pytorchs, run in itertools.groupby(list(self._module.graph.nodes), stays):
             nodes = list(run)
             if is_pytorchs or not any(_is_worthwhile(node) for node in nodes):
                 copies.update((x, graph.node_copy(x, copies.__getitem__)) for x in nodes)

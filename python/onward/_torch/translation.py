@@ -1,6 +1,7 @@
 """Turns one of torch.compile's graphs, with the arguments of a call, into a Program."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -55,6 +56,14 @@ def _refuse_untraceable(graph: torch.fx.Graph) -> None:
             raise Error("it reads a number out of a tensor")
 
 
+@contextmanager
+def _counting_writes() -> Iterator[None]:
+    """Tensors that are made in inference mode have no version."""
+    has_gradients = torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.set_grad_enabled(has_gradients):
+        yield
+
+
 class Translation:
     """Serves the calls that differ from the first only in their tensors and sizes."""
 
@@ -80,7 +89,8 @@ class Translation:
                 self._constants[name] = leaf
         self._names = names
         self._sizes = {name for name, leaf in zip(names, leaves, strict=True) if is_size(leaf)}
-        self._build(self._inputs(args), precision)
+        with _counting_writes():
+            self._build(self._inputs(args), precision)
 
     def _inputs(self, args: Sequence[Any]) -> dict[str, torch.Tensor]:
         return {
@@ -136,18 +146,20 @@ class Translation:
             sizes = self._sizes_of(inputs)
             same = {axis: size for axis, size in self._unvaried.items() if sizes[axis] == size}
             if same != self._unvaried:
-                self._check(inputs)
+                with _counting_writes():
+                    self._check(inputs)
             self._unvaried = same
         read = [inputs[k].clone() if k in self._written else inputs[k] for k in self._used]
         outputs = iter(OnwardFunction.apply(self._program, *read))
-        leaves = [kind and next(outputs) for kind in self._kinds]
+        leaves = [kind and _as_kind(next(outputs), kind) for kind in self._kinds]
         for name, value in zip(self._written, outputs, strict=True):
             with torch.set_grad_enabled(value.requires_grad):
                 inputs[name].copy_(value)
-        pairs = zip(leaves, self._kinds, strict=True)
-        return _refilled(
-            self._result, (x.item() if k in (int, float, bool) else x for x, k in pairs)
-        )
+        return _refilled(self._result, iter(leaves))
+
+
+def _as_kind(tensor: torch.Tensor, kind: type) -> Any:
+    return tensor.item() if kind in (int, float, bool) else tensor
 
 
 def _fresh(inputs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
