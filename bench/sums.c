@@ -9,37 +9,53 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { BUCKETS = 20, BUCKET_BYTES = 22 * 1000 * 1000, ROUNDS = 7, SMALL_SUMS = 1000 };
+enum { BUCKETS = 20, BUCKET_BYTES = 22 * 1000 * 1000, ROUNDS = 3, SMALL_SUMS = 1000 };
 
-static double processor_seconds(void) {
-    return (double)clock() / CLOCKS_PER_SEC;
+static double seconds_of(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
-static ow_status add_buckets(ow_group *group, char *gradients, ow_error *err) {
+// Stands for a backward pass. Returns the time of the processor that it has taken.
+static double compute(double seconds) {
+    double start = seconds_of(CLOCK_THREAD_CPUTIME_ID), taken = 0;
+    while (taken < seconds)
+        taken = seconds_of(CLOCK_THREAD_CPUTIME_ID) - start;
+    return taken;
+}
+
+// Keeps the least time of the processor that the sums have taken, on any thread.
+static ow_status add_buckets(ow_group *group, char *gradients, double work, double *least,
+                             ow_error *err) {
     ow_ticket last = 0;
-    for (size_t i = 0; i < BUCKETS; i++)
+    memset(gradients, 0, (size_t)BUCKETS * BUCKET_BYTES);
+    OW_CHECK(ow_group_sum(group, NULL, 0, err));
+    double others = seconds_of(CLOCK_PROCESS_CPUTIME_ID);
+    for (size_t i = 0; i < BUCKETS; i++) {
+        others += compute(work / BUCKETS);
         OW_CHECK(ow_group_start(
             group, (ow_transfer){OW_SUM_FOR_ALL, 0, gradients + i * BUCKET_BYTES, BUCKET_BYTES},
             &last, err));
-    return ow_group_await(group, last, err);
+    }
+    OW_CHECK(ow_group_await(group, last, err));
+    *least = fmin(*least, seconds_of(CLOCK_PROCESS_CPUTIME_ID) - others);
+    return OW_OK;
 }
 
 static ow_status measure(ow_group *group, char *gradients, ow_error *err) {
-    double elapsed = INFINITY, spent = INFINITY, small = INFINITY;
+    double alone = INFINITY, beside = INFINITY, small = INFINITY;
     for (int round = 0; round < ROUNDS; round++) {
-        memset(gradients, 0, (size_t)BUCKETS * BUCKET_BYTES);
+        OW_CHECK(add_buckets(group, gradients, 0, &alone, err));
+        OW_CHECK(add_buckets(group, gradients, 0.5, &beside, err));
         double start = ow_seconds();
         for (int i = 0; i < SMALL_SUMS; i++)
             OW_CHECK(ow_group_sum(group, &(double){1}, 1, err));
         small = fmin(small, (ow_seconds() - start) / SMALL_SUMS);
-        double before = processor_seconds();
-        start = ow_seconds();
-        OW_CHECK(add_buckets(group, gradients, err));
-        elapsed = fmin(elapsed, ow_seconds() - start);
-        spent = fmin(spent, processor_seconds() - before);
     }
-    printf("rank %d: 440 MB in %.3f s, for %.3f s of the processor; one number in %.1f us\n",
-           ow_group_rank(group), elapsed, spent, small * 1e6);
+    printf("rank %d: 440 MB take the processor %.3f s, or %.3f s beside other work; one number "
+           "takes %.1f us\n",
+           ow_group_rank(group), alone, beside, small * 1e6);
     return OW_OK;
 }
 

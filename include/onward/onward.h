@@ -250,10 +250,10 @@ OW_API int ow_ranks_count(const ow_ranks *ranks);
 // Every rank gives `size` bytes, and gets those of all in `all`, in the order of the ranks.
 OW_API OW_MUST_USE ow_status ow_ranks_gather(ow_ranks *ranks, const void *own, size_t size,
                                              void *all, ow_error *err);
-// Ends this rank's part in the run. `outcome` holds its failure, or else the status OW_OK, and gets
-// another rank's failure in place of none. The others' calls fail with this one's. It waits for
-// them to finish too, but after a failure for ten seconds at most. Returns true on the first rank
-// of those that have finished, so that a failure can be reported once.
+// Ends this rank's part in the run. `outcome` brings its failure, with which the others' calls then
+// fail, or else the status OW_OK; it gets the run's. It waits for the others to finish too, but
+// after a failure for ten seconds at most. Returns true on the first rank of those that have
+// finished, so that a failure can be reported once.
 OW_API bool ow_ranks_finish(ow_ranks *ranks, ow_error *outcome);
 // After its trainers are destroyed. Finishes first, if the caller has not.
 OW_API void ow_ranks_destroy(ow_ranks *ranks);

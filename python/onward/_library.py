@@ -26,6 +26,7 @@ STATUSES = (
     "device_error",
     "diverged",
     "invalid_checkpoint",
+    "rank_lost",
 )
 
 _P, _SIZE, _TEXT = c_void_p, c_size_t, c_char_p

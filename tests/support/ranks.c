@@ -12,6 +12,12 @@ enum { PATIENT_SECONDS = 300 };
 // LeakSanitizer's, if it is there.
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 __attribute__((weak)) void __lsan_disable(void), __lsan_enable(void), __lsan_do_leak_check(void);
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
+
+// Open MPI's own threads leak at any time.
+const char *__lsan_default_suppressions(void) {
+    return "leak:libpmix\nleak:libopen-pal\nleak:libopen-rte\nleak:libevent\nleak:libmpi\n";
+}
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
 static void call_if_there(void (*function)(void)) {
@@ -24,8 +30,9 @@ void run_on_ranks_within(double timeout, int count, rank_body *body, int variant
     char program[PATH_MAX] = "", line[2 * PATH_MAX];
     ck_assert_int_gt(readlink("/proc/self/exe", program, sizeof program - 1), 0);
     snprintf(line, sizeof line,
-             ORDER "='%ld %d %g' CK_FORK=no CK_VERBOSITY=normal " MPIRUN
-                   "-n %d env -u ASAN_OPTIONS -u CK_TAP_LOG_FILE_NAME '%s' </dev/null",
+             ORDER
+             "='%ld %d %g' CK_FORK=no CK_VERBOSITY=normal LSAN_OPTIONS=print_suppressions=0 " MPIRUN
+             "-n %d env -u ASAN_OPTIONS -u CK_TAP_LOG_FILE_NAME '%s' </dev/null",
              (long)((intptr_t)body - (intptr_t)run_on_ranks), variant, timeout, count, program);
     ck_assert_msg(system(line) == 0, "a rank has failed"); // NOLINT(cert-env33-c)
 }

@@ -191,6 +191,7 @@ struct CUmod_st {
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     IN_CONTEXT;
     stand_in_require_no_capture(__func__);
+    stand_in_wait_for_transfers(__func__);
     uint64_t size = 0;
     memcpy(&size, image, sizeof size);
     char path[] = P_tmpdir "/onward-module-XXXXXX";

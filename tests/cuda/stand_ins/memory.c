@@ -49,6 +49,7 @@ void stand_in_require_on_device(const void *start, size_t bytes, const char *wha
 static char *allocate(size_t bytes, bool is_pinned, const char *function) {
     stand_in_require_no_capture(function);
     REQUIRE(bytes > 0, "%s of no bytes", function);
+    stand_in_wait_for_transfers(function);
     size_t page_bytes = (size_t)ow_round_up((int64_t)bytes, GUARD);
     char *mapping =
         mmap(NULL, page_bytes + 2 * GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
