@@ -10,8 +10,8 @@ typedef struct ow_device_line ow_device_line;
 // The members meet through `talk`.
 OW_MUST_USE ow_status ow_device_line_open(ow_courier *courier, ow_members members, ow_channel *talk,
                                           ow_backend *backend, ow_device_line **out, ow_error *err);
-void ow_device_line_close(ow_device_line *line);
+void ow_device_line_close(ow_device_line *self);
 
-OW_MUST_USE ow_status ow_device_line_start(ow_device_line *line, ow_transfer transfer,
+OW_MUST_USE ow_status ow_device_line_start(ow_device_line *self, ow_transfer transfer,
                                            ow_ticket *ticket, ow_error *err);
-OW_MUST_USE ow_status ow_device_line_await(ow_device_line *line, ow_ticket ticket, ow_error *err);
+OW_MUST_USE ow_status ow_device_line_await(ow_device_line *self, ow_ticket ticket, ow_error *err);
