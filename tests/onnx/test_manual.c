@@ -28,6 +28,7 @@ static void print_list(FILE *out) {
         ck_assert_uint_lt(++count, MOST_OPERATORS);
     qsort(names, count, sizeof *names, by_domain_and_name);
     for (size_t i = 0, column = 0; i < count; i++) {
+        ck_assert_msg(i == 0 || strcmp(names[i - 1], names[i]) != 0, "%s has two rows", names[i]);
         int length = domain_length(names[i]);
         const char *name = names[i] + length + (length > 0);
         if (i == 0 || domain_length(names[i - 1]) != length ||

@@ -1,4 +1,4 @@
-// The layers of language models that carry a state from token to token, and FlexAttention.
+// The other forms of attention: with a state that passes from token to token, and with subgraphs.
 #include "core/graph/loop.h"
 #include "core/onnx/lower/attention.h"
 
@@ -69,36 +69,7 @@ OW_LOWERING(linear_attention) {
     return ow_cast(g, ow_move_axis(g, ow_reshape(g, y, merged), 0, 1), dtype);
 }
 
-// ---- The others
-
-// Its kernels have a few taps, so it is a sum of shifted copies.
-OW_LOWERING(causal_convolution) {
-    enum { MOST_TAPS = 256 };
-    ow_value x = ow_arg(n, 0), weight = ow_arg(n, 1), bias = ow_optional_arg(n, 2),
-             past = ow_optional_arg(n, 3);
-    int64_t taps = ow_fixed(g, ow_size(weight, 2)), dilation = ow_int_attribute(n, "dilation", 1);
-    if (ow_rank(x) != 3 || taps < 1 || taps > MOST_TAPS || dilation < 1 ||
-        dilation > OW_MAX_ELEMENTS)
-        return ow_reject(g, OW_UNSUPPORTED, "it takes three axes, and from 1 to %d taps",
-                         MOST_TAPS);
-    ow_dim history = ow_dim_of((taps - 1) * dilation), length = ow_size(x, 2);
-    past = past ? ow_require_size(g, past, 2, history)
-                : ow_full(g, ow_with_size(x->type, 2, history), 0);
-    ow_value all = ow_concat(g, (ow_value[]){past, x}, 2, 2);
-    ow_set_output(n, 1, ow_slice(g, all, 2, length, history, 1));
-    ow_dtype wide = ow_wide_dtype(ow_dtype_of(x));
-    all = ow_cast(g, all, wide);
-    weight = ow_cast(g, ow_squeeze(g, weight, 1), wide);
-    ow_value y = bias ? ow_cast(g, ow_unsqueeze(g, bias, 1), wide) : ow_like(g, all, 0);
-    for (int64_t tap = 0; tap < taps; tap++) {
-        ow_value shifted = ow_slice(g, all, 2, ow_dim_of(tap * dilation), length, 1);
-        y = ow_add(g, y,
-                   ow_mul(g, shifted, ow_slice(g, weight, 1, ow_dim_of(tap), ow_dim_of(1), 1)));
-    }
-    if (ow_choice_attribute(n, "activation", "none|silu|swish"))
-        y = ow_unary(g, OW_OP_Silu, y);
-    return ow_cast(g, y, ow_dtype_of(x));
-}
+// ---- FlexAttention
 
 static ow_value modified(ow_site *n, const char *attribute, ow_value x) {
     const ow_onnx_graph *graph =
@@ -123,7 +94,6 @@ OW_LOWERING(flex_attention) {
 }
 
 const ow_operator ow_mixer_operators[] = {
-    {"CausalConvWithState", causal_convolution},
     {"LinearAttention", linear_attention},
     {"ai.onnx.preview.FlexAttention", flex_attention},
     {0},
