@@ -110,13 +110,22 @@ static void resumes_from_memory(ow_ranks *ranks, layout l) {
 
 // ---- Faults
 
+static ow_text weights_file_of(int rank) {
+    ow_text path = {"kept/"};
+    ow_text_append(&path, "%s", ow_part_file_name(1, rank, OW_WEIGHTS).chars);
+    return path;
+}
+
 static void keeps_the_last_save_if_one_rank_fails(ow_ranks *ranks, layout l) {
     open_pair(TOKEN_MODEL, options_for(l), ranks, l);
     step_both(EXAMPLES, LENGTH, 1e-4);
     ASSERT_OK(ow_trainer_save_checkpoint(spread.trainer, "kept", &err));
-    int files = count_files("kept");
+    int files = count_files("kept"), writer = l.ranks - 1; // A rank may have nothing to write.
+    while (writer > 0 && access(weights_file_of(writer).chars, F_OK) != 0)
+        writer--;
+    ck_assert_int_gt(writer, 0);
     subject_step(&spread);
-    for (int failing = 0; failing < l.ranks; failing += l.ranks - 1) {
+    for (int failing = 0; failing <= writer; failing += writer) {
         if (ow_group_rank(spread.trainer->layout.everyone) == failing)
             limit_file_size(64);
         ow_status status = ow_trainer_save_checkpoint(spread.trainer, "kept", &err);
@@ -128,8 +137,7 @@ static void keeps_the_last_save_if_one_rank_fails(ow_ranks *ranks, layout l) {
     ASSERT_OK(ow_trainer_load_checkpoint(spread.trainer, "kept", &err));
     step_both(EXAMPLES, LENGTH, 1e-4);
 
-    FILE *shard =
-        is_first() ? fopen("kept/onward-save-000001.rank-1.weights.safetensors", "r+") : NULL;
+    FILE *shard = is_first() ? fopen(weights_file_of(writer).chars, "r+") : NULL;
     ck_assert(!is_first() || (shard && fseek(shard, -4, SEEK_END) == 0 &&
                               fputs("oops", shard) >= 0 && fclose(shard) == 0));
     meet();
