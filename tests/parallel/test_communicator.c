@@ -36,6 +36,11 @@ static void leave(party *p) {
     p->backend->destroy(p->backend);
 }
 
+static void await_file(const char *path) {
+    while (access(path, F_OK) != 0)
+        usleep(1000);
+}
+
 // Whole numbers, whose sums are exact in any order.
 static float element(int owner, size_t i) {
     return (float)((i * 7 + (size_t)owner * 1001) % 8191 + 1);
@@ -139,8 +144,8 @@ static void transfer_meanwhile(ow_ranks *ranks, int variant) {
     ASSERT_OK(ow_group_sum(p.group, &(double){0}, 1, &err));
     for (int i = 0; i < TRANSFERS && p.rank == 1; i++)
         last = start(p.group, OW_RECEIVE, 0, data[i], COUNT);
-    while (p.rank == 0 && access("arrived", F_OK) != 0)
-        usleep(1000);
+    if (p.rank == 0)
+        await_file("arrived");
     ASSERT_OK(ow_group_await(p.group, last, &err));
     for (int i = 0; i < TRANSFERS; i++)
         assert_floats(&p, data[i], COUNT, i, i);
@@ -219,6 +224,13 @@ END_TEST
 
 enum { GIVES_UP, FALLS_SILENT, LEAVES, FAULT_COUNT };
 
+// By files, as news of a fault could overtake the end of a collective call.
+static void meet(const party *p) {
+    put_file((char[]){(char)('0' + p->rank), '\0'}, "", 0);
+    for (int rank = 0; rank < p->size; rank++)
+        await_file((char[]){(char)('0' + rank), '\0'});
+}
+
 static ow_status wait_for_rank(party *p, int peer, float *data, ow_error *err) {
     ow_ticket ticket = 0;
     OW_CHECK(ow_group_start(p->group, (ow_transfer){OW_RECEIVE, peer, data, 4}, &ticket, err));
@@ -230,13 +242,13 @@ static void meet_fault(ow_ranks *ranks, int fault) {
     party p = join(ranks);
     ow_error err;
     float *data = new_floats(&p, 0, 1);
-    ASSERT_OK(ow_group_sum(p.group, &(double){0}, 1, &err));
-    if (fault != GIVES_UP)
-        ranks->courier->timeout = p.rank == 0 ? 0.5 : 300;
+    meet(&p);
+    if (p.rank == 0 && (fault == FALLS_SILENT || (fault == LEAVES && is_on_gpu())))
+        ranks->courier->timeout = 0.5;
     if (p.rank == 1 && fault == GIVES_UP)
         ow_group_give_up(p.group, ow_fail(&err, OW_IO_ERROR, "the disk is full"), &err);
-    while (p.rank == 1 && fault == FALLS_SILENT && access("noticed", F_OK) != 0)
-        usleep(1000);
+    if (p.rank == 1 && fault == FALLS_SILENT)
+        await_file("noticed");
     if (p.rank != 1) {
         const char *const messages[] = {"rank 1: the disk is full", "rank 0: no answer from",
                                         is_on_gpu() ? "no answer" : "rank 1 has ended too soon"};
@@ -262,6 +274,7 @@ static void lose_connection(ow_ranks *ranks, int variant) {
     party p = join(ranks);
     ow_error err;
     float *data = new_floats(&p, 0, 1);
+    meet(&p);
     if (p.rank == 1)
         setenv("STAND_IN_NCCL_FAILS", "3", 1); // Two transfers have greeted the other rank.
     ASSERT_FAILS(wait_for_rank(&p, 1 - p.rank, data, &err), OW_DEVICE_ERROR,

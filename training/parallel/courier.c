@@ -2,6 +2,7 @@
 
 #include "core/base/clock.h"
 
+#include <fnmatch.h>
 #include <math.h>
 #include <sched.h>
 #include <signal.h>
@@ -55,8 +56,11 @@ ow_status ow_courier_give_up(ow_courier *courier, ow_status status, const ow_err
     if (has_failed(courier) || status == OW_OK)
         return status;
     ow_error failure;
-    ow_set_error(&failure, status, "rank %d: %s", courier->mpi->rank,
-                 err ? err->message : "it has failed");
+    const char *message = err ? err->message : "it has failed";
+    if (fnmatch("rank +([0-9]): *", message, FNM_EXTMATCH) == 0) // The ranks have agreed on it.
+        ow_set_error(&failure, status, "%s", message);
+    else
+        ow_set_error(&failure, status, "rank %d: %s", courier->mpi->rank, message);
     take_failure(courier, &failure);
     tell_all(courier, false);
     return status;
@@ -110,12 +114,13 @@ static bool advance(ow_courier *courier, ow_line *line) {
     return has_moved;
 }
 
+// Work comes before news, so that a failure does not overtake what its rank had already sent.
 static bool advance_all(ow_courier *courier) {
     bool has_moved = false;
-    if (ow_seconds() - courier->last_heard >= LISTENING)
-        hear_notices(courier);
     for (ow_line *line = courier->lines; line; line = line->next)
         has_moved |= advance(courier, line);
+    if (!has_moved && ow_seconds() - courier->last_heard >= LISTENING)
+        hear_notices(courier);
     return has_moved;
 }
 
