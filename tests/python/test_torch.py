@@ -124,7 +124,7 @@ class Around(nn.Module):
 
     def forward(self, x, factor=1):
         y = self.function(self.first(x).view(x.shape[0], 2, 2))
-        return self.last(y.reshape(x.shape[0], 4).relu_()) * factor
+        return self.last((y.reshape(x.shape[0], 4) + 1).relu_()) * factor
 
 
 class Through(torch.autograd.Function):

@@ -14,8 +14,10 @@ from onward._library import Error
 from onward._torch.function import Function
 from onward._torch.tracing import CHANNEL_DROPOUTS, RECURRENT, nodes_of
 
-# Of a tensor's norm. Rounding that tips a ReLU or a maximum moves a gradient far more than itself.
-OUTPUT_TOLERANCE, GRADIENT_TOLERANCE = 1e-3, 3e-2
+OUTPUT_TOLERANCE, GRADIENT_TOLERANCE = 1e-3, 3e-2  # Of a tensor's norm.
+# Rounding that tips a ReLU can move a gradient by more. It may then differ by a few times as much
+# as it moves when the weights change by a hair.
+NUDGE, NUDGES_ALLOWED = 1e-5, 4
 # Of the largest gradient's norm: one that is 0 in theory, such as a key's bias's, is all rounding.
 GRADIENT_FLOOR = 1e-5
 
@@ -82,6 +84,12 @@ def _random_gradient(output: torch.Tensor, generator: torch.Generator) -> torch.
     return noise.div_(_norm(noise))  # So that the logits do not drown the loss.
 
 
+def _nudged(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    if not x.requires_grad:
+        return x
+    return x.detach() * (1 + NUDGE * torch.randn(x.shape, dtype=x.dtype, generator=generator))
+
+
 def check(
     graph: onnx.ModelProto,
     run: Callable[[], Sequence[torch.Tensor]],
@@ -99,7 +107,8 @@ def check(
     generator = torch.Generator().manual_seed(0)
     seeds = [_random_gradient(output, generator) for output in outputs]
     wanted = [x.requires_grad for x in inputs]
-    ours, _ = function.forward(before, wanted, [seed is not None for seed in seeds])
+    given = [seed is not None for seed in seeds]
+    ours, _ = function.forward(before, wanted, given)
     for value, a, b in zip(graph.graph.output, outputs, ours, strict=True):
         _compare(f"the output {value.name!r}", a, b, OUTPUT_TOLERANCE * _norm(a) + 1e-6)
 
@@ -109,11 +118,20 @@ def check(
         return
     ends, starts = zip(*seeded, strict=True)
     expected = torch.autograd.grad(ends, list(trained.values()), starts, materialize_grads=True)
-    places = [torch.empty(x.shape, dtype=x.dtype) if x.requires_grad else None for x in inputs]
     names = [value.name for value in graph.graph.input]
-    found = dict(zip(names, function.backward(seeds, places), strict=True))
-    floor = GRADIENT_FLOOR * max(_norm(x.to_dense()) for x in expected)
-    for name, gradient in zip(trained, (x.to_dense() for x in expected), strict=True):
-        own = torch.zeros_like(gradient) if found.get(name) is None else found[name]
-        allowed = GRADIENT_TOLERANCE * _norm(gradient) + floor
-        _compare(f"the gradient of {name!r}", gradient, own, allowed)
+
+    def backward() -> dict[str, torch.Tensor]:
+        places = [torch.empty(x.shape, dtype=x.dtype) if x.requires_grad else None for x in inputs]
+        found = zip(names, function.backward(seeds, places), strict=True)
+        reached = {name: x for name, x in found if x is not None}
+        return {k: reached[k] if k in reached else torch.zeros_like(trained[k]) for k in trained}
+
+    theirs = {name: x.to_dense() for name, x in zip(trained, expected, strict=True)}
+    own, floor = backward(), GRADIENT_FLOOR * max(map(_norm, theirs.values()))
+    allowed = {name: GRADIENT_TOLERANCE * _norm(x) + floor for name, x in theirs.items()}
+    if any(_norm(theirs[name] - own[name]) > allowed[name] for name in trained):
+        function.forward([_nudged(x, generator) for x in before], wanted, given)
+        for name, gradient in backward().items():
+            allowed[name] += NUDGES_ALLOWED * _norm(gradient - own[name])
+    for name in trained:
+        _compare(f"the gradient of {name!r}", theirs[name], own[name], allowed[name])
