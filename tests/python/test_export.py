@@ -67,6 +67,20 @@ def test_batch_normalisation_trains_as_in_pytorch():
     assert_trains_alike(small_convnet(), batches, loss_of, loss="cross-entropy")
 
 
+def test_adapters_that_a_data_loader_trained_are_merged_into_the_module(tmp_path):
+    torch.manual_seed(0)
+    module, x, y = nn.Sequential(nn.Linear(4, 2)), torch.randn(12, 4), torch.randn(12, 2)
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x.bfloat16(), y), 5)
+    trainer = onward.Trainer(module, loss="mse", lora_rank=2, **SGD)
+    before = trainer.evaluate(loader).loss
+    trainer.fit(loader, epochs=2)
+    trainer.write_back()
+    after = nn.functional.mse_loss(module(x.bfloat16().float()), y).item()
+    assert before > after == pytest.approx(trainer.evaluate(loader).loss, rel=1e-5)
+    trainer.save_adapter(tmp_path)
+    assert (tmp_path / "adapter_config.json").exists()
+
+
 def test_the_module_and_the_generator_are_left_as_they_were(tmp_path):
     module = small_convnet().eval()
     module[5].train()
