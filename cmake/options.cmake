@@ -13,6 +13,7 @@ add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
                     $<$<BOOL:${ONWARD_WERROR}>:-Werror> -Wno-missing-field-initializers)
 if(ONWARD_SANITIZE)
+  add_compile_definitions(OW_SANITIZED)
   add_compile_options(-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
 endif()

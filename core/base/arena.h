@@ -5,6 +5,7 @@
 
 typedef struct ow_arena {
     struct ow_arena_block *blocks; // A zeroed arena is empty and ready.
+    size_t bytes;                  // Of the pieces that are handed out.
 } ow_arena;
 
 // Zeroed and aligned for any type. These return NULL only when memory runs out.
