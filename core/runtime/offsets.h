@@ -10,5 +10,6 @@ typedef struct ow_lifetime {
 } ow_lifetime;
 
 // Sets each offset, to a multiple of OW_BUFFER_ALIGNMENT, and gives the size of the block. Reorders
-// `buffers`. False when memory runs out.
-bool ow_assign_offsets(ow_arena *arena, ow_lifetime **buffers, size_t count, size_t *total);
+// `buffers`.
+OW_MUST_USE ow_status ow_assign_offsets(ow_arena *arena, ow_lifetime **buffers, size_t count,
+                                        size_t *total, ow_error *err);

@@ -78,8 +78,7 @@ static ow_status pack(ow_plan *plan, const ow_steps *steps, ow_lifetime *scratch
     for (size_t i = 0; i < steps->steps.count; i++)
         if (scratch[i].bytes)
             lives[count++] = &scratch[i];
-    if (!ow_assign_offsets(arena, lives, count, &packed))
-        return ow_out_of_memory(err);
+    OW_CHECK(ow_assign_offsets(arena, lives, count, &packed, err));
     for (size_t i = 0; i < count; i++)
         lives[i]->offset += plan->literal_bytes;
     plan->bytes = plan->literal_bytes + packed;
