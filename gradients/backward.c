@@ -8,6 +8,26 @@ static ow_grad_rule *rule_for(ow_op op) {
                                     : ow_contraction_rules[op];
 }
 
+// Joins each long run of equal parts into one, in place, and returns how many are left. Otherwise
+// the slices of a long sequence would each copy the list of all those before.
+static int bundle(ow_graph *g, ow_value *parts, int count, int axis) {
+    enum { RUN = 64 };
+    int kept = 0;
+    for (int i = 0, run = 0; i < count; i++) {
+        ow_value part = parts[i];
+        if (ow_dim_is(ow_size(part, axis), 0))
+            continue;
+        bool is_alike = run > 0 && ow_dim_same(ow_size(part, axis), ow_size(parts[kept - 1], axis));
+        run = ow_is_all(part, 0) ? 0 : is_alike ? run + 1 : 1;
+        parts[kept++] = part;
+        if (run == RUN) {
+            kept -= RUN - 1, run = 0;
+            parts[kept - 1] = ow_concat(g, &parts[kept - 1], RUN, axis);
+        }
+    }
+    return kept;
+}
+
 // The gradient of a Slice is one part between zeros. If the sum so far has zeros in that place, as
 // it does for the pieces of a Split, the part takes their place and nothing is added.
 static ow_value splice(ow_graph *g, ow_value sum, ow_value term) {
@@ -36,7 +56,7 @@ static ow_value splice(ow_graph *g, ow_value sum, ow_value term) {
             parts[i] = ow_full(g, ow_with_size(part->type, axis, before), 0);
             parts[i + 1] = part;
             parts[i + 2] = ow_full(g, ow_with_size(part->type, axis, after), 0);
-            return ow_concat(g, parts, whole->input_count + 2, axis);
+            return ow_concat(g, parts, bundle(g, parts, whole->input_count + 2, axis), axis);
         }
         before = ow_dim_sub(before, room);
     }

@@ -62,6 +62,27 @@ static size_t count_examples(const ow_data *data, size_t *first, int64_t *exampl
     return data->count;
 }
 
+static ow_status match_names(ow_data *data, const ow_tensor *tensors, size_t count, ow_arena *arena,
+                             ow_error *err) {
+    static const ow_tensor ambiguous;
+    ow_table names = {0};
+    for (size_t i = 0; i < count; i++) {
+        const char *name = tensors[i].name;
+        if (name && !ow_table_set(&names, arena, name,
+                                  ow_table_find(&names, name) ? &ambiguous : &tensors[i]))
+            return ow_out_of_memory(err);
+    }
+    for (size_t i = 0; i < data->count; i++) {
+        const char *name = data->setup->inputs.items[i].name;
+        const ow_tensor *given = data->inputs[i] ? NULL : ow_table_find(&names, name);
+        if (given == &ambiguous)
+            return ow_fail(err, OW_INVALID_DATA, "two tensors are named '%s'", name);
+        if (given)
+            OW_CHECK(ow_check_tensor(data->inputs[i] = given, err));
+    }
+    return OW_OK;
+}
+
 ow_status ow_match_data(const ow_setup *setup, size_t input_count, const ow_tensor *tensors,
                         size_t count, ow_arena *arena, ow_data *out, ow_error *err) {
     *out = (ow_data){setup, input_count, OW_NEW(arena, const ow_tensor *, input_count)};
@@ -71,20 +92,7 @@ ow_status ow_match_data(const ow_setup *setup, size_t input_count, const ow_tens
         return ow_out_of_memory(err);
     if (setup->options.window > 0)
         OW_CHECK(ow_cut_windows(out, tensors, count, arena, err));
-    for (size_t i = 0; i < input_count; i++) {
-        const ow_value_info *info = &setup->inputs.items[i];
-        if (out->inputs[i])
-            continue;
-        for (size_t j = 0; j < count; j++) {
-            if (!tensors[j].name || strcmp(tensors[j].name, info->name) != 0)
-                continue;
-            if (out->inputs[i])
-                return ow_fail(err, OW_INVALID_DATA, "two tensors are named '%s'", info->name);
-            out->inputs[i] = &tensors[j];
-        }
-        if (out->inputs[i])
-            OW_CHECK(ow_check_tensor(out->inputs[i], err));
-    }
+    OW_CHECK(match_names(out, tensors, count, arena, err));
     for (size_t i = 0; i < input_count; i++) {
         if (!out->inputs[i])
             OW_CHECK(ow_give_default(out, i, arena, err));

@@ -66,12 +66,14 @@ static void inherit_traits(ow_value value) {
     bool passes_gradient = node->attrs.is_trained;
     bool is_batch = is_input && node->attrs.source == OW_FROM_BATCH;
     value->reads_batch = is_batch || (is_input && node->attrs.source == OW_FROM_STAGE);
+    value->varies_by_trip = is_input && node->attrs.source == OW_FROM_LOOP;
     value->is_known_to_host =
         is_input ? is_batch && !passes_gradient : !ow_op_is(node->op, OW_KERNEL);
     for (int i = 0; i < node->input_count; i++) {
         ow_value input = node->inputs[i];
         passes_gradient |= input && input->needs_gradient;
         value->reads_batch |= input && input->reads_batch;
+        value->varies_by_trip |= input && input->varies_by_trip;
         value->is_known_to_host &= !input || input->is_known_to_host;
     }
     value->needs_gradient =

@@ -20,6 +20,7 @@ typedef struct ow_value_data {
     bool needs_gradient;   // A gradient can pass from it to a trained input.
     bool is_known_to_host; // The host's evaluator can compute it from the batch alone.
     bool reads_batch;      // It depends on the batch's contents, and not just on its shape.
+    bool varies_by_trip;   // It is computed anew in each trip of a loop.
 } * ow_value;
 
 struct ow_node {

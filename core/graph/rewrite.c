@@ -61,6 +61,27 @@ void ow_rewrite(ow_graph *graph, ow_visitor *visit, void *context) {
     *graph = rewritten;
 }
 
+// A chain may be too long for the call stack.
+void ow_catch_up(ow_rewriter *r, ow_value old, bool (*is_due)(const ow_rewriter *r, ow_value old),
+                 void (*build)(ow_rewriter *r, const ow_node *node)) {
+    struct stop {
+        const ow_node *node;
+        int next_input;
+    };
+    OW_LIST(struct stop) path = {0};
+    do {
+        if (old && is_due(r, old))
+            OW_APPEND(r->to, &path, (struct stop){old->node});
+        if (path.count == 0)
+            return;
+        struct stop *last = &path.items[path.count - 1];
+        bool has_more = last->next_input < last->node->input_count;
+        old = has_more ? last->node->inputs[last->next_input++] : NULL;
+        if (!has_more)
+            build(r, path.items[--path.count].node);
+    } while (!ow_failed(r->to));
+}
+
 static void copy_and_improve(ow_rewriter *r, const ow_node *node, const ow_value *inputs,
                              ow_value *outputs) {
     ow_rule *rule = *(ow_rule **)r->context;

@@ -28,6 +28,11 @@ ow_graph ow_translate(ow_graph *from, ow_visitor *visit, void *context);
 // Puts the new graph in the place of the old.
 void ow_rewrite(ow_graph *graph, ow_visitor *visit, void *context);
 
+// Builds an old value out of its turn, if it is due, and before it those of its operands that are,
+// and so on. Once `build` has had a node, its values must be due no longer.
+void ow_catch_up(ow_rewriter *r, ow_value old, bool (*is_due)(const ow_rewriter *r, ow_value old),
+                 void (*build)(ow_rewriter *r, const ow_node *node));
+
 // Returns a better value that is equal to `value`, or NULL.
 typedef ow_value ow_rule(ow_graph *g, ow_value value);
 

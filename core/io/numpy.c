@@ -275,21 +275,16 @@ static const unsigned char *locate(source *rest, const zip_stat_t *member) {
     return start + skipped;
 }
 
+static bool can_map(const zip_stat_t *member, const unsigned char *place) {
+    return place && member->comp_method == ZIP_CM_STORE && member->size == member->comp_size &&
+           member->size >= MAPPED_MEMBER_BYTES;
+}
+
 static ow_status read_member(const ow_loading *loading, zip_t *archive, const zip_stat_t *member,
-                             const unsigned char *mapped, uint64_t *allowance) {
+                             const unsigned char *place) {
     array_name name = name_of(member->name);
-    if (!ow_loading_wants(loading, name.chars))
-        return OW_OK;
-    if (mapped && member->comp_method == ZIP_CM_STORE && member->size == member->comp_size &&
-        member->size >= MAPPED_MEMBER_BYTES)
-        return read_array(loading, name.chars,
-                          &(source){mapped, NULL, (int64_t)member->size, true});
-    if (member->size > *allowance)
-        return ow_fail(loading->err, OW_UNSUPPORTED,
-                       "the archive unpacks to more than %s and to more than %d times its size; "
-                       "save it with numpy.savez, which does not compress",
-                       ow_bytes_text(FREE_UNPACKED_BYTES).chars, MAX_EXPANSION);
-    *allowance -= member->size;
+    if (can_map(member, place))
+        return read_array(loading, name.chars, &(source){place, NULL, (int64_t)member->size, true});
     source from = {.member = zip_fopen_index(archive, member->index, 0),
                    .left = (int64_t)member->size};
     if (!from.member)
@@ -299,7 +294,19 @@ static ow_status read_member(const ow_loading *loading, zip_t *archive, const zi
     return status;
 }
 
-static ow_status read_members(const ow_loading *loading, zip_t *archive, const ow_file *file) {
+static ow_status allow(const zip_stat_t *member, uint64_t *allowance, ow_error *err) {
+    if (member->size > *allowance)
+        return ow_fail(err, OW_UNSUPPORTED,
+                       "the archive unpacks to more than %s and to more than %d times its size; "
+                       "save it with numpy.savez, which does not compress",
+                       ow_bytes_text(FREE_UNPACKED_BYTES).chars, MAX_EXPANSION);
+    *allowance -= member->size;
+    return OW_OK;
+}
+
+// Either adds up what the members would unpack to, or reads them.
+static ow_status visit_members(const ow_loading *loading, zip_t *archive, const ow_file *file,
+                               bool reads) {
     source rest = {file->bytes, .left = file->size};
     uint64_t allowance = (uint64_t)ow_max_i64(FREE_UNPACKED_BYTES, file->size * MAX_EXPANSION);
     bool has_array = false;
@@ -307,11 +314,12 @@ static ow_status read_members(const ow_loading *loading, zip_t *archive, const o
         zip_stat_t member;
         if (zip_stat_index(archive, (zip_uint64_t)i, 0, &member) != 0)
             return archive_error(zip_get_error(archive), loading->err);
-        const unsigned char *mapped = locate(&rest, &member);
-        if (!is_array(member.name))
+        const unsigned char *place = locate(&rest, &member);
+        has_array |= is_array(member.name);
+        if (!is_array(member.name) || !ow_loading_wants(loading, name_of(member.name).chars))
             continue;
-        has_array = true;
-        ow_status status = read_member(loading, archive, &member, mapped, &allowance);
+        ow_status status = reads ? read_member(loading, archive, &member, place)
+                                 : allow(&member, &allowance, loading->err);
         OW_CHECK(ow_context(loading->err, status, "'%s'", member.name));
     }
     return has_array ? OW_OK
@@ -322,7 +330,9 @@ ow_status ow_read_npz(const ow_loading *loading, const ow_file *mapped, const ch
     int code = 0;
     zip_t *archive = zip_open(path, ZIP_RDONLY, &code);
     if (archive) {
-        ow_status status = read_members(loading, archive, mapped);
+        ow_status status = visit_members(loading, archive, mapped, false);
+        if (status == OW_OK)
+            status = visit_members(loading, archive, mapped, true);
         zip_discard(archive);
         return status;
     }

@@ -9,7 +9,6 @@ typedef Ow__Onnx__SparseTensorProto sparse_tensor;
 typedef struct densifier {
     ow_model *model;
     ow_arena scratch;
-    int64_t bytes; // Of all the dense tensors so far.
 } densifier;
 
 static ow_status read_whole(densifier *d, const ow_onnx_tensor *tensor, ow_view *out,
@@ -59,21 +58,37 @@ static ow_status fill(densifier *d, const sparse_tensor *sparse, const ow_view *
     return OW_OK;
 }
 
+static ow_onnx_tensor outline_of(const sparse_tensor *sparse) {
+    ow_onnx_tensor tensor = *sparse->values;
+    tensor.dims = sparse->dims;
+    tensor.n_dims = sparse->n_dims;
+    return tensor;
+}
+
+// All are counted before any is made.
+static ow_status count_bytes(void *total, void *message, ow_error *err) {
+    const sparse_tensor *sparse = message;
+    if (!sparse->values)
+        return ow_fail(err, OW_INVALID_MODEL, "a sparse initializer has no values");
+    ow_onnx_tensor tensor = outline_of(sparse);
+    ow_view dense;
+    if (ow_onnx_tensor_layout(&tensor, &dense, NULL) == OW_OK)
+        *(int64_t *)total += (int64_t)ow_view_bytes(&dense);
+    if (*(int64_t *)total <= MAX_DENSE_BYTES)
+        return OW_OK;
+    return ow_fail(err, OW_UNSUPPORTED,
+                   "sparse initializer '%s': with their zeros, the sparse initializers pass the "
+                   "limit of %s; save them as dense tensors",
+                   tensor.name, ow_bytes_text((double)MAX_DENSE_BYTES).chars);
+}
+
 static ow_status make_dense(densifier *d, const sparse_tensor *sparse, ow_onnx_tensor *tensor,
                             ow_error *err) {
     ow_arena *arena = &d->model->arena;
-    *tensor = *sparse->values;
-    tensor->dims = sparse->dims;
-    tensor->n_dims = sparse->n_dims;
+    *tensor = outline_of(sparse);
     ow_view dense;
     OW_CHECK(ow_onnx_tensor_layout(tensor, &dense, err));
     size_t bytes = ow_view_bytes(&dense);
-    if (bytes > (size_t)(MAX_DENSE_BYTES - d->bytes))
-        return ow_fail(err, OW_UNSUPPORTED,
-                       "with their zeros, the sparse initializers pass the limit of %s; save them "
-                       "as dense tensors",
-                       ow_bytes_text((double)MAX_DENSE_BYTES).chars);
-    d->bytes += (int64_t)bytes;
     dense.data = ow_arena_allocate(arena, bytes, 1);
     ow_file *file = OW_NEW(arena, ow_file, 1);
     if (!dense.data || !file)
@@ -99,8 +114,6 @@ static ow_status visit_graph(void *context, void *message, ow_error *err) {
         all[i] = graph->initializer[i];
     for (size_t i = 0; i < count; i++) {
         const sparse_tensor *sparse = graph->sparse_initializer[i];
-        if (!sparse->values)
-            return ow_fail(err, OW_INVALID_MODEL, "a sparse initializer has no values");
         all[dense_count + i] = &made[i];
         OW_CHECK(ow_context(err, make_dense(d, sparse, &made[i], err), "sparse initializer '%s'",
                             sparse->values->name));
@@ -113,6 +126,8 @@ static ow_status visit_graph(void *context, void *message, ow_error *err) {
 }
 
 ow_status ow_onnx_densify(ow_model *model, ow_error *err) {
+    OW_CHECK(ow_onnx_visit(&model->proto->base, &ow__onnx__sparse_tensor_proto__descriptor,
+                           count_bytes, &(int64_t){0}, err));
     densifier d = {model};
     ow_status status = ow_onnx_visit(&model->proto->base, &ow__onnx__graph_proto__descriptor,
                                      visit_graph, &d, err);

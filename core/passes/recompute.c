@@ -79,25 +79,35 @@ static void choose_cuts(const ow_graph *g, const survey *s, double *freed_at) {
     }
 }
 
-static ow_value computed_again(ow_rewriter *r, ow_value old) {
+static bool is_due(const ow_rewriter *r, ow_value old) {
     const survey *s = r->context;
-    const ow_node *node = old->node;
-    ow_value value = r->values[old->id];
-    if (!s->is_recomputed[node->id] || s->again[old->id])
-        return s->again[old->id] ? s->again[old->id] : value;
+    return s->is_recomputed[old->node->id] && !s->again[old->id];
+}
+
+static ow_value latest(const ow_rewriter *r, ow_value old) {
+    const survey *s = r->context;
+    return s->again[old->id] ? s->again[old->id] : r->values[old->id];
+}
+
+static void compute_again(ow_rewriter *r, const ow_node *node) {
+    const survey *s = r->context;
     ow_value *inputs = OW_SCRATCH(r->to, ow_value, (size_t)node->input_count);
+    r->to->origin = node->origin;
     for (int i = 0; inputs && i < node->input_count; i++) {
         ow_value x = node->inputs[i];
-        inputs[i] = x ? computed_again(r, x) : NULL;
+        inputs[i] = x ? latest(r, x) : NULL;
         // A view of its own keeps the builder from seeing that this has been computed before.
         if (x && s->root[x->id] && inputs[i] == r->values[x->id])
             inputs[i] =
                 ow_emit(r->to, OW_OP_Detach, &(ow_attrs){.index = 1}, &inputs[i], 1, &x->type, 1);
     }
-    r->to->origin = node->origin;
     if (inputs)
         ow_copy_node(r, node, inputs, &s->again[node->outputs->id]);
-    return inputs ? s->again[old->id] : value;
+}
+
+static ow_value computed_again(ow_rewriter *r, ow_value old) {
+    ow_catch_up(r, old, is_due, compute_again);
+    return latest(r, old);
 }
 
 static void visit(ow_rewriter *r, const ow_node *node, const ow_value *inputs, ow_value *outputs) {

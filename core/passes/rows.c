@@ -17,15 +17,21 @@ typedef struct packer {
     OW_LIST(row_list) lists;
 } packer;
 
-// The sources come last in the old graph, so each is copied ahead of its turn.
-static ow_value copied_early(ow_rewriter *r, ow_value old) {
-    const ow_node *node = old->node;
-    ow_value *inputs =
-        r->values[old->id] ? NULL : OW_SCRATCH(r->to, ow_value, (size_t)node->input_count);
+static bool is_uncopied(const ow_rewriter *r, ow_value old) {
+    return !r->values[old->id];
+}
+
+static void copy(ow_rewriter *r, const ow_node *node) {
+    ow_value *inputs = OW_SCRATCH(r->to, ow_value, (size_t)node->input_count);
     for (int i = 0; inputs && i < node->input_count; i++)
-        inputs[i] = copied_early(r, node->inputs[i]);
+        inputs[i] = r->values[node->inputs[i]->id];
     if (inputs)
         ow_copy_node(r, node, inputs, &r->values[node->outputs->id]);
+}
+
+// The sources come last in the old graph, so each is copied ahead of its turn.
+static ow_value copied_early(ow_rewriter *r, ow_value old) {
+    ow_catch_up(r, old, is_uncopied, copy);
     return ow_failed(r->to) ? ow_stand_in(r->to) : r->values[old->id];
 }
 

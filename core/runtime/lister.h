@@ -25,4 +25,5 @@ void ow_move_to_part(const ow_node *concat, int input, ow_place *part);
 OW_MUST_USE ow_status ow_list_step(ow_lister *l, ow_task task, ow_place *places);
 OW_MUST_USE ow_status ow_list_copy(ow_lister *l, const ow_place *from, const ow_place *to);
 OW_MUST_USE ow_status ow_list_node(ow_lister *l);
+OW_MUST_USE ow_status ow_check_trips(const ow_lister *l, const ow_graph *g); // Of all its loops.
 OW_MUST_USE ow_status ow_list_loop(ow_lister *l);

@@ -101,6 +101,22 @@ static ow_status repeat_step(ow_lister *l, ow_step step, int64_t trip) {
     return ow_list_step(l, step.task, places);
 }
 
+ow_status ow_check_trips(const ow_lister *l, const ow_graph *g) {
+    enum { MAX_TRIPS = 1 << 21 }; // Each takes some kilobytes of the plan.
+    int64_t left = MAX_TRIPS;
+    for (size_t i = 0; i < g->nodes.count; i++) {
+        const ow_node *node = g->nodes.items[i];
+        if (node->op == OW_OP_Loop && ow_is_live(node, l->uses))
+            left -= ow_max_i64(ow_dim_value(node->attrs.size), 0);
+        if (left < 0)
+            return ow_fail(l->err, OW_UNSUPPORTED,
+                           "node '%s': the recurrent layers take more than %d time steps, forward "
+                           "and backward together; cut the sequences shorter",
+                           node->origin, MAX_TRIPS);
+    }
+    return OW_OK;
+}
+
 ow_status ow_list_loop(ow_lister *l) {
     assert(!l->targets); // With a batch at hand, loops within loops are lowered trip by trip.
     int64_t trips = ow_dim_value(l->node->attrs.size);

@@ -66,6 +66,15 @@ ow_graph ow_split_prelude(ow_graph *g) {
 
 // ---- Running
 
+ow_status ow_check_host_size(const ow_node *node, const ow_view *result, ow_error *err) {
+    if (ow_view_elements(result) <= INT32_MAX)
+        return OW_OK;
+    return ow_fail(
+        err, OW_UNSUPPORTED,
+        "node '%s' needs the positions, indices or mask %s, and the limit is %d elements",
+        node->origin, ow_value_text(node->outputs).chars, INT32_MAX);
+}
+
 void ow_write_literal(const ow_node *node, const ow_view *dense) {
     if (node->op == OW_OP_Constant) {
         memcpy(dense->data, node->attrs.data, ow_view_bytes(dense));
@@ -117,6 +126,7 @@ static ow_status run_node(const ow_node *node, const ow_view *batch, ow_arena *a
             ow_count_places(task.inputs, node->attrs.step);
     }
     OW_CHECK(ow_bound_view(node->outputs, out, err));
+    OW_CHECK(ow_check_host_size(node, out, err));
     if (!ow_op_is(node->op, OW_LITERAL))
         return ow_evaluate_in(arena, &task, err);
     if (node->op == OW_OP_Constant) {

@@ -21,3 +21,6 @@ OW_MUST_USE ow_status ow_run_prelude(const ow_graph *prelude, const ow_view *bat
 
 // Evaluates a Constant, Dims or Iota for the batch that is bound.
 void ow_write_literal(const ow_node *node, const ow_view *dense);
+
+// Refuses a result that is too large for the host to work out before a run.
+OW_MUST_USE ow_status ow_check_host_size(const ow_node *node, const ow_view *result, ow_error *err);

@@ -5,25 +5,9 @@
 
 enum { MAX_DEPTH = 200 }; // Of the integer arithmetic that the host takes over from the device.
 
-bool ow_is_computed_once(ow_graph *g, ow_value x) {
-    if (x->is_known_to_host || ow_failed(g))
-        return true;
-    bool *is_needed = OW_SCRATCH(g, bool, (size_t)x->node->id + 1), can = is_needed != NULL;
-    for (int id = x->node->id; can && id >= 0; id--) {
-        const ow_node *node = g->nodes.items[id];
-        if (node != x->node && !is_needed[id])
-            continue;
-        can = node->op != OW_OP_Input || node->attrs.source != OW_FROM_LOOP;
-        for (int i = 0; i < node->input_count; i++)
-            if (node->inputs[i])
-                is_needed[node->inputs[i]->node->id] = true;
-    }
-    return can;
-}
-
 bool ow_can_read(ow_graph *g, ow_value x) {
     const ow_readings *r = g->compilation->readings;
-    return r && r->graph == g && ow_is_computed_once(g, x) && !ow_failed(g);
+    return r && r->graph == g && !x->varies_by_trip && !ow_failed(g);
 }
 
 static void remember(ow_graph *g, ow_table *table, ow_value x, const void *result) {

@@ -36,7 +36,6 @@ typedef struct ow_readings {
     OW_LIST(ow_value) wanted;
 } ow_readings;
 
-bool ow_is_computed_once(ow_graph *g, ow_value x); // And not in each trip of a loop.
 // Whether the three functions below take `x`. They need a batch, and such a value.
 bool ow_can_read(ow_graph *g, ow_value x);
 // A value that is equal to `x` and known to the host.

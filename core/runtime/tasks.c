@@ -2,6 +2,7 @@
 
 #include "core/graph/builder.h"
 #include "core/graph/evaluate.h"
+#include "core/runtime/prelude.h"
 
 #include <limits.h>
 
@@ -165,6 +166,8 @@ ow_status ow_list_node(ow_lister *l) {
     OW_CHECK(ow_bound_view(node->outputs, &shape, l->err));
     if (node->op == OW_OP_Input && node->attrs.source == OW_FROM_STATE)
         return state_place(l, node->attrs.index, out);
+    if (node->op == OW_OP_Iota)
+        OW_CHECK(ow_check_host_size(node, &shape, l->err));
     if (node->op == OW_OP_Input || ow_op_is(node->op, OW_LITERAL)) {
         OW_CHECK(ow_new_place(l, &shape, out));
         out->buffer->feed = node;
@@ -309,29 +312,36 @@ static ow_status end_buckets(ow_lister *l, const ow_graph *g) {
 
 // ---- The whole
 
-static ow_status list_results_of(ow_lister *l, const ow_graph *g, ow_value x) {
-    for (size_t i = 0; i < g->outputs.count; i++) {
-        const ow_output *output = &g->outputs.items[i];
-        if (output->value == x && output->state == OW_TO_CALLER)
-            OW_CHECK(keep_for_caller(l, x, &l->out->results[i]));
-        else if (output->value == x && passes_through(l, output))
-            OW_CHECK(set_apart(l, x, &l->out->results[i]));
+// The outputs that each value is, as chains of their numbers from 1.
+typedef struct output_chains {
+    size_t *first, *next; // By the value's id, and by the output's number.
+} output_chains;
+
+static ow_status list_results_of(ow_lister *l, const ow_graph *g, output_chains chains,
+                                 ow_value x) {
+    for (size_t i = chains.first[x->id]; i > 0; i = chains.next[i]) {
+        const ow_output *output = &g->outputs.items[i - 1];
+        if (output->state == OW_TO_CALLER)
+            OW_CHECK(keep_for_caller(l, x, &l->out->results[i - 1]));
+        else if (passes_through(l, output))
+            OW_CHECK(set_apart(l, x, &l->out->results[i - 1]));
     }
     return OW_OK;
 }
 
-static ow_status list_graph(ow_lister *l, const ow_graph *g, bool *is_kept) {
-    for (const ow_output *output = g->outputs.items; output < g->outputs.items + g->outputs.count;
-         output++)
-        is_kept[output->value->id] |= output->state == OW_TO_CALLER || passes_through(l, output);
+static ow_status list_graph(ow_lister *l, const ow_graph *g, output_chains chains) {
+    for (size_t i = g->outputs.count; i > 0; i--) {
+        size_t *first = &chains.first[g->outputs.items[i - 1].value->id];
+        chains.next[i] = *first;
+        *first = i;
+    }
     for (size_t i = 0; i < g->nodes.count; i++) {
         l->node = g->nodes.items[i];
         if (!ow_is_live(l->node, l->uses))
             continue;
         OW_CHECK(ow_list_node(l));
         for (ow_value x = l->node->outputs; x < l->node->outputs + l->node->output_count; x++)
-            if (is_kept[x->id])
-                OW_CHECK(list_results_of(l, g, x));
+            OW_CHECK(list_results_of(l, g, chains, x));
     }
     for (size_t i = 0; i < g->outputs.count; i++) {
         const ow_output *output = &g->outputs.items[i];
@@ -354,8 +364,10 @@ ow_status ow_list_steps(ow_graph *g, const ow_view *states, ow_arena *arena, ow_
                    OW_NEW(arena, ow_place, values),
                    .err = err};
     *out = (ow_steps){.results = OW_NEW(arena, ow_place, g->outputs.count)};
-    bool *is_kept = OW_NEW(arena, bool, values);
-    if (!l.uses || !l.places || !l.dense_copies || !out->results || !is_kept)
+    output_chains chains = {OW_NEW(arena, size_t, values),
+                            OW_NEW(arena, size_t, g->outputs.count + 1)};
+    if (!l.uses || !l.places || !l.dense_copies || !out->results || !chains.first || !chains.next)
         return ow_out_of_memory(err);
-    return list_graph(&l, g, is_kept);
+    OW_CHECK(ow_check_trips(&l, g));
+    return list_graph(&l, g, chains);
 }

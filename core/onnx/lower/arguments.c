@@ -39,7 +39,7 @@ void ow_set_output(ow_site *n, int index, ow_value value) {
         n->outputs[index].tensor = value;
 }
 
-ow_value ow_tensor_constant(ow_graph *g, const ow_model *model, const ow_onnx_tensor *tensor) {
+static ow_value read_constant(ow_graph *g, const ow_model *model, const ow_onnx_tensor *tensor) {
     ow_view view = {0};
     ow_error err;
     ow_arena memory = {0};
@@ -52,6 +52,18 @@ ow_value ow_tensor_constant(ow_graph *g, const ow_model *model, const ow_onnx_te
     ow_value value =
         status == OW_OK ? ow_constant(g, &view) : ow_reject(g, status, "%s", err.message);
     ow_arena_release(&memory);
+    return value;
+}
+
+ow_value ow_tensor_constant(ow_graph *g, ow_importer *importer, const ow_onnx_tensor *tensor) {
+    uintptr_t address = (uintptr_t)tensor;
+    ow_value value = ow_table_get(&importer->constants, &address, sizeof address);
+    if (value)
+        return value;
+    value = read_constant(g, importer->request->model, tensor);
+    const void *key = ow_arena_copy(&g->arena, &address, sizeof address);
+    if (!key || !ow_table_put(&importer->constants, &g->arena, key, sizeof address, value))
+        ow_allocated(g, NULL);
     return value;
 }
 

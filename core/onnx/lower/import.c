@@ -1,13 +1,29 @@
-// Walks the model's nodes, through function calls and branches, and binds their names. Loading has
-// bounded how deep and how far that goes.
+// Walks the model's nodes, through function calls and branches, and binds their names.
 #include "core/onnx/lower/lowering.h"
 
 enum {
     OLDEST_OPSET = 7, // Before it, operators broadcast in another way.
     MAX_ATTRIBUTES = 64,
+    MAX_SUBGRAPH_NODES = 1 << 19,
+    MAX_GRAPH_BYTES = 512 << 20,
 };
 
 static void lower_nodes(ow_graph *g, ow_scope *scope, ow_onnx_node *const *nodes, size_t count);
+
+// Loading cannot tell how often a loop's body is lowered, nor a graph that is passed to a function,
+// nor how much one node makes.
+static void count_node(ow_graph *g, const ow_scope *scope) {
+    scope->importer->subgraph_nodes += scope->is_in_subgraph;
+    if (scope->depth > OW_MAX_NESTING)
+        ow_reject(g, OW_UNSUPPORTED, "graphs and functions nest more than %d deep", OW_MAX_NESTING);
+    if (scope->importer->subgraph_nodes > MAX_SUBGRAPH_NODES)
+        ow_reject(g, OW_UNSUPPORTED,
+                  "loops and branches come to more than %d nodes, counting a body's at each trip",
+                  MAX_SUBGRAPH_NODES);
+    if (g->arena.bytes > MAX_GRAPH_BYTES)
+        ow_reject(g, OW_UNSUPPORTED, "written out in full, the graph passes the limit of %s",
+                  ow_bytes_text(MAX_GRAPH_BYTES).chars);
+}
 
 static void bind(ow_graph *g, ow_scope *scope, const char *name, ow_binding binding) {
     if (!*name)
@@ -52,6 +68,7 @@ static void lower_call(ow_site *n, const ow_onnx_function *function) {
     int64_t opset =
         ow_onnx_standard_opset(function->opset_import, function->n_opset_import, n->scope->opset);
     ow_scope inner = {n->scope->importer, NULL, n, function, opset, n->scope->depth + 1};
+    inner.is_in_subgraph = n->scope->is_in_subgraph;
     for (int i = 0; i < (int)function->n_input; i++)
         bind(n->g, &inner, function->input[i],
              i < n->input_count && n->inputs[i] ? *n->inputs[i] : (ow_binding){0});
@@ -69,9 +86,11 @@ const ow_binding *ow_lower_subgraph(ow_site *n, const ow_onnx_graph *graph,
     inner.names = (ow_table){0};
     inner.gate = gate;
     inner.depth++;
+    inner.is_in_subgraph = true;
+    count_node(g, &inner); // It may have none of its own.
     for (size_t i = 0; i < graph->n_initializer; i++) {
         const ow_onnx_tensor *tensor = graph->initializer[i];
-        ow_value constant = ow_tensor_constant(g, inner.importer->request->model, tensor);
+        ow_value constant = ow_tensor_constant(g, inner.importer, tensor);
         bind(g, &inner, tensor->name, (ow_binding){constant});
     }
     for (size_t i = 0; inputs && i < graph->n_input; i++)
@@ -106,6 +125,7 @@ static void lower_operator(ow_site *n) {
 static void lower_node(ow_graph *g, ow_scope *scope, const ow_onnx_node *node) {
     ow_site n = {g, scope, node, .input_count = (int)node->n_input,
                  .output_count = (int)node->n_output};
+    count_node(g, scope);
     n.inputs = OW_SCRATCH(g, const ow_binding *, node->n_input);
     n.outputs = OW_SCRATCH(g, ow_binding, node->n_output + 1);
     for (int i = 0; i < n.input_count && !ow_failed(g); i++)
@@ -121,7 +141,7 @@ static void lower_node(ow_graph *g, ow_scope *scope, const ow_onnx_node *node) {
         lower_call(&n, function);
     else
         lower_operator(&n);
-    for (int i = 0; i < n.output_count; i++) {
+    for (int i = 0; i < n.output_count && !ow_failed(g); i++) {
         if (ow_wants_output(&n, i) && !n.outputs[i].tensor && !n.outputs[i].items &&
             !n.outputs[i].is_nothing)
             ow_reject(g, OW_UNSUPPORTED, "its output '%s' is not supported", node->output[i]);
@@ -154,7 +174,7 @@ ow_imported ow_import(ow_graph *g, const ow_import_request *request) {
     for (size_t i = 0; i < model->weights.count; i++) {
         const ow_weight *weight = &model->weights.items[i];
         ow_value value = request->weights[i];
-        value = value ? value : ow_tensor_constant(g, model, weight->tensor);
+        value = value ? value : ow_tensor_constant(g, &importer, weight->tensor);
         bind(g, &scope, weight->info.name, (ow_binding){value});
     }
     lower_nodes(g, &scope, proto->graph->node, proto->graph->n_node);

@@ -18,6 +18,8 @@ typedef struct ow_importer {
     int tentative_graphs; // Subgraphs being lowered that need not run exactly once.
     int64_t dropout_nodes;
     ow_observations observations;
+    int64_t subgraph_nodes; // So far, each time that they were lowered.
+    ow_table constants;     // By the address of the tensor, which a body reads in each trip.
 } ow_importer;
 
 // The names of one graph, or of one call of a function.
@@ -28,6 +30,7 @@ typedef struct ow_scope {
     const ow_onnx_function *function;
     int64_t opset;
     int depth;
+    bool is_in_subgraph; // At any remove.
     ow_table names;
     ow_value gate; // Gradients reach the names outside only if it is true. Or NULL.
 } ow_scope;
@@ -109,7 +112,7 @@ int ow_axis_attribute(ow_site *n, int64_t fallback, int rank);
 int ow_choice_attribute(ow_site *n, const char *name, const char *choices);
 ow_dtype ow_dtype_attribute(ow_site *n, const char *name, ow_dtype fallback);
 
-ow_value ow_tensor_constant(ow_graph *g, const ow_model *model, const ow_onnx_tensor *tensor);
+ow_value ow_tensor_constant(ow_graph *g, ow_importer *importer, const ow_onnx_tensor *tensor);
 
 // ---- Subgraphs
 

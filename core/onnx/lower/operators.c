@@ -18,9 +18,10 @@ bool ow_onnx_node_is_named(const ow_onnx_node *node, const char *name) {
 }
 
 const ow_operator *ow_find_operator(const ow_onnx_node *node) {
+    const char *start = *node->domain ? node->domain : node->op_type;
     for (size_t i = 0; i < OW_COUNT(families); i++)
         for (const ow_operator *row = families[i]; row->name; row++)
-            if (ow_onnx_node_is_named(node, row->name))
+            if (*row->name == *start && ow_onnx_node_is_named(node, row->name))
                 return row;
     return NULL;
 }

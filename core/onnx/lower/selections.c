@@ -24,7 +24,7 @@ OW_LOWERING(top_k) {
 // made from this one copy of the mask.
 static ow_value settled_mask(ow_graph *g, ow_value x) {
     ow_value mask = ow_flatten(g, ow_cast(g, x, OW_BOOL));
-    if (!ow_is_computed_once(g, mask))
+    if (mask->varies_by_trip)
         return ow_reject(g, OW_UNSUPPORTED,
                          "its size could differ with each trip of the loop around it");
     return ow_can_read(g, mask) ? ow_on_host(g, mask) : mask;

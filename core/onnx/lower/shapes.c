@@ -6,7 +6,7 @@
 static ow_value attribute_tensor(ow_site *n, const ow_onnx_attribute *attribute) {
     if (!attribute->t)
         return ow_reject(n->g, OW_INVALID_MODEL, "the attribute 'value' holds no tensor");
-    return ow_tensor_constant(n->g, n->scope->importer->request->model, attribute->t);
+    return ow_tensor_constant(n->g, n->scope->importer, attribute->t);
 }
 
 static ow_value list_constant(ow_graph *g, const void *data, ow_dtype dtype, size_t count) {

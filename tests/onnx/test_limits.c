@@ -1,0 +1,89 @@
+// Models past the limits of docs/limits.md, and those with which the fuzzers once broke something.
+// Each is refused for its own reason, with 2 GB of memory and a small stack.
+#include "tests/onnx/fixture.h"
+#include "tests/support/model_case.h"
+
+#include <sys/resource.h>
+
+#define X "input x: T[B,4]; weight w: T[4];"
+#define LOSS "; loss = ReduceSum<keepdims=0>(y)"
+#define LOOP(trips, start, body)                                                                   \
+    "Loop<body={ takes i, on, s; t = " body "; gives on, t }>(" #trips ", _, " start ")"
+
+// clang-format off
+static const struct {
+    const char *text, *cause;
+} refusals[] = {
+    {X "y = Reshape(Mul(x, w), [1,1,1,1,1,1,1,1,-1])", "more than 8 axes"},
+    {X "y = Mul(w, Expand(1.0, [16777216,16777216,4]))", "no tensor can be"},
+    {X "y = Mul(w, ReduceSum(Cast<to=T>(Range(0, 4294967296, 1))))", "limit is 2147483647 elements"},
+    {X "y = Gather(w, Expand(ArgMax(x), [2147483648,1,4]))", "limit is 2147483647 elements"},
+    {X "y = " LOOP(8193, "w", "Sin(s)"), "more than 8192 trips"},
+    {X "y = " LOOP(8192, "w", LOOP(8192, "s", LOOP(8192, "s", "Identity(s)"))), "a body's at each trip"},
+    {X "weight m: T[16,16]; y = " LOOP(8192, "m", "Add(s, Det(s))"), "written out in full"},
+    {X "y = ConcatFromSequence<axis=0>(" LOOP(8192, "SequenceEmpty()", LOOP(9, "s", "SequenceInsert(s, w)")) ")", "written out in full"},
+    {X "y = Add(w, ReduceSum(" LOOP(8192, "Cast<to=T>(Range(0, 4096, 1))", LOOP(9, "s", "Add(s, 1.0)")) "))", "written out in full"},
+    {X "function F(a) { b = If<then_branch=@g else_branch=@g>(true) };"
+       "y = F<g={ z = If<then_branch=@g else_branch=@g>(true) }>(w)", "nest more than 32 deep"},
+    {X "weight r: T[1,1,1]; y = RNN(Expand(ReduceSum(x), [1000000000,1,1]), r, r)", "2097152 time steps"},
+};
+// clang-format on
+
+static void cap_memory(void) {
+#ifndef OW_SANITIZED // ASan reserves terabytes, and has large frames.
+    ck_assert_int_eq(setrlimit(RLIMIT_AS, &(struct rlimit){2000000000, 2000000000}), 0);
+    ck_assert_int_eq(setrlimit(RLIMIT_STACK, &(struct rlimit){512 << 10, 512 << 10}), 0);
+#endif
+}
+
+static ow_status step(const char *text, ow_trainer_options options) {
+    ow_arena arena = {0};
+    parse(ow_arena_format(&arena, "%s%s", text, strstr(text, "loss") ? "" : LOSS));
+    ow_arena_release(&arena);
+    ow_trainer *trainer = test_trainer(test_model_load(&draft), &options);
+    ow_tensor *batch = test_model_batch(&draft, 2, 3);
+    ow_status status = ow_trainer_step(trainer, batch, draft.inputs.count, NULL, &err);
+    ow_trainer_destroy(trainer);
+    return status;
+}
+
+START_TEST(a_model_is_refused)
+{
+    ck_assert_int_ne(step(refusals[_i].text, test_options()), OW_OK);
+    ck_assert_msg(strstr(err.message, refusals[_i].cause), "%s", err.message);
+}
+END_TEST
+
+START_TEST(too_many_fields_are_refused)
+{
+    enum { FIELDS = (1 << 23) + 1 };
+    char *bytes = ow_arena_allocate(&draft.arena, FIELDS, 2);
+    memset(bytes, '\10', 2 * (size_t)FIELDS); // Each says that ir_version is 8.
+    ASSERT_FAILS(ow_model_load_memory(bytes, 2 * (size_t)FIELDS, &model, &err), OW_UNSUPPORTED,
+                 "more than 8388608 fields");
+}
+END_TEST
+
+// clang-format off
+static const char *const long_chains[] = {
+    X "weight m: T[4,4]; h = " LOOP(8000, "MatMul(x, m)", "Sin(Sin(s))") "; y = MatMul(Sin(MatMul(h, m)), m)",
+    X "input labels: i64[B] below 4; h = Sin(Mul(x, w));"
+      "loss = SoftmaxCrossEntropyLoss<ignore_index=0>(h, " LOOP(8000, "labels", "Sub(3, Abs(s))") ")",
+};
+// clang-format on
+
+START_TEST(a_long_chain_needs_no_deep_stack)
+{
+    ow_trainer_options options = test_options();
+    options.recompute = true;
+    ASSERT_OK(step(long_chains[_i], options));
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    use_models(tests);
+    tcase_add_checked_fixture(tests, cap_memory, NULL);
+    tcase_add_loop_test(tests, a_model_is_refused, 0, OW_COUNT(refusals));
+    tcase_add_test(tests, too_many_fields_are_refused);
+    tcase_add_loop_test(tests, a_long_chain_needs_no_deep_stack, 0, OW_COUNT(long_chains));
+}
