@@ -45,3 +45,7 @@ add_subdirectory(cuda)
 foreach(function malloc calloc realloc aligned_alloc mmap)
   target_link_options(test_training_memory PRIVATE -Wl,--wrap=${function})
 endforeach()
+
+if(ONWARD_FUZZ)
+  add_subdirectory(fuzz)
+endif()
