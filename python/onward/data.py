@@ -165,7 +165,9 @@ def load_tokenizer(path: Path) -> Any:  # noqa: ANN401
     try:
         from tokenizers import Tokenizer
     except ImportError:
-        sys.exit("onward: this needs the package 'tokenizers': pip install tokenizers")
+        Tokenizer = None
+    if not hasattr(Tokenizer, "encode_batch"):
+        sys.exit("onward: this needs version 0 of 'tokenizers': pip install 'tokenizers<1'")
     try:
         return Tokenizer.from_file(str(path / "tokenizer.json" if path.is_dir() else path))
     except Exception as error:  # It raises nothing narrower.
