@@ -35,9 +35,11 @@ static ow_status choose_instruction_set(instruction_set *out, ow_error *err) {
     // Every processor with AVX2 and FMA has F16C too.
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         avx2 = ow_find_kernel_avx2;
+#ifndef OW_REDUCED // Small devices do not have it.
     if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
         avx512 = ow_find_kernel_avx512;
+#endif
 #else
     neon = ow_find_kernel_neon;
 #endif
