@@ -1,6 +1,6 @@
 """Measures how Onward's cost grows with a model's size, its data and the steps of a run.
 
-    python bench/growth.py [--scales 1 10 100] [CASE...]
+    python bench/growth.py [CASE...] [--scales 1 10 100]
 
 The models are thin, so that what Onward itself does is all that shows. Times are the processor's,
 on one thread. A ratio near the scale's own is linear; one near its square is a fault.
@@ -139,6 +139,14 @@ def lstm(d: Draft, scale: int) -> str:
     return d.op("LSTM", d.input(), *gates, hidden_size=WIDTH, layout=1)
 
 
+def selections(d: Draft, scale: int) -> str:
+    """100 selections by masks of the data"""
+    x = d.op("Reshape", d.input(), d.stored([-1]))
+    y = d.op("Mul", x, d.weight(1))
+    masks = (d.op("Less", x, d.weight(1)) for _ in range(100 * scale))
+    return d.op("Sum", *(d.op("ReduceSum", d.op("Compress", y, mask)) for mask in masks))
+
+
 def rows(d: Draft, scale: int) -> str:
     """100,000 rows of data"""
     d.rows = 100_000 * scale
@@ -152,7 +160,8 @@ def steps(d: Draft, scale: int) -> str:
 
 
 Case = Callable[[Draft, int], str]
-CASES: list[Case] = [layers, chain, weights, inputs, outputs, fan, slices, scan, lstm, rows, steps]
+CASES: list[Case] = [layers, chain, weights, inputs, outputs, fan, slices, scan, lstm, selections]
+CASES += [rows, steps]
 
 
 def cost(*words: object) -> tuple[float, float]:

@@ -9,8 +9,10 @@ static const char *const kind_names[OW_STATE_KINDS] = {
     "the weights",   "the optimizer's state", "the optimizer's state",
     "the gradients", "the 16-bit weights",    "the buffers' changes"};
 
+// An empty tensor takes room too, so that it has an address.
 static size_t padded_bytes(const ow_view *view) {
-    return (size_t)ow_round_up((int64_t)ow_view_bytes(view), OW_BUFFER_ALIGNMENT);
+    int64_t bytes = ow_max_i64((int64_t)ow_view_bytes(view), ow_is_present(view));
+    return (size_t)ow_round_up(bytes, OW_BUFFER_ALIGNMENT);
 }
 
 bool ow_has_tensor(const ow_setup *setup, int kind, const ow_slot *slot) {

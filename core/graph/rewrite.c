@@ -82,6 +82,22 @@ void ow_catch_up(ow_rewriter *r, ow_value old, bool (*is_due)(const ow_rewriter 
     } while (!ow_failed(r->to));
 }
 
+static bool is_uncopied(const ow_rewriter *r, ow_value old) {
+    return !r->values[old->id];
+}
+
+static void copy_aside(ow_rewriter *r, const ow_node *node) {
+    const char *origin = r->to->origin;
+    visit_node(r, node, ow_copy_node);
+    r->to->origin = origin;
+}
+
+ow_value ow_copy_early(ow_rewriter *r, ow_value old) {
+    if (!ow_failed(r->to))
+        ow_catch_up(r, old, is_uncopied, copy_aside);
+    return ow_failed(r->to) ? ow_stand_in(r->to) : r->values[old->id];
+}
+
 static void copy_and_improve(ow_rewriter *r, const ow_node *node, const ow_value *inputs,
                              ow_value *outputs) {
     ow_rule *rule = *(ow_rule **)r->context;

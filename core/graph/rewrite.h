@@ -32,6 +32,8 @@ void ow_rewrite(ow_graph *graph, ow_visitor *visit, void *context);
 // and so on. Once `build` has had a node, its values must be due no longer.
 void ow_catch_up(ow_rewriter *r, ow_value old, bool (*is_due)(const ow_rewriter *r, ow_value old),
                  void (*build)(ow_rewriter *r, const ow_node *node));
+// Gives its copy, which it makes so if need be.
+ow_value ow_copy_early(ow_rewriter *r, ow_value old);
 
 // Returns a better value that is equal to `value`, or NULL.
 typedef ow_value ow_rule(ow_graph *g, ow_value value);

@@ -16,7 +16,7 @@ struct ow_tensors {
 // One call of ow_tensors_load.
 typedef struct ow_loading {
     ow_tensors *set;
-    const char *const *names; // NULL takes every tensor that Onward can hold.
+    const ow_table *names; // NULL takes every tensor that Onward can hold.
     ow_error *err;
 } ow_loading;
 

@@ -102,10 +102,7 @@ ow_status ow_tensors_map(ow_tensors *set, const char *path, ow_file *out, ow_err
 // ---- Loading
 
 bool ow_loading_wants(const ow_loading *loading, const char *name) {
-    for (const char *const *wanted = loading->names; wanted && *wanted; wanted++)
-        if (strcmp(*wanted, name) == 0)
-            return true;
-    return !loading->names;
+    return !loading->names || ow_table_find(loading->names, name);
 }
 
 ow_status ow_loading_skip_type(const ow_loading *loading, const char *type) {
@@ -146,8 +143,12 @@ ow_status ow_tensors_load(const char *path, const char *const *names, ow_tensors
     if (!path || !out)
         return ow_fail(err, OW_INVALID_ARGUMENT, "ow_tensors_load needs a path and `out`");
     ow_status status = ow_tensors_create(out, err);
+    ow_table wanted = {0};
+    for (size_t i = 0; status == OW_OK && names && names[i]; i++)
+        if (!ow_table_set(&wanted, &(*out)->arena, names[i], names[i]))
+            status = ow_out_of_memory(err);
     if (status == OW_OK)
-        status = read_any_format(&(ow_loading){*out, names, err}, path);
+        status = read_any_format(&(ow_loading){*out, names ? &wanted : NULL, err}, path);
     if (status != OW_OK) {
         ow_tensors_destroy(*out);
         *out = NULL;

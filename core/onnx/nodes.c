@@ -102,6 +102,11 @@ static bool is_integer_product(const ow_onnx_node *node) {
     return false;
 }
 
+// A long list takes as long to go through as many nodes do.
+static int64_t worth_in_nodes(size_t names) {
+    return (int64_t)(names / 16);
+}
+
 static void include(bulk *outer, bulk inner) {
     outer->nodes += inner.nodes;
     outer->nesting = (int)ow_max_i64(outer->nesting, inner.nesting + 1);
@@ -117,6 +122,7 @@ static ow_status measure_subgraphs(survey *s, ow_onnx_attribute *const *attribut
         if (!graph)
             continue;
         OW_CHECK(measure(s, graph->node, graph->n_node, depth + 1, &inner));
+        inner.nodes += worth_in_nodes(graph->n_input + graph->n_output);
         include(total, inner);
     }
     return OW_OK;
@@ -131,6 +137,7 @@ static ow_status measure_call(survey *s, function_facts *callee, int depth, bulk
         OW_CHECK(measure(s, f->node, f->n_node, depth + 1, &callee->body));
         OW_CHECK(measure_subgraphs(s, f->attribute_proto, f->n_attribute_proto, depth + 1,
                                    &callee->body));
+        callee->body.nodes += worth_in_nodes(f->n_input + f->n_output + f->n_attribute_proto);
         callee->state = MEASURED;
     }
     include(total, callee->body);
@@ -148,12 +155,27 @@ static ow_status check_limits(const survey *s, int depth, bulk size) {
     return OW_OK;
 }
 
+// Each is looked up again at every call and trip.
+static ow_status check_names(const survey *s, const ow_onnx_node *node) {
+    enum { MAX_NAME_BYTES = 16 << 10 };
+    bool fit =
+        strlen(node->domain) + strlen(node->op_type) + strlen(node->overload) <= MAX_NAME_BYTES;
+    for (size_t i = 0; i < node->n_input + node->n_output; i++)
+        fit &= strlen(i < node->n_input ? node->input[i] : node->output[i - node->n_input]) <=
+               MAX_NAME_BYTES;
+    return fit ? OW_OK
+               : ow_fail(s->err, OW_UNSUPPORTED, "node '%.200s' has a name in it of more than %s",
+                         node->name, ow_bytes_text(MAX_NAME_BYTES).chars);
+}
+
 static ow_status measure(survey *s, ow_onnx_node *const *nodes, size_t count, int depth,
                          bulk *out) {
     *out = (bulk){.nodes = (int64_t)count};
     OW_CHECK(check_limits(s, depth, *out));
     for (size_t i = 0; i < count; i++) {
         const ow_onnx_node *node = nodes[i];
+        OW_CHECK(check_names(s, node));
+        out->nodes += worth_in_nodes(node->n_input + node->n_output + node->n_attribute);
         function_facts *callee = callee_facts(s->model, node);
         if (!callee && is_integer_product(node))
             s->model->integer_product = node->op_type;

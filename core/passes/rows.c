@@ -17,24 +17,6 @@ typedef struct packer {
     OW_LIST(row_list) lists;
 } packer;
 
-static bool is_uncopied(const ow_rewriter *r, ow_value old) {
-    return !r->values[old->id];
-}
-
-static void copy(ow_rewriter *r, const ow_node *node) {
-    ow_value *inputs = OW_SCRATCH(r->to, ow_value, (size_t)node->input_count);
-    for (int i = 0; inputs && i < node->input_count; i++)
-        inputs[i] = r->values[node->inputs[i]->id];
-    if (inputs)
-        ow_copy_node(r, node, inputs, &r->values[node->outputs->id]);
-}
-
-// The sources come last in the old graph, so each is copied ahead of its turn.
-static ow_value copied_early(ow_rewriter *r, ow_value old) {
-    ow_catch_up(r, old, is_uncopied, copy);
-    return ow_failed(r->to) ? ow_stand_in(r->to) : r->values[old->id];
-}
-
 static ow_value places_of(ow_rewriter *r, ow_row_set set) {
     packer *p = r->context;
     ow_graph *g = r->to;
@@ -43,8 +25,8 @@ static ow_value places_of(ow_rewriter *r, ow_row_set set) {
             return p->lists.items[i].places;
     ow_value wanted = ow_scalar(g, OW_BOOL, false);
     for (int i = 0; i < p->live.source_count; i++)
-        if (set >> i & 1)
-            wanted = ow_or(g, wanted, copied_early(r, p->live.sources[i]));
+        if (set >> i & 1) // The sources come last in the old graph.
+            wanted = ow_or(g, wanted, ow_copy_early(r, p->live.sources[i]));
     ow_dim count = ow_dim_symbol(&g->compilation->dims, "rows", ow_dim_value(ow_size(wanted, 0)));
     ow_type type = ow_with_dtype(OW_SHAPE(count), OW_I64);
     ow_attrs attrs = {.step = p->row_multiple, .is_increasing = true};

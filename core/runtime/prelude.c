@@ -24,30 +24,24 @@ static void read_from_prelude(ow_rewriter *r, const ow_node *node, const ow_valu
     outputs[0] = ow_emit(r->to, OW_OP_Input, &attrs, NULL, 0, &node->outputs->type, 1);
 }
 
-// A second list of outputs over the same nodes,
-static ow_graph begin_roots(const ow_graph *g) {
-    ow_graph roots = *g;
-    roots.arena = (ow_arena){0};
-    memset(&roots.outputs, 0, sizeof roots.outputs);
-    return roots;
-}
-
-// which is then copied into a graph of its own.
-static ow_graph end_roots(ow_graph *roots) {
-    ow_graph prelude = ow_translate(roots, ow_copy_node, NULL);
-    ow_graph_release(roots);
-    ow_rewrite(&prelude, ow_copy_node, NULL); // It is run node by node, so none may be dead.
+// A prelude is run node by node, so none may be dead.
+static ow_graph pruned(ow_graph prelude) {
+    ow_rewrite(&prelude, ow_copy_node, NULL);
     return prelude;
 }
 
+// A model may have a reading for each of thousands of experts, so this looks at no other node.
 ow_graph ow_extract_prelude(const ow_graph *g, ow_value x) {
-    ow_graph roots = begin_roots(g);
-    ow_add_output(&roots, x, NULL, OW_TO_HOST);
-    return end_roots(&roots);
+    ow_graph prelude = ow_graph_make(g->compilation);
+    ow_rewriter r = {&prelude, .values = OW_SCRATCH(&prelude, ow_value, (size_t)g->value_count)};
+    ow_add_output(&prelude, ow_copy_early(&r, x), NULL, OW_TO_HOST);
+    return pruned(prelude);
 }
 
 ow_graph ow_split_prelude(ow_graph *g) {
-    ow_graph roots = begin_roots(g);
+    ow_graph roots = *g; // A second list of outputs over the same nodes.
+    roots.arena = (ow_arena){0};
+    memset(&roots.outputs, 0, sizeof roots.outputs);
     size_t kept = 0;
     for (size_t i = 0; i < g->outputs.count; i++) {
         ow_output output = g->outputs.items[i];
@@ -58,7 +52,8 @@ ow_graph ow_split_prelude(ow_graph *g) {
     }
     g->outputs.count = kept;
     ow_graph rest = ow_translate(g, read_from_prelude, &roots);
-    ow_graph prelude = end_roots(&roots);
+    ow_graph prelude = pruned(ow_translate(&roots, ow_copy_node, NULL));
+    ow_graph_release(&roots);
     ow_graph_release(g);
     *g = rest;
     return prelude;

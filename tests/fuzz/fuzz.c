@@ -19,13 +19,14 @@ bool succeeded(ow_status status, const ow_error *err) {
 }
 
 void try_reader(tensor_reader *read, const uint8_t *data, size_t size) {
-    static const char *const some[] = {"a", "b", "x", NULL};
     for (int turn = 0; turn < 2; turn++) {
         ow_error err = {0};
         ow_tensors *set = NULL;
         ow_file file = ow_file_in_memory(data, size);
+        ow_table some = {0};
         bool is_read = succeeded(ow_tensors_create(&set, &err), &err) &&
-                       succeeded(read(&(ow_loading){set, turn ? some : NULL, &err}, &file), &err);
+                       ow_table_set(&some, &set->arena, "x", "x") &&
+                       succeeded(read(&(ow_loading){set, turn ? &some : NULL, &err}, &file), &err);
         for (size_t i = 0; is_read && i < ow_tensors_count(set); i++) {
             ow_view view = ow_tensor_view(&ow_tensors_items(set)[i]);
             for (size_t at = 0; at < ow_view_bytes(&view); at++)

@@ -242,12 +242,35 @@ static void change_graph(mutator *m, ow_onnx_graph *graph) {
     }
 }
 
+static void change_function(mutator *m, ow_onnx_function *f) {
+    ow_onnx_graph body = {.node = f->node, .n_node = f->n_node};
+    if (one_in(m->random, 6))
+        CHANGE_LIST(m, f, input, any_value(m, &body, body.n_node));
+    else if (one_in(m->random, 6))
+        CHANGE_LIST(m, f, output, any_value(m, &body, body.n_node));
+    else
+        change_graph(m, &body);
+    f->node = body.node;
+    f->n_node = body.n_node;
+}
+
+static void change_note(mutator *m, Ow__Onnx__Entry *note) {
+    ProtobufCBinaryData text =
+        changed_text(m, (ProtobufCBinaryData){strlen(note->value), (uint8_t *)note->value});
+    note->value =
+        ow_arena_format(&m->arena, "%.*s", (int)text.len, text.len ? (char *)text.data : "");
+}
+
 // ---- The whole
 
 static void change_something(mutator *m) {
     int64_t choice = random_integer(m->random, 0, 19);
     void *part = NULL;
-    if (choice < 7 && (part = ANY(m, model, attribute_proto)))
+    if (choice % 4 == 0 && (part = ANY(m, model, entry)))
+        change_note(m, part);
+    else if (choice % 4 == 1 && (part = ANY(m, model, function_proto)))
+        change_function(m, part);
+    else if (choice < 7 && (part = ANY(m, model, attribute_proto)))
         change_attribute(m, part);
     else if (choice < 9 && (part = ANY(m, model, tensor_proto)))
         change_tensor(m, part);

@@ -1,9 +1,10 @@
-// Models past the limits of docs/limits.md, and those with which the fuzzers once broke something.
+// Files past the limits of docs/limits.md, and models with which the fuzzers once broke something.
 // Each is refused for its own reason, with 2 GB of memory and a small stack.
 #include "tests/onnx/fixture.h"
 #include "tests/support/model_case.h"
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 #define X "input x: T[B,4]; weight w: T[4];"
 #define LOSS "; loss = ReduceSum<keepdims=0>(y)"
@@ -54,6 +55,55 @@ START_TEST(a_model_is_refused)
 }
 END_TEST
 
+START_TEST(a_long_name_is_refused)
+{
+    ow_onnx_graph *graph = parse(X "y = Mul(x, w)");
+    rename_value(graph, "w", ow_arena_format(&draft.arena, "%16385s", "w"));
+    ASSERT_FAILS(load_draft(), OW_UNSUPPORTED, "a name in it of more than 16");
+}
+END_TEST
+
+// Each function calls the one before it twice, and the first has one node with a long list.
+START_TEST(long_lists_count_towards_the_nodes)
+{
+    ow_arena arena = {0};
+    const char *text = "a";
+    for (int i = 0; i < 250; i++)
+        text = ow_arena_format(&arena, "%s, a", text);
+    text = ow_arena_format(&arena, "function F0(a) { b = Sum(%s) }", text);
+    for (int i = 0; i < 17; i++)
+        text =
+            ow_arena_format(&arena, "%s; function F%d(a) { b = F%d(F%d(a)) }", text, i + 1, i, i);
+    parse(ow_arena_format(&arena, X "%s; y = F17(x)", text));
+    ow_arena_release(&arena);
+    ASSERT_FAILS(load_draft(), OW_UNSUPPORTED, "more than 2097152 nodes");
+}
+END_TEST
+
+START_TEST(a_huge_header_is_refused)
+{
+    ow_tensors *set = NULL;
+    put_file("data", _i ? "\x93NUMPY\2\0\1\0\1\0" : "\1\0\0\2\0\0\0\0{   ", 12);
+    ck_assert_int_eq(truncate("data", 40 << 20), 0);
+    ASSERT_FAILS(ow_tensors_load("data", NULL, &set, &err), OW_UNSUPPORTED,
+                 _i ? "the limit of 64" : "the limit of 32");
+}
+END_TEST
+
+START_TEST(a_huge_manifest_is_refused)
+{
+    const size_t length = (64 << 20) + 1;
+    ow_trainer_options options = test_options();
+    parse(X "y = Mul(x, w)" LOSS);
+    ow_trainer *trainer = test_trainer(test_model_load(&draft), &options);
+    char *bytes = OW_NEW(&draft.arena, char, length + sizeof length);
+    memcpy(bytes + length, &length, sizeof length);
+    ASSERT_FAILS(ow_trainer_load_checkpoint_memory(trainer, bytes, length + sizeof length, &err),
+                 OW_INVALID_CHECKPOINT, "the limit of 64");
+    ow_trainer_destroy(trainer);
+}
+END_TEST
+
 START_TEST(too_many_fields_are_refused)
 {
     enum { FIELDS = (1 << 23) + 1 };
@@ -65,18 +115,20 @@ START_TEST(too_many_fields_are_refused)
 END_TEST
 
 // clang-format off
-static const char *const long_chains[] = {
+static const char *const oddities[] = {
+    "input x: T[B,1]; weight w: T[0]; y = Mul(x, w)",
+    // Chains that are too long for recursion.
     X "weight m: T[4,4]; h = " LOOP(8000, "MatMul(x, m)", "Sin(Sin(s))") "; y = MatMul(Sin(MatMul(h, m)), m)",
     X "input labels: i64[B] below 4; h = Sin(Mul(x, w));"
       "loss = SoftmaxCrossEntropyLoss<ignore_index=0>(h, " LOOP(8000, "labels", "Sub(3, Abs(s))") ")",
 };
 // clang-format on
 
-START_TEST(a_long_chain_needs_no_deep_stack)
+START_TEST(an_odd_model_trains)
 {
     ow_trainer_options options = test_options();
     options.recompute = true;
-    ASSERT_OK(step(long_chains[_i], options));
+    ASSERT_OK(step(oddities[_i], options));
 }
 END_TEST
 
@@ -84,6 +136,10 @@ void add_tests(TCase *tests) {
     use_models(tests);
     tcase_add_checked_fixture(tests, cap_memory, NULL);
     tcase_add_loop_test(tests, a_model_is_refused, 0, OW_COUNT(refusals));
+    tcase_add_test(tests, a_long_name_is_refused);
+    tcase_add_test(tests, long_lists_count_towards_the_nodes);
+    tcase_add_loop_test(tests, a_huge_header_is_refused, 0, 2);
+    tcase_add_test(tests, a_huge_manifest_is_refused);
     tcase_add_test(tests, too_many_fields_are_refused);
-    tcase_add_loop_test(tests, a_long_chain_needs_no_deep_stack, 0, OW_COUNT(long_chains));
+    tcase_add_loop_test(tests, an_odd_model_trains, 0, OW_COUNT(oddities));
 }
