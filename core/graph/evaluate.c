@@ -235,6 +235,13 @@ static ow_view row_of(const ow_view *matrix, int64_t row) {
                      {matrix->strides[1]}};
 }
 
+ow_status ow_check_rows(const ow_task *task, ow_error *err) {
+    if (task->op != OW_OP_Gather || task->inputs[0].shape[0] > 0)
+        return OW_OK;
+    return ow_fail(err, OW_INVALID_DATA, "node '%s' picks from a tensor that has no element",
+                   task->origin);
+}
+
 static void gather(const ow_task *task) {
     const ow_view *table = &task->inputs[0], *y = &task->outputs[0];
     const int64_t *indices = task->inputs[1].data;
@@ -305,6 +312,7 @@ void ow_write_iota(const ow_view *dense) {
 ow_status ow_evaluate(const ow_task *task, ow_error *err) {
     if (ow_view_elements(&task->outputs[0]) == 0)
         return OW_OK;
+    OW_CHECK(ow_check_rows(task, err));
     switch (task->op) {
     case OW_OP_Iota: ow_write_iota(&task->outputs[0]); break;
     case OW_OP_Concat: concat(task); break;

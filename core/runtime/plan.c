@@ -1,6 +1,7 @@
 #include "core/runtime/plan.h"
 
 #include "core/base/numbers.h"
+#include "core/graph/evaluate.h"
 #include "core/runtime/prelude.h"
 #include "core/runtime/tasks.h"
 
@@ -56,6 +57,7 @@ static ow_status make_task(ow_plan *plan, const ow_step *step, ow_error *err) {
     task.outputs = task.inputs + task.input_count;
     for (int i = 0; i < count; i++)
         task.inputs[i] = step->places[i].view;
+    OW_CHECK(ow_check_rows(&task, err));
     return OW_PUSH(&plan->arena, &plan->tasks, task) ? OW_OK : ow_out_of_memory(err);
 }
 

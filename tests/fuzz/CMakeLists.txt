@@ -8,7 +8,9 @@ foreach(reader onnx safetensors numpy checkpoint)
   add_executable(fuzz_${reader} ${reader}.c)
   target_link_libraries(fuzz_${reader} PRIVATE fuzz_support -fsanitize=fuzzer)
 endforeach()
-target_link_options(fuzz_onnx PRIVATE -Wl,--wrap=ow_run_load,--wrap=ow_run_prelude)
+target_sources(fuzz_onnx PRIVATE watch_runs.c)
+target_link_options(fuzz_onnx PRIVATE
+  -Wl,--wrap=ow_run_load,--wrap=ow_run_prelude,--wrap=ow_assign_offsets)
 
 # These tests once more, made to keep the files that they read.
 add_custom_target(seeders)

@@ -37,11 +37,11 @@ void try_reader(tensor_reader *read, const uint8_t *data, size_t size) {
 }
 
 int64_t odd_integer(test_random *random, int64_t old) {
-    static const int bits[] = {4, 5, 6, 8, 12, 16, 20, 24, 31, 32, 40, 48, 53, 62, 63};
+    static const int bits[] = {4, 6, 8, 12, 16, 24, 30, 31, 32, 40, 48, 62, 63, 63, 63, 63, 63};
     uint64_t edge = (UINT64_C(1) << RANDOM_ITEM(random, bits)) - random_index(random, 3) + 1;
-    switch (random_integer(random, 0, 5)) {
-    case 0: return (int64_t)(one_in(random, 3) ? -edge : edge);
-    case 1:
+    switch (random_integer(random, 0, 6)) {
+    case 0:
+    case 1: return (int64_t)(one_in(random, 3) ? -edge : edge);
     case 2: return (int64_t)((uint64_t)old + (one_in(random, 2) ? 1 : UINT64_MAX));
     case 3: return random_integer(random, -9, 17);
     default: return random_integer(random, -1, 3);

@@ -22,6 +22,8 @@ bool succeeded(ow_status status, const ow_error *err);
 typedef ow_status tensor_reader(const ow_loading *loading, const ow_file *file);
 void try_reader(tensor_reader *read, const uint8_t *data, size_t size);
 
+void remove_fences(void); // Those of watch_runs.c, before a trainer is destroyed.
+
 // ---- Mutations. Those of a file return its new size, which is within the capacity.
 
 static inline bool one_in(test_random *random, int64_t chances) {

@@ -228,6 +228,35 @@ static void graft(mutator *m, ow_onnx_graph *graph, size_t at) {
     INSERT(m, graph, node, at, node);
 }
 
+// Goes before node number `*at`, which moves on. `attribute` may be NULL.
+static char *add_node(mutator *m, ow_onnx_graph *graph, size_t *at, char *op_type, char *attribute,
+                      int64_t value, char *const *inputs) {
+    ow_onnx_node node = OW__ONNX__NODE_PROTO__INIT;
+    ow_onnx_attribute a = OW__ONNX__ATTRIBUTE_PROTO__INIT;
+    node.op_type = op_type;
+    a.name = attribute, a.has_i = true, a.i = value;
+    if (attribute)
+        INSERT(m, &node, attribute, 0, ow_arena_copy(&m->arena, &a, sizeof a));
+    for (; *inputs; inputs++)
+        INSERT(m, &node, input, node.n_input, *inputs);
+    INSERT(m, &node, output, 0, new_name(m));
+    INSERT(m, graph, node, (*at)++, ow_arena_copy(&m->arena, &node, sizeof node));
+    return node.output[0];
+}
+
+// Cuts an axis of an input down to no element or one, in a way that only the batch tells.
+static void shrink_input(mutator *m, ow_onnx_graph *graph, size_t at) {
+    ow_onnx_node *reader = graph->node[at];
+    if (reader->n_input == 0)
+        return;
+    char **read = &reader->input[random_index(m->random, reader->n_input)];
+    char *most = add_node(m, graph, &at, "ReduceMax", "keepdims", 0, (char *[]){*read, NULL});
+    char *test = one_in(m->random, 4) ? "Equal" : "Less";
+    char *mask = add_node(m, graph, &at, test, NULL, 0, (char *[]){most, most, NULL});
+    *read = add_node(m, graph, &at, "Compress", "axis", random_integer(m->random, -3, 1),
+                     (char *[]){*read, mask, NULL});
+}
+
 static void change_graph(mutator *m, ow_onnx_graph *graph) {
     size_t at = graph->n_node ? random_index(m->random, graph->n_node) : 0;
     ow_onnx_value *value = ANY(m, donor, value_info_proto);
@@ -237,6 +266,8 @@ static void change_graph(mutator *m, ow_onnx_graph *graph) {
             CHANGE_LIST(m, graph, input, value);
         else
             CHANGE_LIST(m, graph, output, value);
+    } else if (graph->n_node > 0 && one_in(m->random, 6)) {
+        shrink_input(m, graph, at);
     } else if (graph->n_node > 0) {
         (one_in(m->random, 3) ? graft : change_node)(m, graph, at);
     }

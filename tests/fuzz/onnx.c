@@ -2,65 +2,12 @@
 // which Onward ignores, seeds the choice of options and batch, so a finding is a model file and no
 // more.
 #include "core/onnx/model.h"
-#include "core/runtime/cost.h"
-#include "core/runtime/prelude.h"
-#include "core/runtime/runtime.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/support/model_case.h"
 
 #include <stdlib.h>
 
-enum { MOST_INPUT_ELEMENTS = 1 << 14, MOST_BYTES = 4 << 20, MOST_WORK = 1 << 19 };
-
-static ow_status too_large(ow_error *err) {
-    return ow_fail(err, OW_OUT_OF_MEMORY, "it is too large to fuzz");
-}
-
-// A model may well ask for hours of work. Past these bounds it is planned and not run.
-static bool is_small(const ow_plan *plan) {
-    double work = 0;
-    for (size_t at = 0; at < plan->tasks.count; at++) {
-        const ow_task *t = &plan->tasks.items[at];
-        work += ow_task_flops(t) / 8;
-        for (int i = 0; i < t->input_count + t->output_count; i++)
-            work += 64 + (double)ow_view_elements(&t->inputs[i]);
-    }
-    return plan->bytes <= MOST_BYTES && work <= MOST_WORK;
-}
-
-// The same for what the host does before a run: all of a prelude, and a plan's counters and trips.
-static ow_status require_small(const ow_graph *g, bool is_prelude, ow_error *err) {
-    double work = 0;
-    for (size_t i = 0; i < g->nodes.count; i++) {
-        const ow_node *node = g->nodes.items[i];
-        int64_t size = node->op == OW_OP_Loop ? ow_dim_value(node->attrs.size)
-                       : is_prelude || node->op == OW_OP_Iota
-                           ? ow_dim_value(ow_elements(node->outputs))
-                           : 0;
-        if (size > 0 && size <= INT32_MAX) // Onward itself must refuse the others.
-            work += (double)size * (node->op == OW_OP_Loop ? 256 : 1);
-    }
-    return work <= MOST_WORK ? OW_OK : too_large(err);
-}
-
-// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names.
-__typeof__(ow_run_load) __wrap_ow_run_load, __real_ow_run_load;
-__typeof__(ow_run_prelude) __wrap_ow_run_prelude, __real_ow_run_prelude;
-
-ow_status __wrap_ow_run_load(ow_run *run, const ow_view *states, const ow_number *settings,
-                             ow_error *err) {
-    OW_CHECK(require_small(&run->executable->graph, false, err));
-    OW_CHECK(ow_run_measure(run, states, &(size_t){0}, err));
-    return is_small(&run->kept->plan) ? __real_ow_run_load(run, states, settings, err)
-                                      : too_large(err);
-}
-
-ow_status __wrap_ow_run_prelude(const ow_graph *prelude, const ow_view *batch, ow_arena *arena,
-                                ow_view **outputs, ow_error *err) {
-    OW_CHECK(require_small(prelude, true, err));
-    return __real_ow_run_prelude(prelude, batch, arena, outputs, err);
-}
-// NOLINTEND(bugprone-reserved-identifier)
+enum { MOST_INPUT_ELEMENTS = 1 << 14 };
 
 static ow_trainer_options choose_options(test_random *random) {
     static const char *const no_pass[] = {"all", NULL};
@@ -136,6 +83,7 @@ static void try_model(const ow_model *model) {
     if (one_in(&random, 8))
         succeeded(ow_trainer_export_memory(trainer, &saved, &(size_t){0}, &err), &err);
     free(saved);
+    remove_fences();
     ow_trainer_destroy(trainer);
 }
 

@@ -104,6 +104,10 @@ static ow_value unpermuted(ow_graph *g, ow_value items, ow_value order) {
 
 // Sorting is stable, so to sort by each column in turn, from the last, sorts whole rows.
 static ow_value order_of_rows(ow_graph *g, ow_value rows) {
+    enum { MOST_COLUMNS = 1 << 14 };
+    if (ow_fixed(g, ow_size(rows, 1)) > MOST_COLUMNS)
+        return ow_reject(g, OW_UNSUPPORTED, "it compares slices of more than %d elements",
+                         MOST_COLUMNS);
     ow_value order = ow_iota(g, OW_I64, ow_size(rows, 0));
     for (int64_t at = ow_fixed(g, ow_size(rows, 1)); at-- > 0 && !ow_failed(g);) {
         ow_value column = ow_flatten(g, ow_slice(g, rows, 1, ow_dim_of(at), ow_dim_of(1), 1));
