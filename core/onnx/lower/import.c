@@ -5,7 +5,7 @@ enum {
     OLDEST_OPSET = 7, // Before it, operators broadcast in another way.
     MAX_ATTRIBUTES = 64,
     MAX_SUBGRAPH_NODES = 1 << 19,
-    MAX_GRAPH_BYTES = 512 << 20,
+    MAX_GRAPH_BYTES = 256 << 20,
 };
 
 static void lower_nodes(ow_graph *g, ow_scope *scope, ow_onnx_node *const *nodes, size_t count);
