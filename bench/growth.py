@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-WIDTH, TOKENS, STEPS = 4, 3, 21
+WIDTH, TOKENS, STEPS = 4, 3, 101
 
 # A child's peak starts from its parent's, so a small interpreter stands between it and this one.
 MEASURE = """import os, sys

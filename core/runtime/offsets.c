@@ -61,18 +61,24 @@ static size_t find(const extents *taken, size_t offset) {
 }
 
 static size_t lowest_gap(const meeting *m, size_t bytes) {
-    size_t start = 0;
-    for (int i = 0, agreeing = 0; agreeing < m->count; i = i + 1 < m->count ? i + 1 : 0) {
+    struct {
+        const extent *next, *end;
+    } lists[OW_COUNT(m->items)];
+    int count = 0;
+    for (int i = 0; i < m->count; i++) {
         const period *p = m->items[i].period;
         const extents *taken = m->items[i].is_filled ? &p->within : &p->own;
-        for (size_t at = find(taken, start + 1);
-             at < taken->count && taken->items[at].start < start + bytes; at++) {
-            start = taken->items[at].end;
-            agreeing = 0;
-        }
-        agreeing++;
+        if (taken->count > 0)
+            lists[count].next = taken->items, lists[count++].end = taken->items + taken->count;
     }
-    return start;
+    for (size_t start = 0, tried = SIZE_MAX;; tried = start) {
+        for (int i = 0; i < count; i++)
+            for (; lists[i].next < lists[i].end && lists[i].next->start < start + bytes;
+                 lists[i].next++)
+                start = lists[i].next->end > start ? lists[i].next->end : start;
+        if (start == tried)
+            return start;
+    }
 }
 
 static bool take(ow_arena *arena, extents *taken, extent e) {
