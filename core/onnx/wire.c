@@ -131,7 +131,7 @@ static ow_status read_field(window *in, const ProtobufCMessageDescriptor *type, 
 typedef struct outline {
     window in;
     uint8_t *bytes;
-    int64_t size, capacity, field_count;
+    int64_t size, capacity, field_count, node_count;
 } outline;
 
 // Makes room for `more` bytes after a field's head.
@@ -177,6 +177,8 @@ static ow_status outline_message(outline *o, const ProtobufCMessageDescriptor *t
                                  int64_t end, int depth, ow_error *err) {
     if (depth > MAX_DEPTH)
         return ow_fail(err, OW_UNSUPPORTED, "its graphs nest more than %d deep", OW_MAX_NESTING);
+    if (type == &ow__onnx__node_proto__descriptor && ++o->node_count > OW_MAX_NODES)
+        return ow_fail(err, OW_UNSUPPORTED, "it has more than %d nodes", OW_MAX_NODES);
     uint32_t seen = 0; // No writer splits a message, and merging the parts takes quadratic time.
     for (field f = {.end = at}; f.end < end;) {
         OW_CHECK(read_field(&o->in, type, f.end, end, &f, err));

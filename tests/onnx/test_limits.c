@@ -107,13 +107,16 @@ START_TEST(a_huge_manifest_is_refused)
 }
 END_TEST
 
+// A graph of 32 MiB, which holds nothing but empty nodes, or empty names.
 START_TEST(too_many_fields_are_refused)
 {
-    enum { FIELDS = (1 << 23) + 1 };
-    char *bytes = ow_arena_allocate(&draft.arena, FIELDS, 2);
-    memset(bytes, '\10', 2 * (size_t)FIELDS); // Each says that ir_version is 8.
-    ASSERT_FAILS(ow_model_load_memory(bytes, 2 * (size_t)FIELDS, &model, &err), OW_UNSUPPORTED,
-                 "more than 8388608 fields");
+    static const char head[] = "\10\10\x3a\x80\x80\x80\x10";
+    size_t size = strlen(head) + (32 << 20);
+    char *bytes = memcpy(OW_NEW(&draft.arena, char, size), head, sizeof head);
+    for (size_t at = strlen(head); at < size; at += 2)
+        bytes[at] = _i ? '\x12' : '\x0a';
+    ASSERT_FAILS(ow_model_load_memory(bytes, size, &model, &err), OW_UNSUPPORTED,
+                 _i ? "more than 8388608 fields" : "more than 2097152 nodes");
 }
 END_TEST
 
@@ -143,6 +146,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, long_lists_count_towards_the_nodes);
     tcase_add_loop_test(tests, a_huge_header_is_refused, 0, 2);
     tcase_add_test(tests, a_huge_manifest_is_refused);
-    tcase_add_test(tests, too_many_fields_are_refused);
+    tcase_add_loop_test(tests, too_many_fields_are_refused, 0, 2);
     tcase_add_loop_test(tests, an_odd_model_trains, 0, OW_COUNT(oddities));
 }
