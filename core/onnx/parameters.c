@@ -57,8 +57,14 @@ static size_t inputs_with_gradient(const ow_onnx_node *node) {
 // A set of names. Adding to it returns false when memory runs out, as does all that follows.
 typedef struct names {
     ow_arena *arena;
+    ow_arena *spare; // One for each deeper call, so that a million calls are not as many mallocs.
     ow_table table;
 } names;
+
+static names names_within(const names *caller) {
+    ow_arena_reset(caller->spare);
+    return (names){caller->spare, caller->spare + 1};
+}
 
 static bool add(names *set, const char *name) {
     return !*name || ow_table_set(&set->table, set->arena, name, name);
@@ -82,15 +88,13 @@ static bool reach_graph(const ow_model *model, const ow_onnx_graph *graph, names
 
 static bool reach_call(const ow_model *model, const ow_onnx_node *call, const ow_onnx_function *f,
                        names *reached) {
-    ow_arena scratch = {0};
-    names inside = {&scratch};
+    names inside = names_within(reached);
     bool ok = true;
     for (size_t i = 0; ok && i < call->n_output && i < f->n_output; i++)
         ok = !has(reached, call->output[i]) || add(&inside, f->output[i]);
     ok = ok && reach_nodes(model, f->node, f->n_node, &inside);
     for (size_t i = 0; ok && i < call->n_input && i < f->n_input; i++)
         ok = !has(&inside, f->input[i]) || add(reached, call->input[i]);
-    ow_arena_release(&scratch);
     return ok;
 }
 
@@ -135,12 +139,10 @@ static bool find_statistics(const ow_model *model, ow_onnx_node *const *nodes, s
 
 static bool find_passed_statistics(const ow_model *model, const ow_onnx_node *call,
                                    const ow_onnx_function *f, bool only_running, names *found) {
-    ow_arena scratch = {0};
-    names inside = {&scratch};
+    names inside = names_within(found);
     bool ok = find_statistics(model, f->node, f->n_node, only_running, &inside);
     for (size_t i = 0; ok && i < call->n_input && i < f->n_input; i++)
         ok = !has(&inside, f->input[i]) || add(found, call->input[i]);
-    ow_arena_release(&scratch);
     return ok;
 }
 
@@ -207,11 +209,14 @@ static bool was_a_constant(const char *name) {
 
 ow_status ow_onnx_find_parameters(ow_model *model, ow_export *export, ow_error *err) {
     const ow_onnx_graph *graph = model->proto->graph;
-    names reached = {&export->arena}, statistics = {&export->arena}, running = {&export->arena};
-    if (!reach_graph(model, graph, &reached) ||
-        !find_statistics(model, graph->node, graph->n_node, false, &statistics) ||
-        !find_statistics(model, graph->node, graph->n_node, true, &running) ||
-        (!export->has_signature && !name_folded_weights(model, export)))
+    ow_arena spare[OW_MAX_NESTING] = {0};
+    names reached = {&export->arena, spare}, statistics = reached, running = reached;
+    bool ok = reach_graph(model, graph, &reached) &&
+              find_statistics(model, graph->node, graph->n_node, false, &statistics) &&
+              find_statistics(model, graph->node, graph->n_node, true, &running);
+    for (size_t i = 0; i < OW_COUNT(spare); i++)
+        ow_arena_release(&spare[i]);
+    if (!ok || (!export->has_signature && !name_folded_weights(model, export)))
         return ow_out_of_memory(err);
     export->reached = reached.table;
 
