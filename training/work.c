@@ -7,6 +7,8 @@
 #include "training/parallel/sameness.h"
 #include "training/scores.h"
 
+enum { MAX_PROBES = 128 }; // Each compiles and runs all that comes before it.
+
 void ow_tell_of_defaults(ow_trainer *trainer, const ow_data *data) {
     trainer->has_told_of_defaults = trainer->has_told_of_defaults || ow_log_defaults(data);
 }
@@ -94,7 +96,7 @@ static ow_status begin_work(ow_trainer *trainer, ow_recipe recipe, const ow_data
     if (data)
         OW_CHECK(ow_make_batch(data, rows, trainer->backend, &trainer->batch_memory,
                                &trainer->batch, err));
-    for (;;) {
+    for (int probes = 0;; probes++) {
         ow_status status = find_executable(trainer, recipe, &work->compiled, err);
         if (status == OW_INVALID_MODEL && data)
             OW_CHECK(ow_require_agreement(data, err));
@@ -103,6 +105,10 @@ static ow_status begin_work(ow_trainer *trainer, ow_recipe recipe, const ow_data
         OW_CHECK(ow_run_begin(lane, executable, &trainer->batch, &work->run, err));
         if (!executable->readings.is_probe)
             return OW_OK;
+        if (probes == MAX_PROBES)
+            return ow_fail(err, OW_UNSUPPORTED,
+                           "'%s' has more than %d shapes in a row that its weights decide",
+                           trainer->setup.model->label, MAX_PROBES);
         OW_CHECK(ow_run_probe(trainer, work, settings, err));
     }
 }

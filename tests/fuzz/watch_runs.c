@@ -10,7 +10,7 @@
 #include <sanitizer/asan_interface.h>
 #include <stdlib.h>
 
-enum { GAP_BYTES = 256, MOST_BYTES = 4 << 20, MOST_WORK = 1 << 19 };
+enum { GAP_BYTES = 256, MOST_PROBES = 20, MOST_BYTES = 4 << 20, MOST_WORK = 1 << 19 };
 
 static ow_status too_large(ow_error *err) {
     return ow_fail(err, OW_OUT_OF_MEMORY, "it is too large to fuzz");
@@ -137,7 +137,7 @@ ow_status __wrap_ow_run_load(ow_run *run, const ow_view *states, const ow_number
     OW_CHECK(require_small(&run->executable->graph, false, err));
     OW_CHECK(ow_run_measure(run, states, &(size_t){0}, err));
     check_bounds(&run->executable->graph);
-    if (!is_small(&run->kept->plan))
+    if (!is_small(&run->kept->plan) || run->batch->found_count > MOST_PROBES)
         return too_large(err);
     remove_fences();
     OW_CHECK(__real_ow_run_load(run, states, settings, err));
