@@ -39,7 +39,7 @@ ow_value ow_convolve_back(ow_graph *g, ow_value y, ow_value w, const ow_window *
 
 ow_value ow_sum_pool(ow_graph *g, ow_value image, int64_t channels, ow_window window) {
     ow_type filters = OW_SHAPE(ow_dim_of(channels), ow_dim_of(1));
-    for (int i = 0; i < ow_rank(image) - 2; i++)
+    for (int i = 0; i < ow_rank(image) - 2 && !ow_failed(g); i++)
         ow_append_axis(g, &filters, ow_dim_of(window.axes[i].taps));
     window.groups = ow_max_i64(channels, 1);
     return ow_convolve(g, image, ow_full(g, ow_with_dtype(filters, ow_dtype_of(image)), 1),

@@ -244,17 +244,38 @@ static char *add_node(mutator *m, ow_onnx_graph *graph, size_t *at, char *op_typ
     return node.output[0];
 }
 
-// Cuts an axis of an input down to no element or one, in a way that only the batch tells.
-static void shrink_input(mutator *m, ow_onnx_graph *graph, size_t at) {
+// Cuts an axis down to no element or one, in a way that only the batch tells.
+static char *shrunk(mutator *m, ow_onnx_graph *graph, size_t at, char *x) {
+    char *most = add_node(m, graph, &at, "ReduceMax", "keepdims", 0, (char *[]){x, NULL});
+    char *test = one_in(m->random, 4) ? "Equal" : "Less";
+    char *mask = add_node(m, graph, &at, test, NULL, 0, (char *[]){most, most, NULL});
+    return add_node(m, graph, &at, "Compress", "axis", random_integer(m->random, -3, 1),
+                    (char *[]){x, mask, NULL});
+}
+
+static char *of_higher_rank(mutator *m, ow_onnx_graph *graph, size_t at, char *x) {
+    int64_t axis = random_integer(m->random, -2, 1);
+    char *axes = add_node(m, graph, &at, "Constant", "value_int", axis, (char *[]){NULL});
+    for (int64_t more = random_integer(m->random, 1, 5); more > 0; more--)
+        x = add_node(m, graph, &at, "Unsqueeze", NULL, 0, (char *[]){x, axes, NULL});
+    return x;
+}
+
+// Gives one input of a node another shape or type, and leaves its other readers as they are.
+static void distort_input(mutator *m, ow_onnx_graph *graph, size_t at) {
     ow_onnx_node *reader = graph->node[at];
     if (reader->n_input == 0)
         return;
-    char **read = &reader->input[random_index(m->random, reader->n_input)];
-    char *most = add_node(m, graph, &at, "ReduceMax", "keepdims", 0, (char *[]){*read, NULL});
-    char *test = one_in(m->random, 4) ? "Equal" : "Less";
-    char *mask = add_node(m, graph, &at, test, NULL, 0, (char *[]){most, most, NULL});
-    *read = add_node(m, graph, &at, "Compress", "axis", random_integer(m->random, -3, 1),
-                     (char *[]){*read, mask, NULL});
+    char **x = &reader->input[random_index(m->random, reader->n_input)], *inputs[] = {*x, NULL};
+    switch (random_integer(m->random, 0, 4)) {
+    case 0: *x = shrunk(m, graph, at, *x); break;
+    case 1: *x = of_higher_rank(m, graph, at, *x); break;
+    case 2: *x = add_node(m, graph, &at, "Cast", "to", any_dtype(m), inputs); break;
+    case 3:
+        *x = add_node(m, graph, &at, "ReduceMax", "keepdims", one_in(m->random, 2), inputs);
+        break;
+    default: *x = add_node(m, graph, &at, "Flatten", "axis", one_in(m->random, 2), inputs);
+    }
 }
 
 static void change_graph(mutator *m, ow_onnx_graph *graph) {
@@ -266,8 +287,8 @@ static void change_graph(mutator *m, ow_onnx_graph *graph) {
             CHANGE_LIST(m, graph, input, value);
         else
             CHANGE_LIST(m, graph, output, value);
-    } else if (graph->n_node > 0 && one_in(m->random, 6)) {
-        shrink_input(m, graph, at);
+    } else if (graph->n_node > 0 && one_in(m->random, 2)) {
+        distort_input(m, graph, at);
     } else if (graph->n_node > 0) {
         (one_in(m->random, 3) ? graft : change_node)(m, graph, at);
     }

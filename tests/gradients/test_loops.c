@@ -61,6 +61,9 @@ static const model_case cases[] = {
     {X "y = If<then_branch={ a = Sin(x) } else_branch={ b = Exp(x) }>(Less(Shape<end=1>(x), Shape<start=1 end=2>(x)))"},
     {X "m = ReduceMean<keepdims=0>(x); y = If<then_branch={ a = Mul(x, Sqrt(m)) } else_branch={ b = Div(x, Sqrt(Neg(m))) }>(Less(0.0, m))"},
     {X "y = If<then_branch={ a = Sin(x) } else_branch={ b = Cos(x) }>(Less(0.0, ReduceMean(x))); loss = ReduceMean<keepdims=0>(y)", .examples_interact = true},
+    // So many slices of one weight that its gradient is put together in bundles.
+    {"input x: T[B,4]; weight w: T[140,4];"
+     "y = Loop<body={ takes i, on, s; t = Add(Mul(s, 0.99), Gather(w, i)); gives on, t }>(135, _, x)"},
 };
 
 static const struct { const char *text, *says; bool runs; } refusals[] = {

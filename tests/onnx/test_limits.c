@@ -29,6 +29,7 @@ static const struct {
     {X "weight r: T[1,1,1]; y = RNN(Expand(ReduceSum(x), [1000000000,1,1]), r, r)", "2097152 time steps"},
     {X "y = Unique<axis=0>(Expand(ReduceSum(Mul(x, w)), [2,1000000000]))", "more than 16384 elements"},
     {X "y = " LOOP(8192, "w", "Compress(Sin(s), Less(s, 9.0))"), "more than 128 shapes"},
+    {X "y = AveragePool<kernel_shape=[1,1,1,1]>(Reshape(Mul(x, w), [1,1,1,1,1,-1]))", "1 to 3 axes"},
     // An axis that is empty in this batch, but not by its form.
     {"input x: T[B,1,S,2]; weight w: T[1,1,1,2]; y = GridSample(Compress<axis=2>(Mul(x, w), Less(ReduceSum<keepdims=0>(x, [0,1,3]), -99.0)), x)", "no element"},
 };
