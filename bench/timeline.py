@@ -69,9 +69,7 @@ def draw(ranks: list[list[Span]]) -> str:
     return (
         f"<svg xmlns='http://www.w3.org/2000/svg' width='{WIDTH}' height='{legend + ROW / 2}' "
         "font-size='12' font-family='sans-serif'>\n"
-        "<rect width='100%' height='100%' fill='white'/>\n"
-        + "\n".join(parts)
-        + "\n</svg>\n"
+        "<rect width='100%' height='100%' fill='white'/>\n" + "\n".join(parts) + "\n</svg>\n"
     )
 
 

@@ -24,7 +24,7 @@ typedef struct ow_weight {
     int input_axis;  // Of a linear layer's matrix: the axis that the product sums over. Else -1.
     bool is_running; // A statistic that a node in training mode updates.
     bool is_table;   // A matrix whose rows are looked up.
-    bool is_frozen; // A parameter that trains only if it is asked for by name.
+    bool is_frozen;  // A parameter that trains only if it is asked for by name.
 } ow_weight;
 
 // An entry of the exported module's state_dict. Those that are tied have the same weight.
