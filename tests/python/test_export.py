@@ -170,6 +170,11 @@ class With(nn.Module):
         return self.function(self.layer(x))
 
 
+def test_differences_train_as_in_pytorch():
+    module = With(lambda x: torch.diff(x, 2, 0, prepend=x[:1] * 3).square().mean() + x.diff().sum())
+    assert_trains_alike(module, [{"x": torch.randn(n, 4)} for n in (5, 3)], lambda m, x: m(**x))
+
+
 def test_another_gradient_than_pytorchs_is_refused(tmp_path):
     with pytest.raises(onward.Error, match=r"gradient of 'layer\.weight'"):
         onward.export(With(Rounding.apply), torch.randn(2, 4), tmp_path / "m.onnx")

@@ -75,6 +75,18 @@ def _channel_dropout(axes: int, x: torch.Tensor, p: float, training: bool, **_: 
     return x * factors[(..., *[None] * (x.dim() - ones.dim()))]
 
 
+def _differences(
+    input: torch.Tensor, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None
+) -> torch.Tensor:
+    """transformers looks for packed sequences with it, in every decoder that is given no mask."""
+    parts = [part for part in (prepend, input, append) if part is not None]
+    x, before = torch.cat(parts, dim) if n else input, [slice(None)] * (dim % input.dim())
+    for _ in range(n):
+        later, earlier = x[(*before, slice(1, None))], x[(*before, slice(-1))]
+        x = later != earlier if x.dtype == torch.bool else later - earlier
+    return x
+
+
 def _layer_by_layer(function: Any, x: Any, state: Any, weights: Any, *settings: Any) -> Any:
     """ONNX's recurrent operators have no dropout between their layers."""
     has_biases, layers, dropout, training, is_two_way, batch_first = settings
@@ -125,6 +137,8 @@ class _ForTraining(TorchFunctionMode):
             return _embedding(*args, **kwargs)
         if function is functional.scaled_dot_product_attention:
             return _attention(*args, **kwargs)
+        if function in (torch.diff, torch.Tensor.diff):
+            return _differences(*args, **kwargs)
         if function in CHANNEL_DROPOUTS:
             return _channel_dropout(CHANNEL_DROPOUTS[function], *args, **kwargs)
         if function in RECURRENT and isinstance(args[2], list) and args[5] > 0 and args[6]:
