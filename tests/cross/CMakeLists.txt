@@ -17,9 +17,9 @@ target_include_directories(onward_internal SYSTEM INTERFACE . ${PROJECT_BINARY_D
 target_compile_definitions(onward_internal INTERFACE XXH_INLINE_ALL)
 
 file(GLOB base CONFIGURE_DEPENDS ${root}/core/base/*.c)
-add_library(onward_objects OBJECT ${base} ${root}/core/graph/dim.c ${root}/core/graph/evaluate.c
-                                  ${root}/core/graph/op.c ${root}/core/graph/window.c
-                                  ${root}/core/runtime/custom.c)
+set(graph dim.c evaluate.c op.c sort.c window.c)
+list(TRANSFORM graph PREPEND ${root}/core/graph/)
+add_library(onward_objects OBJECT ${base} ${graph} ${root}/core/runtime/custom.c)
 target_link_libraries(onward_objects PRIVATE onward_internal)
 add_library(onward_static STATIC $<TARGET_OBJECTS:onward_objects>)
 add_library(onward_shared STATIC EXCLUDE_FROM_ALL)
