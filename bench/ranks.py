@@ -9,6 +9,7 @@ that takes the same micro-batches. The clock is this process's, and the layouts 
 import argparse
 import json
 import os
+import shlex
 import statistics
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from options import Timing, measure
 
 PEER = [sys.executable, str(Path(__file__).with_name("ranks_peer.py"))]
 ROWS = 16
+RATES = "--tflops 0.21 --memory-speed 25 --link-speed 3"
 PIPELINE = ["--pipeline", "2", "--micro-batches", "8"]
 LAYOUTS = {  # name: (ranks, flags, baseline)
     "lone, 2 parts": (1, ["--micro-batches", "2"], "lone, 2 parts"),
@@ -52,8 +54,8 @@ def job(folder: Path) -> list[str]:
 
 
 def foreseen_s(folder: Path, flags: list[str], args: argparse.Namespace) -> float:
-    rates = ["--tflops", "0.1", "--memory-speed", "15", "--link-speed", "3"]
-    line = [args.onward, "schedule", *job(folder), *flags, *rates, "--device", "cpu", "--json"]
+    rates = [*shlex.split(args.rates), "--device", "cpu"]
+    line = [args.onward, "schedule", *job(folder), *flags, *rates, "--json"]
     return float(
         json.loads(subprocess.run(line, capture_output=True, check=True).stdout)["seconds"]
     )
@@ -74,8 +76,7 @@ def compare(folder: Path, args: argparse.Namespace) -> None:
         speed, memory = statistics.median(lone.steps_s) / step, timing.peak_mb / lone.peak_mb
         row = f"{name:14} {step:7.3f} {speed:6.2f} {timing.peak_mb:8.0f} {memory:7.2f}"
         if "--pipeline" in flags:
-            gain = foreseen_s(folder, LAYOUTS[baseline][1], args) / foreseen_s(folder, flags, args)
-            row += f" {gain:9.2f}"
+            row += f" {foreseen_s(folder, flags, args):9.3f}"
         print(row, flush=True)
 
 
@@ -88,6 +89,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=3, help="in each run; at least 2")
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--without", nargs="*", default=[], help="layouts to leave out")
+    parser.add_argument("--rates", default=RATES, help="of one core, for `onward schedule`")
     parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir(), "onward-ranks"))
     args = parser.parse_args()
     for model in args.models:
