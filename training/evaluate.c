@@ -2,8 +2,8 @@
 #include "training/trainer.h"
 
 #include "core/io/tensors.h"
+#include "training/compile/scores.h"
 #include "training/parallel/pipeline.h"
-#include "training/scores.h"
 
 #include <math.h>
 

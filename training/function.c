@@ -5,8 +5,8 @@
 #include "core/runtime/prelude.h"
 #include "core/runtime/runtime.h"
 #include "gradients/backward.h"
-#include "training/data.h"
-#include "training/forward.h"
+#include "training/compile/forward.h"
+#include "training/data/data.h"
 
 #include <stdlib.h>
 

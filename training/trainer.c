@@ -1,9 +1,9 @@
 // Creates a trainer on its device, and destroys it.
 #include "training/trainer.h"
 
-#include "training/devices.h"
+#include "training/models/revisions.h"
 #include "training/parallel/sameness.h"
-#include "training/revisions.h"
+#include "training/setup/devices.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -4,12 +4,12 @@
 #include "core/runtime/runtime.h"
 #include "optimizers/scaler.h"
 #include "training/checkpoint/checkpoint.h"
-#include "training/compile.h"
-#include "training/data.h"
+#include "training/compile/compile.h"
+#include "training/data/data.h"
 #include "training/parallel/cut.h"
 #include "training/parallel/mailboxes.h"
-#include "training/profile.h"
-#include "training/state.h"
+#include "training/setup/state.h"
+#include "training/watch/profile.h"
 
 enum { OW_KEPT_EXECUTABLES = 16 };
 

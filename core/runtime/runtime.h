@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/runtime/executable.h"
-#include "core/runtime/plan.h"
+#include "core/runtime/plan/plan.h"
 
 enum { OW_KEPT_PLANS = 32 };
 

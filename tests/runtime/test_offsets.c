@@ -1,5 +1,5 @@
 #include "core/runtime/backend.h"
-#include "core/runtime/offsets.h"
+#include "core/runtime/plan/offsets.h"
 #include "tests/support/check.h"
 #include "tests/support/random.h"
 

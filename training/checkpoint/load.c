@@ -1,7 +1,7 @@
 // Reads a checkpoint. All of it is checked before any of it reaches the trainer.
 #include "core/io/readers.h"
 #include "training/checkpoint/manifest.h"
-#include "training/weights.h"
+#include "training/weights/weights.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -1,7 +1,7 @@
 // Brings together a weight or a moment that other ranks hold, one tensor at a time.
 #pragma once
 
-#include "training/state.h"
+#include "training/setup/state.h"
 
 // As ow_state_read, for the whole tensor. Collective; a rank that does not want it passes NULL.
 OW_MUST_USE ow_status ow_assemble(ow_state *state, int kind, size_t slot, const ow_view *to,

@@ -2,7 +2,7 @@
 
 #include "core/runtime/cost.h"
 #include "core/runtime/prelude.h"
-#include "training/buffers.h"
+#include "training/compile/buffers.h"
 #include "training/parallel/balance.h"
 #include "training/parallel/stage.h"
 

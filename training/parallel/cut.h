@@ -4,7 +4,7 @@
 #include "core/runtime/executable.h"
 #include "training/parallel/layout.h"
 #include "training/parallel/schedule.h"
-#include "training/setup.h"
+#include "training/setup/setup.h"
 
 typedef struct ow_cut {
     ow_stage_costs costs[OW_MAX_STAGES];      // Estimates, in floating-point operations.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/graph/builder.h"
-#include "training/state.h"
+#include "training/setup/state.h"
 
 // For ZeRO 2. A gradient that others own is no longer added to a sum, but left in the block for
 // them.

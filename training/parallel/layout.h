@@ -2,7 +2,7 @@
 #pragma once
 
 #include "training/parallel/communicator.h"
-#include "training/setup.h"
+#include "training/setup/setup.h"
 
 enum { OW_MAX_STAGES = 64 }; // A slot has a bit for each.
 

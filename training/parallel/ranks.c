@@ -2,7 +2,7 @@
 
 #include "core/base/numbers.h"
 #include "core/cpu/machine.h"
-#include "training/setup.h"
+#include "training/setup/setup.h"
 
 #include <sched.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "training/parallel/replicas.h"
 
-#include "training/scores.h"
+#include "training/compile/scores.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 // Ranks must be given the same things. These calls are collective, and fail on all ranks or none.
 #pragma once
 
-#include "training/data.h"
+#include "training/data/data.h"
 
 // Of a large tensor, they all compare only samples.
 OW_MUST_USE ow_status ow_require_same_start(const ow_model *model,

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/base/numbers.h"
-#include "training/setup.h"
+#include "training/setup/setup.h"
 
 enum { OW_EVERY_REPLICA = -1, OW_IN_SHARDS = -2 }; // Owners that are no one replica.
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "gradients/backward.h"
-#include "training/setup.h"
+#include "training/setup/setup.h"
 
 typedef struct ow_placement {
     int *stage; // By the node's id: the first in which it can run.

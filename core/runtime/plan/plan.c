@@ -1,0 +1,174 @@
+#include "core/runtime/plan/plan.h"
+
+#include "core/base/numbers.h"
+#include "core/graph/evaluate.h"
+#include "core/runtime/plan/tasks.h"
+#include "core/runtime/prelude.h"
+
+// A larger constant is sent with each run, like an input, so that no plan holds a copy of it.
+enum { MAX_KEPT_CONSTANT_BYTES = 256 << 10 };
+
+// A pointer of the plan, and the place that it is to point to.
+typedef struct ow_address {
+    void **pointer;
+    const ow_view *state; // Or NULL for the block.
+    size_t offset;
+} address;
+
+static ow_buffer *home_of(ow_buffer *buffer) {
+    while (buffer->same_as)
+        buffer = buffer->same_as;
+    return buffer;
+}
+
+static bool is_literal(const ow_buffer *buffer) {
+    const ow_node *feed = buffer->feed;
+    return feed && feed->op != OW_OP_Input &&
+           (feed->op != OW_OP_Constant || buffer->life.bytes <= MAX_KEPT_CONSTANT_BYTES);
+}
+
+// An output takes over an input that nothing reads afterwards, while that is still in the cache.
+static void reuse_inputs(const ow_step *step, int now) {
+    const ow_task *task = &step->task;
+    for (int output = 0; output < task->output_count; output++) {
+        const ow_place *written = &step->places[task->input_count + output];
+        ow_buffer *fresh = written->buffer;
+        if (!fresh || fresh->state || fresh->life.first != now || !ow_fills_buffer(written))
+            continue;
+        for (int i = 0; i < task->input_count && !fresh->same_as; i++) {
+            ow_buffer *old = step->places[i].buffer, *home = old ? home_of(old) : NULL;
+            if (!home || home->state || home->feed || home->life.last != now ||
+                old->life.bytes != fresh->life.bytes || !ow_may_overwrite(step, output, old))
+                continue;
+            fresh->same_as = home;
+            home->life.last = fresh->life.last > now ? fresh->life.last : now + 1;
+        }
+    }
+}
+
+// ---- Tasks
+
+static ow_status make_task(ow_plan *plan, const ow_step *step, ow_error *err) {
+    ow_task task = step->task;
+    int count = task.input_count + task.output_count;
+    task.inputs = OW_NEW(&plan->arena, ow_view, (size_t)count);
+    if (!task.inputs)
+        return ow_out_of_memory(err);
+    task.outputs = task.inputs + task.input_count;
+    for (int i = 0; i < count; i++)
+        task.inputs[i] = step->places[i].view;
+    OW_CHECK(ow_check_rows(&task, err));
+    return OW_PUSH(&plan->arena, &plan->tasks, task) ? OW_OK : ow_out_of_memory(err);
+}
+
+static ow_status pack(ow_plan *plan, const ow_steps *steps, ow_lifetime *scratch, ow_arena *arena,
+                      ow_error *err) {
+    size_t count = 0, packed = 0;
+    ow_lifetime **lives = OW_NEW(arena, ow_lifetime *, steps->buffers.count + steps->steps.count);
+    if (!lives)
+        return ow_out_of_memory(err);
+    for (size_t i = 0; i < steps->buffers.count; i++) {
+        ow_buffer *buffer = steps->buffers.items[i];
+        if (is_literal(buffer)) {
+            buffer->life.offset = plan->literal_bytes;
+            plan->literal_bytes +=
+                (size_t)ow_round_up((int64_t)buffer->life.bytes, OW_BUFFER_ALIGNMENT);
+        } else if (!buffer->state && !buffer->same_as) {
+            lives[count++] = &buffer->life;
+        }
+    }
+    for (size_t i = 0; i < steps->steps.count; i++)
+        if (scratch[i].bytes)
+            lives[count++] = &scratch[i];
+    OW_CHECK(ow_assign_offsets(arena, lives, count, &packed, err));
+    for (size_t i = 0; i < count; i++)
+        lives[i]->offset += plan->literal_bytes;
+    plan->bytes = plan->literal_bytes + packed;
+    return OW_OK;
+}
+
+static ow_status point(ow_plan *plan, address to, ow_error *err) {
+    return OW_PUSH(&plan->arena, &plan->addresses, to) ? OW_OK : ow_out_of_memory(err);
+}
+
+static ow_status resolve(ow_plan *plan, const ow_place *place, ow_view *view, ow_error *err) {
+    if (!place->buffer)
+        return OW_OK;
+    const ow_buffer *home = home_of(place->buffer);
+    *view = place->view;
+    return point(
+        plan, (address){&view->data, home->state, home->life.offset + ow_place_offset(place)}, err);
+}
+
+static ow_status resolve_feeds(ow_plan *plan, const ow_steps *steps, ow_error *err) {
+    plan->literals = ow_arena_allocate(&plan->arena, plan->literal_bytes, 1);
+    plan->feeds.items = OW_NEW(&plan->arena, ow_feed, steps->feeds.count);
+    if (!plan->literals || !plan->feeds.items)
+        return ow_out_of_memory(err);
+    for (size_t i = 0; i < steps->feeds.count; i++) {
+        const ow_place *place = &steps->feeds.items[i];
+        if (is_literal(place->buffer)) {
+            ow_view copy = place->view;
+            copy.data = (char *)plan->literals + place->buffer->life.offset;
+            ow_write_literal(place->buffer->feed, &copy);
+            continue;
+        }
+        ow_feed *feed = &plan->feeds.items[plan->feeds.count++];
+        feed->node = place->buffer->feed;
+        OW_CHECK(resolve(plan, place, &feed->view, err));
+    }
+    return OW_OK;
+}
+
+static ow_status lay_out(ow_plan *plan, const ow_steps *steps, size_t result_count,
+                         ow_backend *backend, ow_arena *arena, ow_error *err) {
+    ow_lifetime *scratch = OW_NEW(arena, ow_lifetime, steps->steps.count);
+    plan->results = OW_NEW(&plan->arena, ow_view, result_count);
+    if (!scratch || !plan->results)
+        return ow_out_of_memory(err);
+    for (int i = 0; i < (int)steps->steps.count; i++) {
+        reuse_inputs(&steps->steps.items[i], i);
+        OW_CHECK(make_task(plan, &steps->steps.items[i], err));
+        scratch[i] = (ow_lifetime){backend->scratch_bytes(backend, &plan->tasks.items[i]), i, i};
+    }
+    OW_CHECK(pack(plan, steps, scratch, arena, err));
+    for (size_t i = 0; i < steps->steps.count; i++) {
+        ow_task *task = &plan->tasks.items[i];
+        for (int j = 0; j < task->input_count + task->output_count; j++)
+            OW_CHECK(resolve(plan, &steps->steps.items[i].places[j], &task->inputs[j], err));
+        if (scratch[i].bytes)
+            OW_CHECK(point(plan, (address){&task->scratch, NULL, scratch[i].offset}, err));
+    }
+    for (size_t i = 0; i < result_count; i++)
+        OW_CHECK(resolve(plan, &steps->results[i], &plan->results[i], err));
+    return resolve_feeds(plan, steps, err);
+}
+
+ow_status ow_plan_make(ow_graph *g, ow_backend *backend, const ow_view *states, ow_plan *plan,
+                       ow_error *err) {
+    ow_status status = OW_OK;
+    ow_arena scratch = {0};
+    ow_steps steps;
+    *plan = (ow_plan){0};
+    OW_TRY(ow_list_steps(g, states, &scratch, &plan->arena, &steps, err));
+    OW_TRY(lay_out(plan, &steps, g->outputs.count, backend, &scratch, err));
+    plan->bucket_ends = steps.bucket_ends;
+    plan->bucket_count = steps.bucket_count;
+done:
+    ow_arena_release(&scratch);
+    if (status != OW_OK)
+        ow_plan_release(plan);
+    return status;
+}
+
+void ow_plan_place(ow_plan *plan, void *block) {
+    for (size_t i = 0; i < plan->addresses.count; i++) {
+        const address *to = &plan->addresses.items[i];
+        *to->pointer = (char *)(to->state ? to->state->data : block) + to->offset;
+    }
+}
+
+void ow_plan_release(ow_plan *plan) {
+    ow_arena_release(&plan->arena);
+    *plan = (ow_plan){0};
+}

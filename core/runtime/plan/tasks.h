@@ -1,0 +1,45 @@
+// The first half of planning: the tasks of a graph, on buffers that have no place yet.
+#pragma once
+
+#include "core/graph/graph.h"
+#include "core/runtime/plan/offsets.h"
+
+typedef struct ow_buffer {
+    ow_lifetime life;
+    const ow_node *feed;       // The Input or literal that fills it, if no task does.
+    const ow_view *state;      // The tensor that it is, if it lies outside the block.
+    struct ow_buffer *same_as; // The buffer whose memory it has taken over.
+    bool is_set_apart;         // For a result in a bucket.
+} ow_buffer;
+
+// A tensor within a buffer. The view's address stands for `ow_place_offset` bytes into it.
+typedef struct ow_place {
+    ow_buffer *buffer; // NULL for an absent tensor.
+    ow_view view;
+    int64_t advance; // In a loop, the elements by which it moves on with each trip.
+} ow_place;
+
+size_t ow_place_offset(const ow_place *place);
+bool ow_fills_buffer(const ow_place *place); // Whether it is all of its buffer, in order.
+
+typedef struct ow_step {
+    ow_task task;     // Without its views.
+    ow_place *places; // Its inputs, then its outputs.
+} ow_step;
+
+typedef struct ow_steps {
+    OW_LIST(ow_step) steps;
+    OW_LIST(ow_buffer *) buffers;
+    OW_LIST(ow_place) feeds;
+    ow_place *results;   // By the graph's outputs.
+    size_t *bucket_ends; // As in ow_plan.
+    int bucket_count;
+} ow_steps;
+
+// Resolves views, adds the copies that kernels need, and lets a result that replaces a state be
+// written straight into it where that is safe. What the tasks point to goes in `lasting`.
+OW_MUST_USE ow_status ow_list_steps(ow_graph *g, const ow_view *states, ow_arena *arena,
+                                    ow_arena *lasting, ow_steps *out, ow_error *err);
+
+// Whether a step may write output number `output` over the buffer, given how it reads it.
+bool ow_may_overwrite(const ow_step *step, int output, const ow_buffer *buffer);

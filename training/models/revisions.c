@@ -1,0 +1,128 @@
+// A file need not declare the types of its inner values, so they are learnt by importing it.
+#include "training/models/revisions.h"
+
+#include "core/onnx/revise.h"
+#include "training/compile/forward.h"
+
+// A head may be as large as a language model's, and no larger.
+static const int64_t max_head_weights = INT64_C(1) << 31;
+
+typedef struct study {
+    const ow_model *model;
+    ow_executable *executable;
+    ow_setup setup;
+    ow_forward forward; // Built when a type is first wanted.
+    ow_revision revision;
+} study;
+
+static ow_status begin(study *s, const ow_model *model, ow_error *err) {
+    *s = (study){model, ow_executable_create()};
+    if (!s->executable)
+        return ow_out_of_memory(err);
+    ow_compilation *compilation = &s->executable->compilation;
+    compilation->dims.may_guess = true;
+    const ow_trainer_options defaults = OW_TRAINER_OPTIONS_INIT;
+    ow_status status = ow_setup_init(&s->setup, model, &defaults, &compilation->error);
+    compilation->error.status = status;
+    ow_revision_begin(&s->revision, model, compilation);
+    return OW_OK;
+}
+
+static ow_status end(study *s, ow_model **out, ow_error *err) {
+    ow_status status = ow_revision_end(&s->revision, out, err);
+    ow_executable_destroy(s->executable);
+    ow_setup_release(&s->setup);
+    return status;
+}
+
+static ow_text outputs_text(const ow_model *model) {
+    ow_text text = {0};
+    for (size_t i = 0; i < model->outputs.count; i++)
+        ow_text_append(&text, "%s'%s'", i ? ", " : "", model->outputs.items[i].name);
+    return text;
+}
+
+// `*name` is replaced by a copy that lasts as long as the new model.
+static const ow_type *type_of(study *s, const char **name) {
+    ow_graph *g = &s->executable->graph, *memory = &s->revision.memory;
+    if (!ow_failed(g) && !s->forward.inputs)
+        s->forward = ow_build_forward(g, &s->setup, NULL, false, NULL);
+    ow_value value = ow_imported_value(&s->forward.model, *name);
+    if (!value)
+        ow_reject(g, OW_INVALID_MODEL, "its main graph has no tensor '%s'; its outputs are %s",
+                  *name, outputs_text(s->model).chars);
+    *name = ow_allocated(memory, ow_arena_format(&memory->arena, "%s", *name));
+    return value && *name ? &value->type : &ow_stand_in(g)->type;
+}
+
+// ---- Other outputs
+
+ow_status ow_model_with_outputs(const ow_model *model, const char *const *names, ow_model **out,
+                                ow_error *err) {
+    study s;
+    OW_CHECK(begin(&s, model, err));
+    ow_revision *r = &s.revision;
+    OW_LIST(ow_onnx_value *) outputs = {0};
+    for (; *names && !ow_failed(&r->memory); names++) {
+        const char *name = *names;
+        ow_onnx_value *output = ow_declared_output(r, name);
+        if (!output) {
+            const ow_type *type = type_of(&s, &name);
+            output = ow_declare_value(&r->composer, name, type);
+        }
+        for (size_t i = 0; i < outputs.count && !ow_failed(&r->memory); i++)
+            if (strcmp(outputs.items[i]->name, name) == 0)
+                ow_reject(&r->memory, OW_INVALID_ARGUMENT, "'%s' is named twice", name);
+        OW_APPEND(&r->memory, &outputs, output);
+    }
+    ow_revise_outputs(r, outputs.items, outputs.count);
+    return ow_context(err, end(&s, out, err), "choosing the outputs of '%s'", model->label);
+}
+
+// ---- A new head
+
+static void check_features(ow_graph *g, const char *name, const ow_type *type, int64_t classes) {
+    ow_dim width = type->rank ? type->dims[type->rank - 1] : ow_dim_of(0);
+    if (!ow_is_float(type->dtype) || type->rank < 2 || type->rank > 3 ||
+        !ow_dim_is_constant(width) || width.constant < 1)
+        ow_reject(g, OW_INVALID_MODEL,
+                  "'%s' is %s, but a head takes floats as [examples, tokens, width] or [examples, "
+                  "width], with a fixed width; name another value (--head-on)",
+                  name, ow_type_text(type).chars);
+    else if (classes > max_head_weights / width.constant)
+        ow_reject(g, OW_UNSUPPORTED, "%" PRId64 " classes pass the limit of %" PRId64 " weights",
+                  classes, max_head_weights);
+}
+
+// NULL if every token counts.
+static const char *find_mask(study *s, const char *name) {
+    for (size_t i = 0; !name && i < s->model->inputs.count; i++)
+        if (strcmp(s->model->inputs.items[i].name, "attention_mask") == 0)
+            name = s->model->inputs.items[i].name;
+    const ow_type *type = name ? type_of(s, &name) : NULL;
+    if (type && type->rank != 2)
+        ow_reject(&s->revision.memory, OW_INVALID_MODEL,
+                  "the mask '%s' is %s, and not [examples, tokens]; name another (--head-mask)",
+                  name, ow_type_text(type).chars);
+    return name;
+}
+
+ow_status ow_model_add_head(const ow_model *model, const ow_head_options *options, ow_model **out,
+                            ow_error *err) {
+    ow_head_options head = OW_HEAD_OPTIONS_INIT;
+    *out = NULL;
+    OW_CHECK(ow_read_struct(options, &head, "ow_head_options", err));
+    if (head.classes < 1 || (unsigned)head.pooling > OW_POOL_MEAN)
+        return ow_fail(err, OW_INVALID_ARGUMENT, "a head needs 1 class or more, and an ow_pooling");
+    study s;
+    OW_CHECK(begin(&s, model, err));
+    const char *features = head.features ? head.features : model->outputs.items[0].name;
+    const ow_type *type = type_of(&s, &features);
+    check_features(&s.revision.memory, features, type, head.classes);
+    bool reads_mask = type->rank == 3 && head.pooling != OW_POOL_FIRST;
+    ow_revise_head(&s.revision, &head, features, type,
+                   reads_mask ? find_mask(&s, head.mask) : NULL);
+    OW_CHECK(ow_context(err, end(&s, out, err), "putting a head on '%s'", model->label));
+    (*out)->head_loss = head.classes == 1 ? OW_LOSS_MSE : OW_LOSS_CROSS_ENTROPY;
+    return OW_OK;
+}

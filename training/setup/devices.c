@@ -1,0 +1,76 @@
+#include "training/setup/devices.h"
+
+#include "core/base/text.h"
+#include "core/cpu/cpu.h"
+#include "core/cuda/cuda.h"
+#include "training/parallel/ranks.h"
+
+#include <stdlib.h>
+
+static bool parse_cuda(const char *device, int *ordinal) {
+    if (!ow_starts_with(device, "cuda"))
+        return false;
+    const char *rest = device + strlen("cuda");
+    size_t digits = *rest == ':' ? strspn(rest + 1, "0123456789") : 0;
+    *ordinal = digits ? (int)strtol(rest + 1, NULL, 10) : *ordinal;
+    return !*rest || (digits > 0 && digits < 5 && !rest[1 + digits]);
+}
+
+static ow_status open_own(const ow_trainer_options *options, ow_backend **out, ow_error *err) {
+    const char *device = options->device;
+    const ow_ranks *ranks = options->ranks;
+    int ordinal = ranks ? ranks->local_rank : 0;
+    ow_cuda_options cuda = {options->precision != OW_PRECISION_FP32, options->stream,
+                            .wraps = !device || strcmp(device, "cuda") == 0};
+    if (!device && ow_cuda_create(ordinal, &cuda, out, NULL) == OW_OK)
+        return OW_OK;
+    if (!device || strcmp(device, "cpu") == 0)
+        return ow_cpu_create(ranks && !options->threads ? ranks->cores : options->threads, out,
+                             err);
+    if (parse_cuda(device, &ordinal))
+        return ow_cuda_create(ordinal, &cuda, out, err);
+    return ow_fail(err, OW_INVALID_ARGUMENT, "there is no device '%s'; choose cpu, cuda or cuda:N",
+                   device);
+}
+
+typedef struct choice {
+    ow_text description;
+    bool is_host, is_cramped;
+} choice;
+
+static ow_status tell_choices(const choice *choices, int count, const ow_logger *logger,
+                              ow_error *err) {
+    int cramped = -1;
+    for (int rank = 0; rank < count; rank++) {
+        if (choices[rank].is_host != choices[0].is_host)
+            return ow_fail(err, OW_DEVICE_ERROR,
+                           "rank 0 has %s, but rank %d has %s; every rank needs the same kind",
+                           choices[0].description.chars, rank, choices[rank].description.chars);
+        ow_log(logger, OW_LOG_INFO, "rank %d of %d is running on %s", rank, count,
+               choices[rank].description.chars);
+        cramped = cramped < 0 && choices[rank].is_cramped ? rank : cramped;
+    }
+    if (cramped >= 0)
+        ow_log(logger, OW_LOG_WARNING,
+               "the launcher has bound rank %d to one core; start it with 'mpirun --bind-to none'",
+               cramped);
+    return OW_OK;
+}
+
+ow_status ow_open_device(ow_status status, const ow_trainer_options *options, ow_backend **out,
+                         ow_error *err) {
+    ow_ranks *ranks = options->ranks;
+    const ow_logger logger = {options->log, options->log_context};
+    status = status == OW_OK ? open_own(options, out, err) : status;
+    OW_CHECK(ow_group_agree(ow_world(ranks), status, err));
+    if (!ranks) {
+        ow_log(&logger, OW_LOG_INFO, "running on %s", (*out)->description.chars);
+        return OW_OK;
+    }
+    choice own = {(*out)->description, (*out)->is_host, ranks->is_bound && options->threads != 1};
+    choice *choices = NULL;
+    OW_CHECK(ow_group_gather_new(ranks->world, &own, sizeof own, (void **)&choices, err));
+    status = tell_choices(choices, ow_ranks_count(ranks), &logger, err);
+    free(choices);
+    return status;
+}

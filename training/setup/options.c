@@ -1,0 +1,131 @@
+// The structs that cross the public interface, and the options that are wrong for any model.
+#include "training/setup/setup.h"
+
+#include "training/parallel/layout.h"
+
+#include <float.h>
+
+static size_t size_of(const void *versioned) {
+    size_t size = 0;
+    memcpy(&size, versioned, sizeof size);
+    return size;
+}
+
+static void copy_fields(void *to, const void *from) {
+    size_t size = size_of(to) < size_of(from) ? size_of(to) : size_of(from);
+    if (size > sizeof size)
+        memcpy((char *)to + sizeof size, (const char *)from + sizeof size, size - sizeof size);
+}
+
+ow_status ow_read_struct(const void *given, void *full, const char *name, ow_error *err) {
+    if (!given)
+        return OW_OK;
+    if (size_of(given) <= sizeof(size_t) || size_of(given) > size_of(full))
+        return ow_fail(
+            err, OW_INVALID_ARGUMENT,
+            "struct_size %zu is wrong for %s in Onward %s: start it from its _INIT macro, "
+            "and use a library as new as the header",
+            size_of(given), name, OW_VERSION);
+    copy_fields(full, given);
+    return OW_OK;
+}
+
+void ow_write_struct(const void *full, void *to) {
+    if (to)
+        copy_fields(to, full);
+}
+
+static ow_status check_ranges(const ow_trainer_options *o, ow_error *err) {
+    const double below_one = 1 - DBL_EPSILON / 2;
+    const struct {
+        const char *name;
+        double value, least, most;
+    } ranges[] = {
+        {"the learning rate", o->learning_rate, 0, FLT_MAX},
+        {"the weight decay", o->weight_decay == OW_DEFAULT ? 0 : o->weight_decay, 0, FLT_MAX},
+        {"beta1", o->beta1, 0, below_one},
+        {"beta2", o->beta2, 0, below_one},
+        {"epsilon", o->epsilon, 0, FLT_MAX},
+        {"the schedule's power", o->power, 0, FLT_MAX},
+        {"the final learning rate", o->final_learning_rate, 0, FLT_MAX},
+        {"the momentum", o->momentum, 0, FLT_MAX},
+        {"the clipping norm", o->clip_norm, 0, FLT_MAX},
+        {"the number of warm-up steps", (double)o->warmup_steps, 0, 0x1p53},
+        {"the total number of steps", (double)o->total_steps, 0, 0x1p53},
+        {"the number of threads", o->threads, 0, 4096},
+        {"the number of micro-batches", (double)o->micro_batches, 0, 0x1p31},
+        {"the loss scale", o->loss_scale, FLT_MIN, FLT_MAX},
+        {"the lowest loss scale", o->min_loss_scale, FLT_MIN, o->max_loss_scale},
+        {"the highest loss scale", o->max_loss_scale, FLT_MIN, FLT_MAX},
+        {"the loss scale's interval", (double)o->loss_scale_interval, 0, 0x1p53},
+        {"the LoRA rank", (double)o->lora_rank, 0, 65536},
+        {"LoRA's alpha", o->lora_alpha, 0, FLT_MAX},
+        {"the window", (double)o->window, 0, 0x1p31},
+        {"the number of pipeline stages", (double)o->pipeline_stages, 0, OW_MAX_STAGES},
+        {"the ZeRO level", o->zero, 0, 2},
+        {"ow_pipeline_schedule", o->pipeline_schedule, OW_PIPELINE_ZERO_BUBBLE, OW_PIPELINE_GPIPE},
+        {"ow_optimizer", o->optimizer, OW_ADAMW, OW_LAMB},
+        {"ow_schedule", o->schedule, OW_SCHEDULE_CONSTANT, OW_SCHEDULE_POLY},
+        {"ow_loss", o->loss, OW_LOSS_OF_MODEL, OW_LOSS_BCE},
+        {"ow_precision", o->precision, OW_PRECISION_FP32, OW_PRECISION_FP16},
+    };
+    for (size_t i = 0; i < OW_COUNT(ranges); i++) {
+        if (ranges[i].value >= ranges[i].least && ranges[i].value <= ranges[i].most)
+            continue;
+        return ow_fail(err, OW_INVALID_ARGUMENT, "%s must be at least %g and %s %g, not %g",
+                       ranges[i].name, ranges[i].least,
+                       ranges[i].most == below_one ? "below" : "at most", ranges[i].most,
+                       ranges[i].value);
+    }
+    return OW_OK;
+}
+
+static bool is_default_or_in_range(double value) {
+    return value == OW_DEFAULT || (value >= 0 && value <= FLT_MAX);
+}
+
+static ow_status check_groups(const ow_trainer_options *options, ow_error *err) {
+    for (size_t i = 0; i < options->group_count; i++) {
+        const ow_parameter_group *group = options->groups ? &options->groups[i] : NULL;
+        if (!group || !group->glob)
+            return ow_fail(err, OW_INVALID_ARGUMENT, "parameter group %zu has no glob", i);
+        if (!is_default_or_in_range(group->learning_rate) ||
+            !is_default_or_in_range(group->weight_decay))
+            return ow_fail(err, OW_INVALID_ARGUMENT,
+                           "the learning rate and weight decay of '%s' must be from 0 to %g",
+                           group->glob, FLT_MAX);
+        if (group->learning_rate > options->learning_rate * FLT_MAX)
+            return ow_fail(err, OW_INVALID_ARGUMENT,
+                           "the learning rate of '%s' is a multiple of the main one, which must "
+                           "therefore be above 0; freeze what should not move",
+                           group->glob);
+    }
+    return OW_OK;
+}
+
+static ow_status check_cuts(const ow_trainer_options *options, ow_error *err) {
+    int64_t cuts = 0, stages = ow_max_i64(options->pipeline_stages, 1);
+    while (options->pipeline_cuts && options->pipeline_cuts[cuts])
+        cuts++;
+    if (cuts == 0 || cuts == stages - 1)
+        return OW_OK;
+    return ow_fail(err, OW_INVALID_ARGUMENT,
+                   "a pipeline has one cut fewer than stages, but this has %" PRId64
+                   " and %" PRId64,
+                   cuts, stages);
+}
+
+ow_status ow_check_options(const ow_trainer_options *options, ow_error *err) {
+    OW_CHECK(check_ranges(options, err));
+    OW_CHECK(check_cuts(options, err));
+    OW_CHECK(check_groups(options, err));
+    if (options->lora_rank == 0 &&
+        (options->lora_alpha != 0 || (options->lora_targets && *options->lora_targets)))
+        return ow_fail(err, OW_INVALID_ARGUMENT, "LoRA's alpha and targets need a LoRA rank");
+    if (options->optimizer != OW_SGD && (options->momentum != 0 || options->nesterov))
+        return ow_fail(err, OW_INVALID_ARGUMENT,
+                       "momentum and nesterov belong to the optimizer sgd; the others have beta1");
+    if (options->nesterov && options->momentum == 0)
+        return ow_fail(err, OW_INVALID_ARGUMENT, "nesterov needs a momentum above 0");
+    return OW_OK;
+}
