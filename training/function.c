@@ -3,7 +3,7 @@
 // all the inputs. Their addresses change from call to call.
 #include "core/cpu/cpu.h"
 #include "core/runtime/prelude.h"
-#include "core/runtime/runtime.h"
+#include "core/runtime/run.h"
 #include "gradients/backward.h"
 #include "training/compile/forward.h"
 #include "training/data/data.h"
@@ -149,9 +149,7 @@ static ow_status compile(const ow_function *f, compiled *out, ow_error *err) {
 }
 
 static void forget(ow_function *f, compiled *entry) {
-    if (entry->executable)
-        ow_runtime_forget(&f->runtime, entry->executable);
-    ow_executable_destroy(entry->executable);
+    ow_runtime_retire(&f->runtime, entry->executable);
     *entry = (compiled){0};
 }
 
@@ -214,7 +212,7 @@ ow_status ow_function_forward(ow_function *f, const ow_call *given, const ow_ten
     ow_number settings[OW_SETTING_COUNT] = {[OW_SETTING_RANDOM_KEY].integer = (int64_t)call.seed};
     OW_CHECK(ow_run_begin(&f->runtime, f->kept->executable, &f->batch, &f->run, err));
     OW_CHECK(ow_run_load(&f->run, f->states, settings, err));
-    ow_run_follow_states(&f->run);
+    ow_runtime_follow_states(&f->runtime, f->run.kept);
     OW_CHECK(ow_run_phases(&f->run, OW_FORWARD, OW_FORWARD, err));
     for (size_t i = 0; i < f->kept->result_count; i++)
         f->outputs[i] = result_of(&f->run, i);
@@ -248,7 +246,7 @@ ow_status ow_function_backward(ow_function *f, const void *const *given, void **
     const size_t *places = f->kept->gradient_place;
     for (size_t i = 0; i < f->input_count && wanted; i++)
         f->states[f->input_count + i].data = wanted[i] = places[i] ? wanted[i] : NULL;
-    ow_run_follow_states(&f->run);
+    ow_runtime_follow_states(&f->runtime, f->run.kept);
     for (size_t i = 0; i < f->output_count; i++)
         if (f->marks[f->input_count + i])
             OW_CHECK(ow_run_feed(&f->run, OW_FROM_CALLER, (int)i, given[i], OW_HOST_MEMORY, err));

@@ -1,7 +1,7 @@
 // What a trainer holds, and the steps that its public functions share.
 #pragma once
 
-#include "core/runtime/runtime.h"
+#include "core/runtime/run.h"
 #include "optimizers/scaler.h"
 #include "training/checkpoint/checkpoint.h"
 #include "training/compile/compile.h"

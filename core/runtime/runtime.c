@@ -1,10 +1,8 @@
 #include "core/runtime/runtime.h"
 
-#include "core/runtime/prelude.h"
-
 #include <stdlib.h>
 
-// ---- Kept plans
+// ---- Letting go
 
 static void discard_sequences(ow_runtime *runtime, ow_kept_plan *kept) {
     for (size_t i = 0; i < kept->ranges.count; i++)
@@ -20,11 +18,18 @@ static void drop(ow_runtime *runtime, ow_kept_plan *kept) {
     *kept = (ow_kept_plan){0};
 }
 
-void ow_runtime_forget(ow_runtime *runtime, const ow_executable *executable) {
+// NULL stands for every executable.
+static void drop_plans_of(ow_runtime *runtime, const ow_executable *executable) {
     for (ow_runtime *lane = runtime; lane; lane = lane->next_lane)
         for (ow_kept_plan *kept = lane->plans; kept < lane->plans + OW_KEPT_PLANS; kept++)
             if (kept->executable && (!executable || kept->executable == executable))
                 drop(lane, kept);
+}
+
+void ow_runtime_retire(ow_runtime *runtime, ow_executable *executable) {
+    if (executable)
+        drop_plans_of(runtime, executable);
+    ow_executable_destroy(executable);
 }
 
 static void release_own_block(ow_runtime *runtime) {
@@ -42,7 +47,7 @@ void ow_runtime_release_block(ow_runtime *runtime) {
 
 void ow_runtime_release(ow_runtime *runtime) {
     if (runtime->backend) {
-        ow_runtime_forget(runtime, NULL);
+        drop_plans_of(runtime, NULL);
         ow_runtime_release_block(runtime);
     }
     ow_arena_release(&runtime->prelude_memory);
@@ -53,6 +58,8 @@ void ow_runtime_release(ow_runtime *runtime) {
         free(lane);
     }
 }
+
+// ---- Lanes and plans
 
 ow_runtime *ow_runtime_lane(ow_runtime *runtime, int64_t index) {
     ow_runtime *lane = runtime;
@@ -74,11 +81,10 @@ static bool is_plan_for(const ow_kept_plan *kept, const ow_executable *executabl
     return matches;
 }
 
-static ow_status make_plan(const ow_run *run, const ow_view *states, ow_kept_plan *kept,
-                           ow_error *err) {
-    const ow_dims *dims = &run->executable->compilation.dims;
-    OW_CHECK(
-        ow_plan_make(&run->executable->graph, run->runtime->backend, states, &kept->plan, err));
+static ow_status make_plan(ow_backend *backend, ow_executable *executable, const ow_view *states,
+                           ow_kept_plan *kept, ow_error *err) {
+    const ow_dims *dims = &executable->compilation.dims;
+    OW_CHECK(ow_plan_make(&executable->graph, backend, states, &kept->plan, err));
     kept->sizes = OW_NEW(&kept->plan.arena, int64_t, dims->symbols.count);
     if (!kept->sizes) {
         ow_plan_release(&kept->plan);
@@ -86,7 +92,7 @@ static ow_status make_plan(const ow_run *run, const ow_view *states, ow_kept_pla
     }
     for (size_t i = 0; i < dims->symbols.count; i++)
         kept->sizes[i] = dims->symbols.items[i]->value;
-    kept->executable = run->executable;
+    kept->executable = executable;
     return OW_OK;
 }
 
@@ -110,21 +116,23 @@ static void drop_surplus(ow_runtime *runtime) {
     }
 }
 
-static ow_status find_plan(ow_run *run, const ow_view *states, ow_error *err) {
-    ow_runtime *runtime = run->runtime;
+ow_status ow_runtime_plan(ow_runtime *runtime, ow_executable *executable, const ow_view *states,
+                          ow_kept_plan **out, ow_error *err) {
     ow_kept_plan *oldest = runtime->plans, *kept = runtime->plans;
-    for (; kept < runtime->plans + OW_KEPT_PLANS && !is_plan_for(kept, run->executable); kept++)
+    for (; kept < runtime->plans + OW_KEPT_PLANS && !is_plan_for(kept, executable); kept++)
         oldest = kept->last_use < oldest->last_use ? kept : oldest;
     if (kept == runtime->plans + OW_KEPT_PLANS) {
         kept = oldest;
         drop(runtime, kept);
         drop_surplus(runtime);
-        OW_CHECK(make_plan(run, states, kept, err));
+        OW_CHECK(make_plan(runtime->backend, executable, states, kept, err));
     }
     kept->last_use = ++runtime->clock;
-    run->kept = kept;
+    *out = kept;
     return OW_OK;
 }
+
+// ---- On the device
 
 // The old block goes first, so the two are never held together.
 static ow_status grow_block(ow_runtime *runtime, size_t bytes, ow_error *err) {
@@ -141,7 +149,7 @@ static ow_status grow_block(ow_runtime *runtime, size_t bytes, ow_error *err) {
     return status;
 }
 
-static ow_status move_in(ow_runtime *runtime, ow_kept_plan *kept, ow_error *err) {
+ow_status ow_runtime_move_in(ow_runtime *runtime, ow_kept_plan *kept, ow_error *err) {
     ow_plan *plan = &kept->plan;
     if (!runtime->block || plan->bytes > runtime->block_bytes)
         OW_CHECK(grow_block(runtime, plan->bytes ? plan->bytes : 1, err));
@@ -155,121 +163,13 @@ static ow_status move_in(ow_runtime *runtime, ow_kept_plan *kept, ow_error *err)
     return OW_OK;
 }
 
-// ---- Runs
-
-// The prelude reads on the host what the caller left on the device.
-static ow_status bring_to_host(const ow_run *run, ow_view *views, ow_error *err) {
-    ow_runtime *runtime = run->runtime;
-    const ow_graph *prelude = &run->executable->prelude;
-    for (size_t i = 0; i < prelude->nodes.count; i++) {
-        const ow_node *node = prelude->nodes.items[i];
-        ow_view *view = &views[node->attrs.index];
-        if (node->op != OW_OP_Input || !run->batch->on_device[node->attrs.index])
-            continue;
-        view->data = ow_arena_allocate(&runtime->prelude_memory, ow_view_bytes(view), 1);
-        if (!view->data)
-            return ow_out_of_memory(err);
-        OW_CHECK(runtime->backend->download(runtime->backend, view->data,
-                                            run->batch->on_device[node->attrs.index],
-                                            ow_view_bytes(view), err));
-    }
-    return OW_OK;
+void ow_runtime_follow_states(ow_runtime *runtime, ow_kept_plan *kept) {
+    discard_sequences(runtime, kept);
+    ow_plan_place(&kept->plan, runtime->block);
 }
 
-ow_status ow_run_begin(ow_runtime *runtime, ow_executable *executable, const ow_batch *batch,
-                       ow_run *run, ow_error *err) {
-    *run = (ow_run){runtime, executable, batch};
-    ow_arena *memory = &runtime->prelude_memory;
-    ow_arena_reset(memory);
-    size_t count = batch->count + batch->found_count;
-    ow_view *views = ow_arena_copy(memory, batch->views, count * sizeof *views);
-    if (!views)
-        return ow_out_of_memory(err);
-    OW_CHECK(bring_to_host(run, views, err));
-    return ow_run_prelude(&executable->prelude, views, memory, &run->prelude, err);
-}
-
-ow_status ow_run_measure(ow_run *run, const ow_view *states, size_t *bytes, ow_error *err) {
-    OW_CHECK(find_plan(run, states, err));
-    *bytes = run->kept->plan.bytes;
-    return OW_OK;
-}
-
-static ow_status transfer(const ow_run *run, const ow_feed *feed, const void *from,
-                          ow_memory memory, ow_error *err) {
-    ow_backend *backend = run->runtime->backend;
-    size_t bytes = ow_view_bytes(&feed->view);
-    if (bytes == 0)
-        return OW_OK;
-    return (memory == OW_DEVICE_MEMORY ? backend->copy : backend->upload)(backend, feed->view.data,
-                                                                          from, bytes, err);
-}
-
-static ow_status send(const ow_run *run, const ow_feed *feed, const ow_number *settings,
-                      ow_error *err) {
-    int index = feed->node->attrs.index;
-    ow_number setting = {0};
-    if (feed->node->op == OW_OP_Constant)
-        return transfer(run, feed, feed->node->attrs.data, OW_HOST_MEMORY, err);
-    switch (feed->node->attrs.source) {
-    case OW_FROM_SETTING:
-        ow_store_numbers(feed->view.dtype, &settings[index], 1, &setting, 1);
-        return transfer(run, feed, &setting, OW_HOST_MEMORY, err);
-    case OW_FROM_PRELUDE: return transfer(run, feed, run->prelude[index].data, OW_HOST_MEMORY, err);
-    case OW_FROM_BATCH:
-        if (run->batch->on_device[index])
-            return transfer(run, feed, run->batch->on_device[index], OW_DEVICE_MEMORY, err);
-        return transfer(run, feed, run->batch->views[index].data, OW_HOST_MEMORY, err);
-    default: return OW_OK;
-    }
-}
-
-ow_status ow_run_load(ow_run *run, const ow_view *states, const ow_number *settings,
-                      ow_error *err) {
-    OW_CHECK(find_plan(run, states, err));
-    OW_CHECK(move_in(run->runtime, run->kept, err));
-    for (size_t i = 0; i < run->kept->plan.feeds.count; i++) {
-        const ow_feed *feed = &run->kept->plan.feeds.items[i];
-        if (!run->is_loaded || feed->node->attrs.source == OW_FROM_SETTING)
-            OW_CHECK(send(run, feed, settings, err));
-    }
-    run->is_loaded = true;
-    return OW_OK;
-}
-
-void ow_run_follow_states(ow_run *run) {
-    discard_sequences(run->runtime, run->kept);
-    ow_plan_place(&run->kept->plan, run->runtime->block);
-}
-
-ow_status ow_run_feed(const ow_run *run, ow_source source, int index, const void *data,
-                      ow_memory memory, ow_error *err) {
-    for (size_t i = 0; i < run->kept->plan.feeds.count; i++) {
-        const ow_feed *feed = &run->kept->plan.feeds.items[i];
-        if (feed->node->attrs.source == source && feed->node->attrs.index == index)
-            return transfer(run, feed, data, memory, err);
-    }
-    return OW_OK;
-}
-
-size_t ow_start_of_phase(const ow_run *run, int phase) {
-    const ow_plan *plan = &run->kept->plan;
-    size_t at = 0;
-    while (at < plan->tasks.count && (int)plan->tasks.items[at].phase < phase)
-        at++;
-    return at;
-}
-
-ow_status ow_run_phases(ow_run *run, ow_phase first, ow_phase last, ow_error *err) {
-    return ow_run_tasks(run, ow_start_of_phase(run, first), ow_start_of_phase(run, (int)last + 1),
-                        err);
-}
-
-ow_status ow_run_tasks(ow_run *run, size_t start, size_t end, ow_error *err) {
-    ow_backend *backend = run->runtime->backend;
-    ow_kept_plan *kept = run->kept;
-    if (start >= end)
-        return OW_OK;
+ow_status ow_runtime_sequence(ow_runtime *runtime, ow_kept_plan *kept, size_t start, size_t end,
+                              ow_sequence **out, ow_error *err) {
     size_t at = 0;
     while (at < kept->ranges.count &&
            (kept->ranges.items[at].start != start || kept->ranges.items[at].end != end))
@@ -277,20 +177,10 @@ ow_status ow_run_tasks(ow_run *run, size_t start, size_t end, ow_error *err) {
     if (at == kept->ranges.count &&
         !OW_PUSH(&kept->plan.arena, &kept->ranges, (ow_task_range){start, end}))
         return ow_out_of_memory(err);
-    ow_sequence **sequence = &kept->ranges.items[at].sequence;
-    if (!*sequence)
-        OW_CHECK(
-            backend->prepare(backend, kept->plan.tasks.items + start, end - start, sequence, err));
-    run->is_loaded = false; // Tasks reuse the inputs' memory.
-    const ow_observer *observer = run->runtime->observer;
-    ow_status status = backend->run(backend, *sequence, observer, err);
-    if (observer && observer->finish)
-        observer->finish(observer->context);
-    return status;
-}
-
-ow_status ow_run_fetch(const ow_run *run, size_t index, void *to, ow_error *err) {
-    ow_backend *backend = run->runtime->backend;
-    const ow_view *result = ow_run_result(run, index);
-    return backend->download(backend, to, result->data, ow_view_bytes(result), err);
+    ow_task_range *range = &kept->ranges.items[at];
+    if (!range->sequence)
+        OW_CHECK(runtime->backend->prepare(runtime->backend, kept->plan.tasks.items + start,
+                                           end - start, &range->sequence, err));
+    *out = range->sequence;
+    return OW_OK;
 }

@@ -1,5 +1,5 @@
-// Runs executables on one device. They take turns in one block of memory, and the plans for the
-// latest batch shapes are kept, so that a steady step allocates nothing.
+// What one device keeps between runs. Executables take turns in one block of memory, and the plans
+// for the latest batch shapes stay, so that a steady step allocates nothing.
 #pragma once
 
 #include "core/runtime/executable.h"
@@ -32,56 +32,24 @@ typedef struct ow_runtime {
     struct ow_runtime *next_lane; // See ow_runtime_lane.
 } ow_runtime;
 
-// One run, from its prelude to its results. It ends when the runtime begins another.
-typedef struct ow_run {
-    ow_runtime *runtime;
-    ow_executable *executable;
-    const ow_batch *batch;
-    ow_view *prelude; // On the host. The graph's outputs for the host come first.
-    ow_kept_plan *kept;
-    bool is_loaded;
-} ow_run;
-
 // Runs that overlap each need a lane: a runtime with a block of its own. Lane 0 is `runtime`, and
 // the others forget and release what it does. NULL when memory runs out.
 ow_runtime *ow_runtime_lane(ow_runtime *runtime, int64_t index);
 
-// Runs the prelude on a batch that the executable is bound to. The device does nothing yet.
-OW_MUST_USE ow_status ow_run_begin(ow_runtime *runtime, ow_executable *executable,
-                                   const ow_batch *batch, ow_run *run, ow_error *err);
+// Finds or makes the plan for the sizes that the executable is bound to. It allocates nothing on
+// the device.
+OW_MUST_USE ow_status ow_runtime_plan(ow_runtime *runtime, ow_executable *executable,
+                                      const ow_view *states, ow_kept_plan **out, ow_error *err);
+// Gives a plan its addresses and its literals, in a block that grows if it must.
+OW_MUST_USE ow_status ow_runtime_move_in(ow_runtime *runtime, ow_kept_plan *kept, ow_error *err);
+// For a plan that has moved in, and whose states have other addresses than it last saw.
+void ow_runtime_follow_states(ow_runtime *runtime, ow_kept_plan *kept);
+// Its tasks from `start` up to `end`, ready to run.
+OW_MUST_USE ow_status ow_runtime_sequence(ow_runtime *runtime, ow_kept_plan *kept, size_t start,
+                                          size_t end, ow_sequence **out, ow_error *err);
 
-// The bytes of the block that the run would need. It allocates nothing on the device.
-OW_MUST_USE ow_status ow_run_measure(ow_run *run, const ow_view *states, size_t *bytes,
-                                     ow_error *err);
-
-// Plans, and sends the inputs. Each setting is a real or an integer, as its Input is. A second
-// call before anything has run sends only the settings.
-OW_MUST_USE ow_status ow_run_load(ow_run *run, const ow_view *states, const ow_number *settings,
-                                  ow_error *err);
-// For a run that is loaded, and whose states have other addresses than its plan last saw.
-void ow_run_follow_states(ow_run *run);
-// Sends one of the inputs that come from the caller or from another stage, if the graph reads it.
-OW_MUST_USE ow_status ow_run_feed(const ow_run *run, ow_source source, int index, const void *data,
-                                  ow_memory memory, ow_error *err);
-
-// Starts the tasks of these phases, and need not wait for them.
-OW_MUST_USE ow_status ow_run_phases(ow_run *run, ow_phase first, ow_phase last, ow_error *err);
-
-// The same for the plan's tasks from `start` up to `end`.
-OW_MUST_USE ow_status ow_run_tasks(ow_run *run, size_t start, size_t end, ow_error *err);
-// The first task of this phase or a later one.
-size_t ow_start_of_phase(const ow_run *run, int phase);
-
-// The graph's output number `index`, on the device.
-static inline const ow_view *ow_run_result(const ow_run *run, size_t index) {
-    return &run->kept->plan.results[index];
-}
-
-// Waits for it, and copies it to the host.
-OW_MUST_USE ow_status ow_run_fetch(const ow_run *run, size_t index, void *to, ow_error *err);
-
-// Drops the plans of an executable that is about to be destroyed, or all of them for NULL.
-void ow_runtime_forget(ow_runtime *runtime, const ow_executable *executable);
+// Destroys an executable, which may be NULL, and the plans that were made of it.
+void ow_runtime_retire(ow_runtime *runtime, ow_executable *executable);
 // Also makes the runtime look the states' addresses up again.
 void ow_runtime_release_block(ow_runtime *runtime);
 void ow_runtime_release(ow_runtime *runtime); // Leaves the back end to its owner.

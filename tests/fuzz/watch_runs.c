@@ -3,7 +3,7 @@
 #include "core/runtime/cost.h"
 #include "core/runtime/plan/offsets.h"
 #include "core/runtime/prelude.h"
-#include "core/runtime/runtime.h"
+#include "core/runtime/run.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <math.h>

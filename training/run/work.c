@@ -31,9 +31,7 @@ void ow_drop_begun_work(ow_trainer *trainer) {
 }
 
 static void forget(ow_trainer *trainer, ow_compiled *entry) {
-    if (entry->executable)
-        ow_runtime_forget(&trainer->runtime, entry->executable);
-    ow_executable_destroy(entry->executable);
+    ow_runtime_retire(&trainer->runtime, entry->executable);
     *entry = (ow_compiled){0};
     ow_drop_begun_work(trainer);
 }

@@ -1,0 +1,98 @@
+// Buffers, the tensors in them, and the list of the steps that use them.
+#include "core/runtime/plan/lister.h"
+
+#include <string.h>
+
+// Where every buffer seems to begin. It is never read, and views can step both ways from it.
+#define NOWHERE ((char *)(INTPTR_MAX / 4 + 1)) // NOLINT(performance-no-int-to-ptr)
+
+size_t ow_place_offset(const ow_place *place) {
+    return (size_t)((char *)place->view.data - NOWHERE);
+}
+
+bool ow_fills_buffer(const ow_place *place) {
+    return ow_place_offset(place) == 0 && ow_view_is_dense(&place->view) &&
+           ow_view_bytes(&place->view) == place->buffer->life.bytes;
+}
+
+ow_status ow_new_place(ow_lister *l, const ow_view *shape, ow_place *out) {
+    ow_buffer *buffer = OW_NEW(l->arena, ow_buffer, 1);
+    if (!buffer || !OW_PUSH(l->arena, &l->out->buffers, buffer))
+        return ow_out_of_memory(l->err);
+    int now = (int)l->out->steps.count;
+    buffer->life = (ow_lifetime){ow_view_bytes(shape), now, now};
+    *out = (ow_place){buffer, ow_dense_view(NOWHERE, shape->dtype, shape->rank, shape->shape)};
+    return OW_OK;
+}
+
+ow_status ow_state_place(ow_lister *l, int index, ow_place *out) {
+    const ow_view *state = &l->states[index];
+    const ow_place *known = ow_table_get(&l->state_buffers, &index, sizeof index);
+    if (known) {
+        *out = *known;
+        return OW_OK;
+    }
+    OW_CHECK(ow_new_place(l, state, out));
+    out->buffer->state = state;
+    out->buffer->life.last = -1;
+    const void *key = ow_arena_copy(l->arena, &index, sizeof index);
+    known = ow_arena_copy(l->arena, out, sizeof *out);
+    bool kept = key && known && ow_table_put(&l->state_buffers, l->arena, key, sizeof index, known);
+    return kept ? OW_OK : ow_out_of_memory(l->err);
+}
+
+ow_status ow_list_step(ow_lister *l, ow_task task, ow_place *places) {
+    bool writes = false;
+    int count = task.input_count + task.output_count;
+    for (int i = task.input_count; i < count; i++)
+        writes |= places[i].buffer && ow_view_elements(&places[i].view) > 0;
+    for (int i = 0; writes && i < count; i++)
+        if (places[i].buffer && places[i].buffer->life.last < (int)l->out->steps.count)
+            places[i].buffer->life.last = (int)l->out->steps.count;
+    return !writes || OW_PUSH(l->arena, &l->out->steps, (ow_step){task, places})
+               ? OW_OK
+               : ow_out_of_memory(l->err);
+}
+
+ow_status ow_list_copy(ow_lister *l, const ow_place *from, const ow_place *to) {
+    if (from->buffer == to->buffer && from->view.data == to->view.data &&
+        memcmp(from->view.strides, to->view.strides, sizeof to->view.strides) == 0)
+        return OW_OK;
+    ow_place *places = ow_arena_copy(l->arena, (ow_place[]){*from, *to}, 2 * sizeof(ow_place));
+    struct {
+        ow_program program;
+        ow_instruction input;
+    } *copy = ow_arena_allocate(l->lasting, 1, sizeof *copy);
+    if (!places || !copy)
+        return ow_out_of_memory(l->err);
+    copy->input = (ow_instruction){OW_OP_Input, to->view.dtype};
+    copy->program = (ow_program){1, 1, 1, {0}, &copy->input};
+    ow_task task = {OW_OP_Map, {.program = &copy->program}, l->node->origin, l->node->phase, 1, 1};
+    return ow_list_step(l, task, places);
+}
+
+ow_status ow_dense_place(ow_lister *l, ow_value value, ow_place *out) {
+    ow_place *copy = &l->dense_copies[value->id];
+    if (!copy->buffer) {
+        OW_CHECK(ow_new_place(l, &l->places[value->id].view, copy));
+        OW_CHECK(ow_list_copy(l, &l->places[value->id], copy));
+    }
+    *out = *copy;
+    return OW_OK;
+}
+
+bool ow_may_overwrite(const ow_step *step, int output, const ow_buffer *buffer) {
+    const ow_task *task = &step->task;
+    const ow_view *written = &step->places[task->input_count + output].view;
+    for (int i = 0; i < task->input_count; i++) {
+        const ow_place *read = &step->places[i];
+        if (read->buffer != buffer)
+            continue;
+        bool is_elementwise = task->op == OW_OP_Map || (task->op == OW_OP_MatMul && i >= 2);
+        bool is_allowed = is_elementwise || (output == 0 && ow_op_describe(task->op)->reuses == i);
+        if (!is_allowed || !ow_fills_buffer(read) ||
+            ow_dtype_size(read->view.dtype) != ow_dtype_size(written->dtype))
+            return false;
+    }
+    return true;
+}
