@@ -2,8 +2,10 @@
 #include "training/trainer.h"
 
 #include "core/io/tensors.h"
-#include "training/compile/scores.h"
 #include "training/parallel/pipeline.h"
+#include "training/run/intake.h"
+#include "training/run/tallies.h"
+#include "training/setup/structs.h"
 
 #include <math.h>
 
@@ -33,19 +35,6 @@ ow_status ow_trainer_evaluate(ow_trainer *trainer, const ow_tensor *tensors, siz
     result.perplexity = compiled->predicts_tokens ? exp(result.loss) : NAN;
     result.f1 = ow_f1_score(&split);
     ow_write_struct(&result, info);
-    return OW_OK;
-}
-
-ow_status ow_collect_results(const ow_work *work, ow_tensors *set, ow_error *err) {
-    const ow_graph *g = &work->compiled.executable->graph;
-    for (size_t i = 0; i < g->outputs.count; i++) {
-        const ow_output *output = &g->outputs.items[i];
-        void *data = NULL;
-        if (!output->name || ow_tensors_find(set, output->name))
-            continue;
-        OW_CHECK(ow_tensors_add(set, output->name, ow_run_result(&work->run, i), &data, err));
-        OW_CHECK(ow_run_fetch(&work->run, i, data, err));
-    }
     return OW_OK;
 }
 

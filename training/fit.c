@@ -4,6 +4,10 @@
 
 #include "training/parallel/ranks.h"
 #include "training/parallel/sameness.h"
+#include "training/parallel/settle.h"
+#include "training/run/intake.h"
+#include "training/setup/structs.h"
+#include "training/step.h"
 
 #include <math.h>
 
@@ -71,11 +75,7 @@ static ow_status check_options(const ow_fit_options *options, ow_error *err) {
 
 static ow_status take_data_set(run *r, const ow_tensor *tensors, size_t count, ow_data *out,
                                ow_error *err) {
-    const ow_setup *setup = &r->trainer->setup;
-    ow_status status =
-        ow_match_data(setup, setup->inputs.count, tensors, count, &r->arena, out, err);
-    OW_CHECK(ow_require_same_data(setup->options.ranks, status, out, err));
-    ow_tell_of_defaults(r->trainer, out);
+    OW_CHECK(ow_take_data_in(r->trainer, OW_JOB_STEP, tensors, count, &r->arena, out, err));
     return ow_require_examples(out, err);
 }
 

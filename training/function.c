@@ -6,7 +6,8 @@
 #include "core/runtime/run.h"
 #include "gradients/backward.h"
 #include "training/compile/forward.h"
-#include "training/data/data.h"
+#include "training/data/batch.h"
+#include "training/setup/structs.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,11 @@
-// One optimizer step: on a whole batch, or from gradients that were added up.
-#include "training/trainer.h"
+#include "training/step.h"
 
 #include "core/base/clock.h"
+#include "training/run/intake.h"
+#include "training/run/memory.h"
+#include "training/setup/structs.h"
+#include "training/trainer.h"
+#include "training/watch/first_nan.h"
 
 #include <float.h>
 #include <math.h>

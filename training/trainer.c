@@ -4,6 +4,7 @@
 #include "training/models/revisions.h"
 #include "training/parallel/sameness.h"
 #include "training/setup/devices.h"
+#include "training/setup/structs.h"
 
 #include <math.h>
 #include <stdlib.h>

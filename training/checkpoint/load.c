@@ -1,7 +1,8 @@
 // Reads a checkpoint. All of it is checked before any of it reaches the trainer.
 #include "core/io/readers.h"
 #include "training/checkpoint/manifest.h"
-#include "training/weights/weights.h"
+#include "training/parallel/settle.h"
+#include "training/weights/access.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -3,6 +3,7 @@
 #include "core/io/tensors.h"
 #include "training/checkpoint/manifest.h"
 #include "training/parallel/assemble.h"
+#include "training/parallel/settle.h"
 
 #include <stdlib.h>
 #include <unistd.h>

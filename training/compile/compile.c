@@ -1,40 +1,21 @@
 #include "training/compile/compile.h"
 
 #include "core/runtime/prelude.h"
+#include "training/compile/gradients.h"
 #include "training/compile/scores.h"
+#include "training/compile/update.h"
 #include "training/parallel/handover.h"
 #include "training/setup/state.h"
 
 typedef ow_value report[OW_REPORT_LENGTH];
 
-static ow_value state_input(ow_graph *g, const ow_setup *setup, int kind, size_t slot) {
-    return ow_input(g, OW_FROM_STATE, ow_state_index(setup, kind, slot),
-                    ow_view_type(&setup->slots.items[slot].layout), false);
-}
-
-static ow_value loss_scale(ow_graph *g, const ow_setup *setup) {
-    return setup->options.precision == OW_PRECISION_FP16
-               ? ow_setting(g, OW_SETTING_LOSS_SCALE, OW_F32)
-               : ow_scalar(g, OW_F32, 1);
-}
-
 // ---- Forward
-
-static void require_training(ow_graph *g, const ow_setup *setup, bool trains) {
-    if (setup->model->integer_product)
-        ow_reject(
-            g, OW_UNSUPPORTED,
-            "%s has no gradient, since the model is quantized to integers; " OW_FLOAT_FILE_ADVICE,
-            setup->model->integer_product);
-    if (!trains)
-        ow_reject(g, OW_INVALID_MODEL, "the loss depends on no parameter that trains");
-}
 
 // Takes the report through the passes as outputs, and off the list again.
 static void optimise_forward(ow_graph *g, const ow_setup *setup, ow_compiled *compiled,
                              report numbers) {
     if (numbers[OW_REPORT_LOSS] && ow_has_gradients(compiled->recipe.job))
-        require_training(g, setup, numbers[OW_REPORT_LOSS]->needs_gradient);
+        ow_require_training(g, setup, numbers[OW_REPORT_LOSS]->needs_gradient);
     for (int i = 0; i < OW_REPORT_LENGTH; i++)
         if (numbers[i])
             ow_add_output(g, numbers[i], NULL, OW_TO_CALLER);
@@ -135,175 +116,10 @@ static void build_forward(ow_graph *g, const ow_compile_request *request, ow_com
 
 // ---- Backward
 
-// The slots', and then those of the inputs that the options name.
-static size_t gradient_count(const ow_setup *setup) {
-    return setup->slots.count + setup->gradient_inputs.count;
-}
-
-static ow_value differentiated_input(const ow_graph *g, size_t input) {
-    for (size_t i = 0; i < g->nodes.count; i++) {
-        const ow_attrs *attrs = &g->nodes.items[i]->attrs;
-        if (attrs->is_trained && attrs->source == OW_FROM_BATCH && attrs->index == (int)input)
-            return g->nodes.items[i]->outputs;
-    }
-    return NULL;
-}
-
-// Each value of `entry` gets its gradient too.
-static ow_value *find_gradients(ow_graph *g, const ow_setup *setup, const ow_gradient *seeds,
-                                size_t seed_count, bool accumulates, const ow_border *entry) {
-    size_t count = gradient_count(setup), slots = setup->slots.count;
-    ow_value *weights = ow_trained_inputs(g, setup), *gradients = OW_SCRATCH(g, ow_value, count);
-    ow_gradient *wanted = OW_SCRATCH(g, ow_gradient, count + entry->values.count);
-    if (ow_failed(g))
-        return NULL;
-    for (size_t i = slots; i < count; i++)
-        wanted[i].of = differentiated_input(g, setup->gradient_inputs.items[i - slots]);
-    for (size_t i = 0; i < slots; i++) {
-        gradients[i] =
-            weights[i] && accumulates ? state_input(g, setup, OW_GRADIENT_SUMS, i) : NULL;
-        wanted[i] = (ow_gradient){weights[i], gradients[i]};
-    }
-    for (size_t i = 0; i < entry->values.count; i++)
-        wanted[count + i].of = entry->values.items[i].value;
-    ow_differentiate(g, seeds, seed_count, wanted, count + entry->values.count);
-    for (size_t i = 0; i < entry->values.count; i++)
-        entry->values.items[i].gradient = wanted[count + i].is;
-    for (size_t i = 0; i < count; i++)
-        gradients[i] = wanted[i].is == gradients[i] ? NULL : wanted[i].is;
-    return ow_failed(g) ? NULL : gradients;
-}
-
-ow_value *ow_build_gradients(ow_graph *g, const ow_setup *setup, const ow_gradient *seeds,
-                             size_t seed_count, bool accumulates) {
-    bool trains = false;
-    for (size_t i = 0; i < seed_count; i++)
-        trains |= seeds[i].of->needs_gradient;
-    require_training(g, setup, trains);
-    return find_gradients(g, setup, seeds, seed_count, accumulates, &(ow_border){0});
-}
-
-void ow_output_gradients(ow_graph *g, const ow_setup *setup, const ow_value *gradients) {
-    size_t slots = setup->slots.count;
-    for (size_t i = 0; gradients && i < gradient_count(setup); i++) {
-        if (!gradients[i])
-            continue;
-        const char *of = i < slots ? setup->slots.items[i].name
-                                   : setup->input_names[setup->gradient_inputs.items[i - slots]];
-        const char *name = ow_arena_format(&g->compilation->arena, "grad.%s", of);
-        ow_add_output(g, ow_cast(g, gradients[i], OW_F32), ow_allocated(g, (void *)name),
-                      OW_TO_CALLER);
-    }
-}
-
-// ---- Update
-
-// The tensor that an update moves: all of a slot's, or this replica's shard.
-static int moved_index(const ow_setup *setup, int kind, size_t slot) {
-    bool is_cut = setup->slots.items[slot].owner == OW_IN_SHARDS;
-    return ow_state_index(setup, is_cut ? OW_SHARDS + kind : kind, slot);
-}
-
-static ow_value moved_input(ow_graph *g, const ow_setup *setup, int kind, size_t slot) {
-    const ow_slot *held = &setup->slots.items[slot];
-    if (kind == OW_WEIGHTS && held->owner != OW_IN_SHARDS)
-        return ow_weight_input(g, setup, slot);
-    ow_shard shard = ow_shard_of(setup, held, setup->replica);
-    return ow_input(g, OW_FROM_STATE, moved_index(setup, kind, slot), ow_view_type(&shard.layout),
-                    false);
-}
-
-static ow_value build_update(ow_graph *g, const ow_setup *setup, const ow_value *gradients,
-                             ow_value scale, ow_value squared_norm) {
-    int moments = ow_moment_count(&setup->options);
-    ow_parameter_update *updates = OW_SCRATCH(g, ow_parameter_update, setup->slots.count),
-                        *next = updates;
-    if (!gradients || !updates)
-        return NULL;
-    for (size_t i = 0; i < setup->slots.count; i++) {
-        const ow_slot *slot = &setup->slots.items[i];
-        if (!gradients[i])
-            continue;
-        *next = (ow_parameter_update){moved_input(g, setup, OW_WEIGHTS, i),
-                                      {NULL},
-                                      gradients[i],
-                                      slot->rate_factor,
-                                      slot->weight_decay};
-        for (int m = 0; m < moments; m++)
-            next->moments[m] = moved_input(g, setup, OW_MOMENTS + m, i);
-        next++;
-    }
-    ow_update_inputs inputs = {ow_setting(g, OW_SETTING_LEARNING_RATE, OW_F32), scale,
-                               .squared_norm = squared_norm};
-    for (int m = 0; m < OW_MAX_MOMENTS; m++)
-        inputs.corrections[m] = ow_setting(g, OW_SETTING_CORRECTIONS + m, OW_F32);
-    ow_value norm = ow_build_update(g, &setup->options, &inputs, updates, (size_t)(next - updates));
-
-    next = updates;
-    for (size_t i = 0; i < setup->slots.count; i++) {
-        if (!gradients[i])
-            continue;
-        ow_add_output(g, next->weight, NULL, moved_index(setup, OW_WEIGHTS, i));
-        if (ow_has_narrow_copy(setup, &setup->slots.items[i]))
-            ow_add_output(g, ow_cast(g, next->weight, setup->passes.half), NULL,
-                          moved_index(setup, OW_NARROW_WEIGHTS, i));
-        for (int m = 0; m < moments; m++)
-            ow_add_output(g, next->moments[m], NULL, moved_index(setup, OW_MOMENTS + m, i));
-        next++;
-    }
-    return norm;
-}
-
-// A weight that several stages hold counts in the first.
-static ow_value squared_norm_of_all_ranks(ow_graph *g, const ow_setup *setup,
-                                          const ow_value *sums) {
-    ow_value *counted = OW_SCRATCH(g, ow_value, setup->slots.count);
-    if (ow_failed(g))
-        return ow_stand_in(g);
-    for (size_t i = 0; i < setup->slots.count; i++)
-        counted[i] = ow_first_stage(&setup->slots.items[i]) == setup->stage ? sums[i] : NULL;
-    g->phase = OW_BACKWARD;
-    g->origin = "gradient norm";
-    ow_add_output(g, ow_squared_norm_of(g, counted, setup->slots.count), NULL, OW_TO_CALLER);
-    g->phase = OW_UPDATE;
-    return ow_input(g, OW_FROM_CALLER, 0, (ow_type){OW_F32}, false);
-}
-
-static void zero_sums(ow_graph *g, const ow_setup *setup, size_t index) {
-    const ow_slot *slot = &setup->slots.items[index];
-    ow_view held = ow_held_layout(setup, OW_GRADIENT_SUMS, slot);
-    if (ow_is_present(&held))
-        ow_add_output(g, ow_full(g, ow_view_type(&held), 0), NULL,
-                      ow_state_index(setup, OW_GRADIENT_SUMS, index));
-}
-
-static ow_value build_apply(ow_graph *g, const ow_setup *setup, const bool *reached) {
-    ow_value *sums = OW_SCRATCH(g, ow_value, setup->slots.count);
-    g->phase = OW_UPDATE;
-    for (size_t i = 0; sums && i < setup->slots.count; i++)
-        if (reached[i] && ow_is_updated_here(setup, &setup->slots.items[i]))
-            sums[i] = moved_input(g, setup, OW_GRADIENT_SUMS, i);
-    ow_value squares = ow_has_peers(setup) ? squared_norm_of_all_ranks(g, setup, sums) : NULL;
-    ow_value norm =
-        build_update(g, setup, sums, ow_setting(g, OW_SETTING_LOSS_SCALE, OW_F32), squares);
-    for (size_t i = 0; i < setup->slots.count; i++)
-        if (reached[i])
-            zero_sums(g, setup, i);
-    ow_apply_buffer_changes(g, setup, norm);
-    return norm;
-}
-
-// The caller's gradient for each of the model's outputs, which are the graph's first.
-static ow_value *gradients_from_caller(ow_graph *g, const ow_setup *setup, ow_value scale) {
-    size_t count = setup->model->outputs.count;
-    ow_gradient *seeds = OW_SCRATCH(g, ow_gradient, count);
-    g->phase = OW_BACKWARD;
-    for (size_t i = 0; i < count && !ow_failed(g); i++) {
-        ow_value output = g->outputs.items[i].value;
-        ow_value given = ow_input(g, OW_FROM_CALLER, (int)i, output->type, false);
-        seeds[i] = (ow_gradient){output, ow_mul(g, given, ow_cast(g, scale, ow_dtype_of(given)))};
-    }
-    return ow_failed(g) ? NULL : ow_build_gradients(g, setup, seeds, count, true);
+static ow_value loss_scale(ow_graph *g, const ow_setup *setup) {
+    return setup->options.precision == OW_PRECISION_FP16
+               ? ow_setting(g, OW_SETTING_LOSS_SCALE, OW_F32)
+               : ow_scalar(g, OW_F32, 1);
 }
 
 static void build_backward(ow_graph *g, const ow_compile_request *request,
@@ -314,12 +130,13 @@ static void build_backward(ow_graph *g, const ow_compile_request *request,
     ow_value scale =
         job == OW_JOB_HALVES ? ow_setting(g, OW_SETTING_LOSS_SCALE, OW_F32) : loss_scale(g, setup);
     if (job == OW_JOB_HALVES) {
-        gradients = gradients_from_caller(g, setup, scale);
+        gradients = ow_build_gradients_from_caller(g, setup, scale);
     } else {
         ow_gradient own = {loss, loss ? ow_cast(g, scale, ow_dtype_of(loss)) : NULL};
         const ow_gradient *seeds = loss ? &own : ow_gradients_from_next_stage(g, &borders->exit);
-        gradients = find_gradients(g, setup, seeds, loss ? 1 : borders->exit.gradient_count,
-                                   ow_accumulates(job), &borders->entry);
+        gradients =
+            ow_build_stage_gradients(g, setup, seeds, loss ? 1 : borders->exit.gradient_count,
+                                     ow_accumulates(job), &borders->entry);
     }
     if (!gradients)
         return;
@@ -328,15 +145,15 @@ static void build_backward(ow_graph *g, const ow_compile_request *request,
         if (gradients[i] && ow_accumulates(job))
             ow_add_output(g, gradients[i], NULL, ow_state_index(setup, OW_GRADIENT_SUMS, i));
     }
-    for (size_t i = 0; job == OW_JOB_GRADIENTS && i < gradient_count(setup); i++)
+    for (size_t i = 0; job == OW_JOB_GRADIENTS && i < ow_gradient_count(setup); i++)
         if (gradients[i])
             gradients[i] = ow_div(g, gradients[i], ow_cast(g, scale, ow_dtype_of(gradients[i])));
     if (job == OW_JOB_GRADIENTS)
         ow_output_gradients(g, setup, gradients);
     if (!ow_accumulates(job))
         numbers[OW_REPORT_NORM] = job == OW_JOB_STEP
-                                      ? build_update(g, setup, gradients, scale, NULL)
-                                      : ow_norm_of(g, gradients, gradient_count(setup));
+                                      ? ow_update_weights(g, setup, gradients, scale, NULL)
+                                      : ow_norm_of(g, gradients, ow_gradient_count(setup));
 }
 
 static void move_buffers(ow_graph *g, const ow_setup *setup, const ow_compiled *compiled,
@@ -396,7 +213,7 @@ ow_status ow_compile(const ow_compile_request *request, ow_compiled *out, ow_err
     report numbers = {NULL};
     if (job == OW_JOB_APPLY) {
         out->updated = ow_intern(g, request->reached, setup->slots.count);
-        numbers[OW_REPORT_NORM] = build_apply(g, setup, request->reached);
+        numbers[OW_REPORT_NORM] = ow_apply_sums(g, setup, request->reached);
     } else {
         build_forward(g, request, out, numbers);
     }

@@ -82,6 +82,21 @@ ow_value ow_weight_input(ow_graph *g, const ow_setup *setup, size_t slot) {
     return weight;
 }
 
+// With its adapter's change, whose two factors the pass "low-rank" multiplies by in turn.
+static ow_value adapted(ow_graph *g, const ow_setup *setup, size_t slot, ow_value weight) {
+    size_t adapter = setup->slots.items[slot].adapter;
+    if (!adapter)
+        return weight;
+    ow_value a = ow_cast(g, ow_weight_input(g, setup, adapter), ow_dtype_of(weight));
+    ow_value b =
+        ow_times(g, ow_weight_input(g, setup, adapter + 1), ow_lora_scale(&setup->options));
+    b = ow_cast(g, b, ow_dtype_of(weight));
+    if (setup->model->weights.items[slot].input_axis == 1)
+        return ow_add(g, weight, ow_matmul(g, b, a));
+    a = ow_transpose(g, a);
+    return ow_add(g, weight, ow_matmul(g, a, ow_transpose(g, b)));
+}
+
 static ow_value weight_as_read(ow_graph *g, const ow_setup *setup, size_t slot) {
     const ow_weight *weight = &setup->model->weights.items[slot];
     const ow_view *layout = &setup->slots.items[slot].layout;
@@ -89,8 +104,8 @@ static ow_value weight_as_read(ow_graph *g, const ow_setup *setup, size_t slot) 
     case OW_CONSTANT: return layout->data ? ow_constant(g, layout) : NULL;
     case OW_TIED: return ow_transpose(g, weight_as_read(g, setup, (size_t)weight->transpose_of));
     default:
-        return ow_adapted(g, setup, slot,
-                          ow_cast(g, ow_weight_input(g, setup, slot), weight->info.dtype));
+        return adapted(g, setup, slot,
+                       ow_cast(g, ow_weight_input(g, setup, slot), weight->info.dtype));
     }
 }
 

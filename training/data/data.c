@@ -1,23 +1,9 @@
 #include "training/data/data.h"
 
-#include <math.h>
+#include "training/data/defaults.h"
+#include "training/data/windows.h"
+
 #include <xxhash.h>
-
-// ---- Matching
-
-static ow_text declared_text(const ow_value_info *info) {
-    ow_text text = {0};
-    ow_text_append(&text, "%s[", ow_dtype_name(info->dtype));
-    for (int axis = 0; axis < info->rank; axis++) {
-        ow_text_append(&text, "%s", axis ? "," : "");
-        if (info->shape[axis] >= 0)
-            ow_text_append(&text, "%" PRId64, info->shape[axis]);
-        else
-            ow_text_append(&text, "%.40s", info->axis_names[axis] ? info->axis_names[axis] : "?");
-    }
-    ow_text_append(&text, "]");
-    return text;
-}
 
 static ow_status refuse_missing(const ow_value_info *info, const ow_tensor *tensors, size_t count,
                                 ow_error *err) {
@@ -42,7 +28,7 @@ ow_status ow_check_tensor(const ow_tensor *tensor, ow_error *err) {
     return OW_OK;
 }
 
-static bool is_split(const ow_data *data, size_t input) {
+bool ow_is_split(const ow_data *data, size_t input) {
     return ow_is_per_example(data->setup, input) && data->inputs[input]->rank > 0 &&
            !data->repeats[input];
 }
@@ -52,7 +38,7 @@ static size_t count_examples(const ow_data *data, size_t *first, int64_t *exampl
     *first = data->count;
     *examples = 1;
     for (size_t i = 0; i < data->count; i++) {
-        if (!is_split(data, i))
+        if (!ow_is_split(data, i))
             continue;
         if (*first == data->count)
             *first = i, *examples = data->inputs[i]->shape[0];
@@ -140,139 +126,6 @@ ow_status ow_require_agreement(const ow_data *data, ow_error *err) {
         for (int axis = 1; axis < data->inputs[i]->rank; axis++)
             OW_CHECK(require_size(data, i, axis, err));
     return OW_OK;
-}
-
-// ---- Batches
-
-ow_rows ow_part_of(ow_rows rows, int64_t index, int64_t parts) {
-    if (parts == 1)
-        return rows;
-    int64_t each = rows.count / parts, longer = rows.count % parts;
-    return (ow_rows){rows.order, rows.first + index * each + ow_min_i64(index, longer),
-                     each + (index < longer)};
-}
-
-static ow_status check_shape(const ow_value_info *info, const ow_tensor *tensor, ow_view *view,
-                             ow_error *err) {
-    if (info->rank == 0 && ow_view_elements(view) == 1)
-        view->rank = 0;
-    bool fits = info->rank < 0 || info->rank == view->rank, only_batch_differs = fits;
-    for (int axis = 0; axis < info->rank && axis < view->rank; axis++) {
-        bool axis_fits = info->shape[axis] < 0 || info->shape[axis] == view->shape[axis];
-        fits &= axis_fits;
-        only_batch_differs &= axis_fits || axis == 0;
-    }
-    if (fits)
-        return OW_OK;
-    const ow_view given = only_batch_differs ? *view : ow_tensor_view(tensor);
-    return ow_fail(err, OW_INVALID_DATA, "the model takes '%s' as %s, but %s is %s%s", info->name,
-                   declared_text(info).chars, only_batch_differs ? "a batch of it" : "it",
-                   ow_shape_text(given.dtype, given.rank, given.shape).chars,
-                   only_batch_differs ? "; export the model with a dynamic first axis" : "");
-}
-
-// Floats may round. An integer must arrive as it is.
-static ow_status check_exact(const ow_view *from, const ow_view *to, const char *name,
-                             ow_error *err) {
-    enum { PIECE = 256 };
-    int64_t count = ow_is_float(to->dtype) || from->dtype == to->dtype ? 0 : ow_view_elements(from);
-    for (int64_t at = 0; at < count; at += PIECE) {
-        ow_number before[PIECE], after[PIECE];
-        int64_t length = ow_min_i64(PIECE, count - at);
-        ow_load_numbers(from->dtype, ow_view_at(from, at), 1, length, before);
-        ow_load_numbers(to->dtype, ow_view_at(to, at), 1, length, after);
-        ow_cast_numbers(from->dtype, OW_F64, before, length);
-        ow_cast_numbers(to->dtype, OW_F64, after, length);
-        for (int64_t i = 0; i < length; i++)
-            if (before[i].real != after[i].real)
-                return ow_fail(err, OW_INVALID_DATA,
-                               "the model takes '%s' as %s, which cannot hold its value %.17g",
-                               name, ow_dtype_name(to->dtype), before[i].real);
-    }
-    return OW_OK;
-}
-
-// Gathers the rows, in the tensor's own type, on the host.
-static ow_status gather(const ow_tensor *tensor, ow_rows rows, ow_backend *backend, ow_arena *arena,
-                        ow_view *view, ow_error *err) {
-    size_t bytes = ow_view_bytes(view), pieces = rows.order ? (size_t)rows.count : 1;
-    char *to = ow_arena_allocate(arena, bytes, 1);
-    if (!to)
-        return ow_out_of_memory(err);
-    for (size_t i = 0, each = bytes / pieces; i < pieces && bytes; i++) {
-        const char *from = rows.order ? (const char *)tensor->data +
-                                            (size_t)rows.order[rows.first + (int64_t)i] * each
-                                      : view->data;
-        if (tensor->memory == OW_DEVICE_MEMORY)
-            OW_CHECK(backend->download(backend, to + i * each, from, each, err));
-        else
-            memcpy(to + i * each, from, each);
-    }
-    view->data = to;
-    return OW_OK;
-}
-
-// Every place of the order is row 0.
-static ow_status repeat_row(ow_rows *rows, ow_arena *arena, ow_error *err) {
-    *rows = (ow_rows){OW_NEW(arena, int64_t, (size_t)rows->count), 0, rows->count};
-    return rows->order ? OW_OK : ow_out_of_memory(err);
-}
-
-static ow_status take_input(const ow_data *data, size_t input, ow_rows rows, ow_backend *backend,
-                            ow_arena *arena, ow_batch *batch, ow_error *err) {
-    const ow_value_info *info = &data->setup->inputs.items[input];
-    const ow_tensor *tensor = data->inputs[input];
-    ow_view view = ow_tensor_view(tensor);
-    if (data->repeats[input] && rows.count > 0)
-        OW_CHECK(repeat_row(&rows, arena, err));
-    if (!(is_split(data, input) || data->repeats[input]) || rows.count < 0)
-        rows = (ow_rows){0};
-    else
-        view.shape[0] = rows.count;
-    if (rows.first > 0 && !rows.order && view.data)
-        view.data = ow_view_at(&view, rows.first * view.strides[0]);
-    OW_CHECK(check_shape(info, tensor, &view, err));
-    bool is_on_device = tensor->memory == OW_DEVICE_MEMORY, converts = view.dtype != info->dtype;
-    if (is_on_device && backend->is_host)
-        return ow_fail(err, OW_INVALID_ARGUMENT,
-                       "'%s' is in device memory, but the trainer is on the CPU", info->name);
-    bool is_aligned = (uintptr_t)view.data % ow_dtype_size(view.dtype) == 0;
-    if (rows.order || !is_aligned || (is_on_device && converts)) {
-        OW_CHECK(gather(tensor, rows, backend, arena, &view, err));
-    } else if (is_on_device) {
-        batch->on_device[input] = view.data;
-        view.data = NULL;
-    }
-    ow_view *taken = &batch->views[input];
-    *taken = ow_dense_view(view.data, info->dtype, view.rank, view.shape);
-    if (!converts)
-        return OW_OK;
-    taken->data = ow_arena_allocate(arena, ow_view_bytes(taken), 1);
-    if (!taken->data)
-        return ow_out_of_memory(err);
-    ow_view_copy(&view, taken);
-    return check_exact(&view, taken, info->name, err);
-}
-
-ow_status ow_make_batch(const ow_data *data, ow_rows rows, ow_backend *backend, ow_arena *arena,
-                        ow_batch *out, ow_error *err) {
-    *out = (ow_batch){data->count, OW_NEW(arena, ow_view, data->count),
-                      OW_NEW(arena, const void *, data->count)};
-    if (!out->views || !out->on_device)
-        return ow_out_of_memory(err);
-    for (size_t i = 0; i < data->count; i++)
-        OW_CHECK(take_input(data, i, rows, backend, arena, out, err));
-    return OW_OK;
-}
-
-ow_text ow_batch_text(const ow_setup *setup, const ow_batch *batch) {
-    ow_text text = {0};
-    for (size_t i = 0; i < batch->count; i++) {
-        const ow_view *view = &batch->views[i];
-        ow_text_append(&text, "%s'%.40s' %s", i ? ", " : "", setup->inputs.items[i].name,
-                       ow_shape_text(view->dtype, view->rank, view->shape).chars);
-    }
-    return text;
 }
 
 uint64_t ow_data_checksum(const ow_data *data, int64_t piece_bytes) {

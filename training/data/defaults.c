@@ -1,7 +1,6 @@
-// The inputs that a file published for inference asks for, and that training data seldom holds.
-// Each is the same for every example, and is what the PyTorch module assumes when it is left out.
+#include "training/data/defaults.h"
+
 #include "core/base/text.h"
-#include "training/data/data.h"
 
 // A row of `first`, `first + step` and so on, as long as the tokens'.
 static const struct ramp {

@@ -1,6 +1,6 @@
-// One flat run of tokens as a data set. The windows follow each other, so together they are the
-// same memory with another shape.
-#include "training/data/data.h"
+#include "training/data/windows.h"
+
+#include "training/data/defaults.h"
 
 // The tensor that has the input's name, or else the only one.
 static ow_status find_tokens(const char *input, int64_t window, const ow_tensor *tensors,

@@ -1,5 +1,6 @@
 // Makes a model that knows custom operators, from the caller's program or from shared libraries.
-#include "training/setup/setup.h"
+#include "core/onnx/model.h"
+#include "training/setup/structs.h"
 
 #include <dlfcn.h>
 

@@ -3,6 +3,7 @@
 
 #include "core/onnx/revise.h"
 #include "training/compile/forward.h"
+#include "training/setup/structs.h"
 
 // A head may be as large as a language model's, and no larger.
 static const int64_t max_head_weights = INT64_C(1) << 31;

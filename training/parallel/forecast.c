@@ -4,6 +4,8 @@
 #include "core/runtime/prelude.h"
 #include "training/parallel/pipeline.h"
 #include "training/parallel/replay.h"
+#include "training/run/intake.h"
+#include "training/setup/structs.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 
 #include "core/base/numbers.h"
 #include "core/cpu/machine.h"
-#include "training/setup/setup.h"
+#include "training/setup/structs.h"
 
 #include <sched.h>
 #include <stdlib.h>

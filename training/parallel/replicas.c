@@ -1,6 +1,6 @@
 #include "training/parallel/replicas.h"
 
-#include "training/compile/scores.h"
+#include "training/run/tallies.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 // Gives every stage of a pipeline what the others have found.
 #include "core/io/tensors.h"
-#include "training/compile/scores.h"
 #include "training/parallel/pipeline.h"
+#include "training/run/tallies.h"
 
 ow_status ow_join_stages(ow_trainer *trainer, ow_split_batch *split, ow_error *err) {
     ow_group *stages = trainer->layout.pipeline;

@@ -1,4 +1,5 @@
-// Cuts a trainer's model into stages when its state is first needed.
+#include "training/parallel/settle.h"
+
 #include "training/parallel/replicas.h"
 
 // Every replica must come to the same cuts, so all look at the same rows.

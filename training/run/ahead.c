@@ -1,5 +1,5 @@
-// While the device runs one step of ow_trainer_fit, the host converts, checks and plans the next
-// batch, and queues its upload. Only the settings have to wait for the running step's result.
+#include "training/run/ahead.h"
+
 #include "training/trainer.h"
 
 // Whatever still reads the running step's tensors, or chooses by its memory, rules it out. So does

@@ -1,4 +1,5 @@
-// Values of the graph that the caller wants to see after each step or evaluation.
+#include "training/run/fetches.h"
+
 #include "training/parallel/replicas.h"
 
 #include <stdlib.h>

@@ -1,5 +1,8 @@
-// How much device memory a step takes, and how to take a batch so that it fits.
+#include "training/run/memory.h"
+
 #include "training/parallel/replicas.h"
+#include "training/run/intake.h"
+#include "training/setup/structs.h"
 
 static size_t state_bytes(const ow_state *state, ow_job job) {
     size_t bytes = 0;
@@ -97,15 +100,15 @@ ow_status ow_split_for_training(ow_trainer *trainer, ow_job job, const ow_data *
     }
     OW_CHECK(choose(trainer, job, data, rows, split, err));
     ow_warn_of_interaction(trainer, split);
-    if (split->most_parts > trainer->most_parts ||
-        split->recipe.recomputes > trainer->has_recomputed)
+    if (split->most_parts > trainer->told.most_parts ||
+        split->recipe.recomputes > trainer->told.of_recomputing)
         ow_log(&trainer->setup.logger, OW_LOG_INFO,
                "to fit in %s: %" PRId64 " micro-batch%s%s, taking %s",
                ow_bytes_text((double)options->memory_limit).chars, split->most_parts,
                split->most_parts > 1 ? "es" : "", split->recipe.recomputes ? ", recomputed" : "",
                ow_bytes_text((double)split->total_bytes).chars);
-    trainer->most_parts = ow_max_i64(trainer->most_parts, split->most_parts);
-    trainer->has_recomputed |= split->recipe.recomputes;
+    trainer->told.most_parts = ow_max_i64(trainer->told.most_parts, split->most_parts);
+    trainer->told.of_recomputing |= split->recipe.recomputes;
 
     // What an earlier batch needed must not stay beside what this one does.
     size_t state = state_bytes(&trainer->state, split->recipe.job);
@@ -124,26 +127,6 @@ void ow_drop_gradient_sums(ow_trainer *trainer) {
 }
 
 // ---- Before anything runs
-
-// Zeros are the costliest batch: no label is ignored, and no mask lets a token be left out.
-ow_status ow_take_costliest_data(ow_trainer *trainer, const ow_tensor *given, size_t count,
-                                 ow_arena *arena, ow_data *out, ow_error *err) {
-    ow_tensor *tensors = ow_arena_copy(arena, given, count * sizeof *given);
-    if (!tensors)
-        return ow_out_of_memory(err);
-    for (size_t i = 0; i < count; i++) {
-        bool has_shape = tensors[i].rank >= 0 && tensors[i].rank <= OW_MAX_RANK;
-        int64_t elements = has_shape ? ow_shape_elements(tensors[i].rank, tensors[i].shape) : -1;
-        if (tensors[i].data || elements < 0)
-            continue;
-        tensors[i].data =
-            ow_arena_allocate(arena, (size_t)elements, ow_dtype_size(tensors[i].dtype));
-        tensors[i].memory = OW_HOST_MEMORY;
-        if (!tensors[i].data)
-            return ow_out_of_memory(err);
-    }
-    return ow_take_data(trainer, OW_JOB_STEP, tensors, count, out, err);
-}
 
 static ow_status plan(ow_trainer *trainer, const ow_data *data, ow_memory_info *info,
                       ow_error *err) {

@@ -2,7 +2,7 @@
 // W + (alpha / r) B A, where A is [r, in] and B is [out, r]. They are two slots in a row.
 #pragma once
 
-#include "training/setup/state.h"
+#include "training/setup/setup.h"
 
 #define OW_LORA_A ".lora_A.weight"
 #define OW_LORA_B ".lora_B.weight"
@@ -17,23 +17,10 @@ static inline double ow_lora_scale(const ow_trainer_options *options) {
 // The length of a weight's name without ".weight": what is left names its module.
 int ow_module_length(const char *name);
 
-// The value of the weight in `slot`, with its adapter's change. The pass "low-rank" multiplies by
-// the two parts apart.
-ow_value ow_adapted(ow_graph *g, const ow_setup *setup, size_t slot, ow_value weight);
+static inline int64_t ow_layer_inputs(const ow_weight *layer) {
+    return layer->info.shape[layer->input_axis];
+}
 
-// scale * B A, on the host. Both matrices are dense f64.
-typedef struct ow_low_rank {
-    ow_view a, b;
-    double scale;
-} ow_low_rank;
-
-OW_MUST_USE ow_status ow_low_rank_make(const ow_setup *setup, size_t slot, int64_t rank,
-                                       double scale, ow_arena *arena, ow_low_rank *out,
-                                       ow_error *err);
-// Adds it to a host view with the shape of the weight in `slot`.
-void ow_low_rank_add(const ow_low_rank *change, const ow_setup *setup, size_t slot,
-                     const ow_view *to);
-
-// As ow_request for a weight, with its adapter's change if it has one.
-OW_MUST_USE ow_status ow_read_merged(ow_state *state, size_t slot, const ow_view *to,
-                                     ow_error *err);
+static inline int64_t ow_layer_outputs(const ow_weight *layer) {
+    return layer->info.shape[1 - layer->input_axis];
+}

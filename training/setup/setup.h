@@ -56,14 +56,7 @@ typedef struct ow_setup {
     size_t *order;      // Of the slots in memory. Those of a bucket are neighbours.
 } ow_setup;
 
-// Widens a struct from a program that may have been built against an older header. `full` holds
-// the defaults, and `given` may be NULL.
-OW_MUST_USE ow_status ow_read_struct(const void *given, void *full, const char *name,
-                                     ow_error *err);
-// The other way: gives the caller as much of `full` as its struct holds. `to` may be NULL.
-void ow_write_struct(const void *full, void *to);
-
-// `options` must be whole.  Release the setup also after a failure.
+// `options` must be whole. Release the setup also after a failure.
 OW_MUST_USE ow_status ow_setup_init(ow_setup *setup, const ow_model *model,
                                     const ow_trainer_options *options, ow_error *err);
 void ow_setup_release(ow_setup *setup);

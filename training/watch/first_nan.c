@@ -1,5 +1,5 @@
-// Finds where a step's first NaN comes from. The step was skipped, so the weights and the masks are
-// as they were: it is run again with each operation on its own, and every result is looked at.
+#include "training/watch/first_nan.h"
+
 #include "training/trainer.h"
 
 #include <math.h>

@@ -3,6 +3,7 @@
 #include "core/base/clock.h"
 #include "core/runtime/cost.h"
 #include "training/parallel/traces.h"
+#include "training/setup/structs.h"
 #include "training/trainer.h"
 #include "training/watch/layers.h"
 

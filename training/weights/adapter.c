@@ -1,9 +1,13 @@
-// The folder in which PEFT keeps an adapter: its matrices, and a configuration in JSON.
-#include "training/weights/weights.h"
+#include "training/weights/adapter.h"
 
 #include "core/base/file.h"
 #include "training/parallel/assemble.h"
+#include "training/parallel/settle.h"
 #include "training/setup/lora.h"
+#include "training/setup/names.h"
+#include "training/trainer.h"
+#include "training/weights/load.h"
+#include "training/weights/save.h"
 
 #include <errno.h>
 #include <jansson.h>

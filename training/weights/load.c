@@ -1,16 +1,14 @@
-// Starts a trainer from other weights. All are matched and checked before the first is written.
-#include "training/weights/weights.h"
+#include "training/weights/load.h"
 
-#include "core/base/file.h"
-#include "core/base/text.h"
 #include "training/parallel/sameness.h"
-#include "training/setup/lora.h"
+#include "training/parallel/settle.h"
+#include "training/setup/names.h"
+#include "training/trainer.h"
+#include "training/weights/access.h"
+#include "training/weights/match.h"
+#include "training/weights/merge.h"
 
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-enum { MAX_PREFIXES = 6 };
 
 // What becomes of one slot.
 typedef struct assignment {
@@ -26,130 +24,17 @@ typedef struct loader {
     const ow_tensor *tensors;
     size_t count;
     double lora_scale;
-    ow_table by_name;
-    ow_text ours, theirs; // The prefixes in which the trainer's names and the tensors' differ.
-    bool *is_used;        // By tensor.
-    assignment *plan;     // By slot.
-    void *scratch[2];     // Each can hold any weight that is written.
+    ow_matcher names;
+    bool *is_used;    // By tensor.
+    assignment *plan; // By slot.
+    void *scratch[2]; // Each can hold any weight that is written.
     ow_error *err;
 } loader;
-
-// ---- Names
-
-// The tensor for a weight whose name has its last `cut` characters replaced by `ending`.
-static const ow_tensor *look_up(const loader *l, const char *name, size_t cut, const char *ending) {
-    size_t skipped = strlen(l->ours.chars);
-    char theirs[1024];
-    if (!ow_starts_with(name, l->ours.chars) || strlen(name) < skipped + cut)
-        return NULL;
-    int length = snprintf(theirs, sizeof theirs, "%s%.*s%s", l->theirs.chars,
-                          (int)(strlen(name) - skipped - cut), name + skipped, ending);
-    return (size_t)length < sizeof theirs ? ow_table_find(&l->by_name, theirs) : NULL;
-}
-
-static const ow_tensor *tensor_for(const loader *l, const char *name) {
-    static const struct {
-        const char *ours, *theirs;
-    } spellings[] = {
-        {"", ""},
-        {"LayerNorm.weight", "LayerNorm.gamma"}, // As the original BERT's files have it.
-        {"LayerNorm.bias", "LayerNorm.beta"},
-        {".weight", ".base_layer.weight"}, // A layer that PEFT has adapted.
-        {".bias", ".base_layer.bias"},
-    };
-    const ow_tensor *found = NULL;
-    for (size_t i = 0; !found && i < OW_COUNT(spellings); i++)
-        if (ow_ends_with(name, spellings[i].ours))
-            found = look_up(l, name, strlen(spellings[i].ours), spellings[i].theirs);
-    return found;
-}
-
-static const ow_tensor *matrix_for(const loader *l, const char *layer, const char *ending) {
-    return look_up(l, layer, strlen(layer) - (size_t)ow_module_length(layer), ending);
-}
-
-static int compare_names(const void *a, const void *b) {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-// The paths of modules that hold most of the names, from "" on. Returns how many there are.
-static int list_prefixes(const char **names, size_t count, ow_text prefixes[MAX_PREFIXES]) {
-    int found = 1;
-    qsort((void *)names, count, sizeof *names, compare_names);
-    const char *median = count > 0 ? names[count / 2] : "", *dot = strchr(median, '.');
-    for (; dot && found < MAX_PREFIXES; dot = strchr(dot + 1, '.')) {
-        ow_text_append(&prefixes[found], "%.*s", (int)(dot + 1 - median), median);
-        size_t inside = 0;
-        bool has_modules = false; // Inside a single layer, any "weight" would match any other.
-        for (size_t i = 0; i < count; i++)
-            if (ow_starts_with(names[i], prefixes[found].chars)) {
-                inside++;
-                has_modules |= strchr(names[i] + strlen(prefixes[found].chars), '.') != NULL;
-            }
-        if (2 * inside <= count || !has_modules)
-            break;
-        found++;
-    }
-    return found;
-}
-
-static size_t count_matches(const loader *l) {
-    size_t matches = 0;
-    for (size_t i = 0; i < l->setup->name_count; i++) {
-        const char *name = l->setup->names[i].info.name;
-        matches += tensor_for(l, name) || matrix_for(l, name, OW_LORA_A);
-    }
-    return matches;
-}
-
-// Either side may have been saved from inside a wrapper, or without its head.
-static ow_status choose_prefixes(loader *l) {
-    const ow_setup *setup = l->setup;
-    const char **names = OW_NEW(l->arena, const char *, setup->name_count + l->count);
-    if (!names)
-        return ow_out_of_memory(l->err);
-    for (size_t i = 0; i < setup->name_count + l->count; i++)
-        names[i] = i < l->count ? l->tensors[i].name : setup->names[i - l->count].info.name;
-    ow_text ours[MAX_PREFIXES] = {0}, theirs[MAX_PREFIXES] = {0};
-    int their_count = list_prefixes(names, l->count, theirs);
-    int our_count = list_prefixes(names + l->count, setup->name_count, ours);
-    size_t most = 0;
-    loader trial = *l;
-    for (int i = 0; i < our_count * their_count; i++) {
-        trial.ours = ours[i / their_count];
-        trial.theirs = theirs[i % their_count];
-        size_t matches = count_matches(&trial);
-        if (matches > most) {
-            most = matches;
-            *l = trial;
-        }
-    }
-    if (most > 0)
-        return OW_OK;
-    return ow_fail(
-        l->err, OW_INVALID_DATA,
-        "no tensor names a weight of '%s': they have names such as '%s', and it has '%s'",
-        setup->model->label, l->count ? l->tensors[0].name : "",
-        setup->name_count ? setup->names[0].info.name : "");
-}
-
-static ow_status index_tensors(loader *l) {
-    if (l->count > 0 && !l->tensors)
-        return ow_fail(l->err, OW_INVALID_ARGUMENT, "the tensors are NULL");
-    for (size_t i = 0; i < l->count; i++) {
-        const char *name = l->tensors[i].name;
-        if (!name || ow_table_find(&l->by_name, name))
-            return ow_fail(l->err, OW_INVALID_ARGUMENT, "tensor %zu needs a name of its own", i);
-        if (!ow_table_set(&l->by_name, l->arena, name, &l->tensors[i]))
-            return ow_out_of_memory(l->err);
-    }
-    return OW_OK;
-}
 
 // ---- Planning
 
 static ow_status plan_merge(loader *l, const ow_named_weight *layer, const ow_tensor *a) {
-    const ow_tensor *b = matrix_for(l, layer->info.name, OW_LORA_B);
+    const ow_tensor *b = ow_matrix_for(&l->names, layer->info.name, OW_LORA_B);
     const ow_model *model = l->setup->model;
     const ow_weight *weight =
         layer->slot < model->weights.count ? &model->weights.items[layer->slot] : NULL;
@@ -177,10 +62,11 @@ static ow_status plan_merge(loader *l, const ow_named_weight *layer, const ow_te
 }
 
 static ow_status plan_name(loader *l, const ow_named_weight *named) {
-    const ow_tensor *a = l->lora_scale != 0 ? matrix_for(l, named->info.name, OW_LORA_A) : NULL;
+    const ow_tensor *a =
+        l->lora_scale != 0 ? ow_matrix_for(&l->names, named->info.name, OW_LORA_A) : NULL;
     if (a && !l->setup->slots.items[named->slot].adapter)
         OW_CHECK(plan_merge(l, named, a));
-    const ow_tensor *tensor = tensor_for(l, named->info.name);
+    const ow_tensor *tensor = ow_tensor_for(&l->names, named->info.name);
     if (!tensor)
         return OW_OK;
     OW_CHECK(ow_check_fit(named, tensor, l->err));
@@ -213,7 +99,7 @@ static ow_view lay_out(const loader *l, int which, const ow_named_weight *named,
 
 static ow_status check_tie(const loader *l, const ow_named_weight *named) {
     const assignment *planned = &l->plan[named->slot];
-    const ow_tensor *tensor = tensor_for(l, named->info.name);
+    const ow_tensor *tensor = ow_tensor_for(&l->names, named->info.name);
     if (!tensor || tensor == planned->tensor)
         return OW_OK;
     ow_view first = lay_out(l, 0, planned->named, planned->tensor);
@@ -229,8 +115,7 @@ static ow_status make_plan(loader *l) {
     const ow_setup *setup = l->setup;
     if (!l->is_used || !l->plan)
         return ow_out_of_memory(l->err);
-    OW_CHECK(index_tensors(l));
-    OW_CHECK(choose_prefixes(l));
+    OW_CHECK(ow_match_weights(setup, l->tensors, l->count, l->arena, &l->names, l->err));
     size_t largest = 1;
     for (size_t i = 0; i < setup->name_count; i++) {
         size_t slot = setup->names[i].slot, bytes = ow_view_bytes(&setup->slots.items[slot].layout);
@@ -285,9 +170,9 @@ static void report(const loader *l, const char *source) {
     for (size_t i = 0; i < l->count; i++)
         if (!l->is_used[i])
             ow_mention(&unknown, l->tensors[i].name);
-    if (strcmp(l->ours.chars, l->theirs.chars) != 0 && l->lora_scale == 0)
-        ow_log(&setup->logger, OW_LOG_INFO, "taking '%sNAME' of %s for '%sNAME'", l->theirs.chars,
-               source, l->ours.chars);
+    if (strcmp(l->names.ours.chars, l->names.theirs.chars) != 0 && l->lora_scale == 0)
+        ow_log(&setup->logger, OW_LOG_INFO, "taking '%sNAME' of %s for '%sNAME'",
+               l->names.theirs.chars, source, l->names.ours.chars);
     if (missing.count > 0)
         ow_log(&setup->logger, OW_LOG_WARNING, "missing from %s, and left unchanged: %s", source,
                ow_name_list_text(&missing).chars);
@@ -321,41 +206,4 @@ done:
 ow_status ow_trainer_set_weights(ow_trainer *trainer, const ow_tensor *tensors, size_t count,
                                  ow_error *err) {
     return ow_take_weights(trainer, tensors, count, 0, "the tensors", err);
-}
-
-// ---- Files
-
-// Hugging Face gives the file in a model's folder, or an adapter's, a fixed name.
-static const char *file_at(ow_arena *arena, const char *path) {
-    struct stat facts;
-    if (stat(path, &facts) != 0 || !S_ISDIR(facts.st_mode))
-        return path;
-    const char *adapter = ow_arena_format(arena, "%s/" OW_ADAPTER_WEIGHTS, path);
-    return !adapter || access(adapter, F_OK) == 0
-               ? adapter
-               : ow_arena_format(arena, "%s/model.safetensors", path);
-}
-
-ow_status ow_trainer_load_weights(ow_trainer *trainer, const char *path, ow_error *err) {
-    if (!path)
-        return ow_fail(err, OW_INVALID_ARGUMENT, "ow_trainer_load_weights needs a path");
-    ow_arena *arena = &trainer->call_memory;
-    ow_arena_reset(arena);
-    const char *file = file_at(arena, path), *name = file ? ow_file_name(file) : NULL;
-    const char *folder = file ? ow_arena_format(arena, "%.*s", (int)(name - file), file) : NULL;
-    const char *source = ow_arena_format(arena, "'%s'", path);
-    ow_tensors *set = NULL;
-    ow_status status =
-        folder && source ? ow_tensors_load(file, NULL, &set, err) : ow_out_of_memory(err);
-    status = ow_group_agree(trainer->layout.everyone, status, err);
-    if (status != OW_OK || !set) {
-        ow_tensors_destroy(set);
-        return status;
-    }
-    status = strcmp(name, OW_ADAPTER_WEIGHTS) == 0
-                 ? ow_take_adapter(trainer, set, folder, source, err)
-                 : ow_take_weights(trainer, ow_tensors_items(set), ow_tensors_count(set), 0, source,
-                                   err);
-    ow_tensors_destroy(set);
-    return ow_context(err, status, "loading %s", source);
 }

@@ -1,7 +1,9 @@
-// Reads and writes one weight, gradient or moment, by PyTorch's name and in PyTorch's shape.
-#include "training/weights/weights.h"
+#include "training/weights/access.h"
 
 #include "training/parallel/assemble.h"
+#include "training/parallel/settle.h"
+#include "training/setup/names.h"
+#include "training/trainer.h"
 
 #include <stdlib.h>
 

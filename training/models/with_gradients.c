@@ -1,0 +1,49 @@
+// Writes a model with its backward pass, in standard ONNX.
+#include "core/onnx/save.h"
+#include "training/compile/forward.h"
+#include "training/compile/gradients.h"
+#include "training/setup/structs.h"
+
+// Other runtimes have no kernels of ours, so every composite is spelled out.
+static ow_status save_gradient_graph(const ow_setup *setup, ow_graph *g, const char *path,
+                                     ow_error *err) {
+    g->compilation->wants_input_gradients = true;
+    ow_forward forward = ow_build_forward(g, setup, NULL, true, &setup->logger);
+    ow_add_output(g, ow_build_loss(g, setup, &forward, &setup->logger), "loss", OW_TO_CALLER);
+    // The inputs are kept even if nothing reads them.
+    for (size_t i = 0; i < forward.input_count && !ow_failed(g); i++)
+        ow_add_output(g, forward.inputs[i], NULL, OW_TO_CALLER);
+    ow_run_passes(g, OW_BEFORE_GRADIENTS, &(ow_pass_options){OW_ALL_PASSES});
+    ow_value *inputs = OW_SCRATCH(g, ow_value, forward.input_count);
+    if (!ow_failed(g)) {
+        for (size_t i = 0; i < forward.input_count; i++)
+            inputs[i] = g->outputs.items[1 + i].value;
+        g->outputs.count = 1;
+        ow_value loss = g->outputs.items[0].value;
+        ow_output_gradients(
+            g, setup,
+            ow_build_gradients(g, setup, &(ow_gradient){loss, ow_like(g, loss, 1)}, 1, false));
+    }
+    OW_CHECK(ow_context(err, ow_graph_status(g, err), "differentiating '%s'", setup->model->label));
+    return ow_onnx_save_graph(setup->model, g, inputs, forward.input_count, path, err);
+}
+
+ow_status ow_model_export_gradients(const ow_model *model, const ow_trainer_options *given,
+                                    const char *path, ow_error *err) {
+    ow_status status = OW_OK;
+    ow_trainer_options options = OW_TRAINER_OPTIONS_INIT;
+    ow_setup setup = {0};
+    ow_executable *executable = ow_executable_create();
+    OW_TRY(executable ? ow_read_struct(given, &options, "ow_trainer_options", err)
+                      : ow_out_of_memory(err));
+    options.lora_rank = 0;
+    options.lora_alpha = 0;
+    options.lora_targets = NULL;
+    OW_TRY(ow_setup_init(&setup, model, &options, err));
+    ow_log_model_warnings(&setup);
+    OW_TRY(save_gradient_graph(&setup, &executable->graph, path, err));
+done:
+    ow_executable_destroy(executable);
+    ow_setup_release(&setup);
+    return status;
+}

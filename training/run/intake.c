@@ -1,0 +1,41 @@
+#include "training/run/intake.h"
+
+#include "training/data/defaults.h"
+#include "training/parallel/sameness.h"
+#include "training/trainer.h"
+
+ow_status ow_take_data_in(ow_trainer *trainer, ow_job job, const ow_tensor *tensors, size_t count,
+                          ow_arena *arena, ow_data *out, ow_error *err) {
+    const ow_setup *setup = &trainer->setup;
+    size_t needed = ow_has_loss(job) ? setup->inputs.count : setup->model->inputs.count;
+    ow_status status = ow_match_data(setup, needed, tensors, count, arena, out, err);
+    OW_CHECK(ow_require_same_data(setup->options.ranks, status, out, err));
+    trainer->told.of_defaults = trainer->told.of_defaults || ow_log_defaults(out);
+    return OW_OK;
+}
+
+ow_status ow_take_data(ow_trainer *trainer, ow_job job, const ow_tensor *tensors, size_t count,
+                       ow_data *out, ow_error *err) {
+    ow_arena_reset(&trainer->call_memory);
+    return ow_take_data_in(trainer, job, tensors, count, &trainer->call_memory, out, err);
+}
+
+// Zeros are the costliest batch: no label is ignored, and no mask lets a token be left out.
+ow_status ow_take_costliest_data(ow_trainer *trainer, const ow_tensor *given, size_t count,
+                                 ow_arena *arena, ow_data *out, ow_error *err) {
+    ow_tensor *tensors = ow_arena_copy(arena, given, count * sizeof *given);
+    if (!tensors)
+        return ow_out_of_memory(err);
+    for (size_t i = 0; i < count; i++) {
+        bool has_shape = tensors[i].rank >= 0 && tensors[i].rank <= OW_MAX_RANK;
+        int64_t elements = has_shape ? ow_shape_elements(tensors[i].rank, tensors[i].shape) : -1;
+        if (tensors[i].data || elements < 0)
+            continue;
+        tensors[i].data =
+            ow_arena_allocate(arena, (size_t)elements, ow_dtype_size(tensors[i].dtype));
+        tensors[i].memory = OW_HOST_MEMORY;
+        if (!tensors[i].data)
+            return ow_out_of_memory(err);
+    }
+    return ow_take_data(trainer, OW_JOB_STEP, tensors, count, out, err);
+}

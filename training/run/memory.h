@@ -1,0 +1,11 @@
+// How much device memory a job takes, and how to take a batch so that it fits.
+#pragma once
+
+#include "training/run/split.h"
+
+// Begins a step or an accumulation in the parts that the options ask for, or that its memory needs.
+// A step in several parts becomes an accumulation.
+OW_MUST_USE ow_status ow_split_for_training(ow_trainer *trainer, ow_job job, const ow_data *data,
+                                            ow_rows rows, ow_split_batch *split, ow_error *err);
+
+void ow_drop_gradient_sums(ow_trainer *trainer); // They are zero when next needed.

@@ -1,0 +1,70 @@
+#include "training/weights/save.h"
+
+#include "core/io/tensors.h"
+#include "training/parallel/assemble.h"
+#include "training/parallel/settle.h"
+#include "training/setup/names.h"
+#include "training/trainer.h"
+#include "training/weights/merge.h"
+
+ow_status ow_weight_file_add(ow_trainer *trainer, ow_weight_file *file,
+                             const ow_named_weight *named, const char *name, ow_error *err) {
+    ow_tensor tensor = {name, named->info.dtype, named->info.rank};
+    memcpy(tensor.shape, named->info.shape, sizeof tensor.shape);
+    file->state = &trainer->state;
+    bool fits = name && OW_PUSH(&trainer->call_memory, &file->tensors, tensor) &&
+                OW_PUSH(&trainer->call_memory, &file->sources, named);
+    return fits ? OW_OK : ow_out_of_memory(err);
+}
+
+static ow_status read_named(void *context, size_t index, void *to, ow_error *err) {
+    const ow_weight_file *file = context;
+    const ow_named_weight *named = file->sources.items[index];
+    ow_view view = ow_in_slot_shape(named, to, named->info.dtype);
+    return ow_read_merged(file->state, named->slot, &view, err);
+}
+
+ow_status ow_weight_file_save(ow_weight_file *file, const char *path, ow_error *err) {
+    return ow_safetensors_save(path, file->tensors.items, file->tensors.count,
+                               &(ow_tensor_reader){read_named, file}, err);
+}
+
+static void warn_of_gaps(const ow_setup *setup, const char *path) {
+    const ow_model *model = setup->model;
+    ow_name_list made_up = {0}, lost = {0};
+    for (size_t i = 0; i < setup->name_count; i++)
+        if (setup->names[i].is_made_up)
+            ow_mention(&made_up, setup->names[i].info.name);
+    for (size_t i = 0; i < model->lost_names.count; i++)
+        ow_mention(&lost, model->lost_names.items[i]);
+    if (made_up.count > 0)
+        ow_log(
+            &setup->logger, OW_LOG_WARNING,
+            "load_state_dict will not know %s in '%s': the exporter folded parameters in a way "
+            "that cannot be undone; export with do_constant_folding=False, or with optimize=False",
+            ow_name_list_text(&made_up).chars, path);
+    if (lost.count > 0)
+        ow_log(&setup->logger, OW_LOG_WARNING,
+               "load_state_dict will miss %s in '%s', which the export does not hold as such; "
+               "pass strict=False if they are unused or tied to others",
+               ow_name_list_text(&lost).chars, path);
+}
+
+static ow_status save_weights(ow_trainer *trainer, const char *path, ow_error *err) {
+    const ow_setup *setup = &trainer->setup;
+    ow_weight_file file = {0};
+    ow_arena_reset(&trainer->call_memory);
+    for (size_t i = 0; i < setup->name_count; i++)
+        if (!setup->slots.items[setup->names[i].slot].is_adapter)
+            OW_CHECK(ow_weight_file_add(trainer, &file, &setup->names[i], setup->names[i].info.name,
+                                        err));
+    OW_CHECK(ow_weight_file_save(&file, path, err));
+    warn_of_gaps(setup, path);
+    return OW_OK;
+}
+
+ow_status ow_trainer_save_weights(ow_trainer *trainer, const char *path, ow_error *err) {
+    OW_CHECK(ow_require_stages(trainer, err));
+    ow_status status = ow_is_first_rank(&trainer->setup) ? save_weights(trainer, path, err) : OW_OK;
+    return ow_serve_first_rank(&trainer->state, status, err);
+}
