@@ -50,7 +50,8 @@ OW_RULE(grad_reduce) {
         dx[0] = ow_mul(g, x, ow_times(g, a->dy, 2));
     } else { // Equal extremes share the gradient, as in torch.amax.
         ow_axes axes = ((1U << a->attrs->axis_count) - 1) << a->attrs->axis;
-        ow_value is_chosen = ow_equal(g, x, a->y);
+        ow_value extreme = ow_reduce(g, a->attrs->reduction, ow_afresh(g, x), axes);
+        ow_value is_chosen = ow_equal(g, x, extreme);
         ow_value ties = ow_sum(g, ow_cast(g, is_chosen, ow_dtype_of(x)), axes);
         dx[0] = ow_only_where(g, is_chosen, ow_div(g, a->dy, ties));
     }

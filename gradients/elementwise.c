@@ -131,8 +131,11 @@ OW_RULE(grad_pow) {
 OW_RULE(grad_choice) {
     ow_value is_tie = ow_equal(g, a->x[0], a->x[1]);
     ow_value share = ow_where(g, is_tie, ow_times(g, a->dy, 0.5), a->dy);
-    for (int i = 0; i < 2; i++)
-        dx[i] = ow_only_where(g, ow_equal(g, a->x[i], a->y), share);
+    bool is_max = a->node->op == OW_OP_Max;
+    for (int i = 0; i < 2; i++) {
+        ow_value loses = ow_less(g, a->x[is_max ? i : 1 - i], a->x[is_max ? 1 - i : i]);
+        dx[i] = ow_where(g, loses, ow_like(g, share, 0), share);
+    }
 }
 
 OW_RULE(grad_where) {

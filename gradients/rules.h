@@ -12,7 +12,8 @@ typedef struct ow_grad_args {
 } ow_grad_args;
 
 // Gives each input's gradient, with that input's type, or leaves it NULL for zero. Those that
-// nobody reads are dropped with the other dead nodes.
+// nobody reads are dropped with the other dead nodes. No rule tests whether an input equals `y`:
+// one may be kept and the other computed again, with other rounding.
 typedef void ow_grad_rule(ow_graph *g, const ow_grad_args *a, ow_value *dx);
 
 #define OW_RULE(name) static void name(ow_graph *g, const ow_grad_args *a, ow_value *dx)

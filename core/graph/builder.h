@@ -113,6 +113,8 @@ ow_type ow_broadcast_shape(ow_graph *g, const ow_type *a, const ow_type *b);
 ow_value ow_expand(ow_graph *g, ow_value x, ow_type shape);
 ow_value ow_unexpanded(ow_value x); // What `x` repeats, if it is an Expand.
 ow_value ow_detach(ow_graph *g, ow_value x);
+// As that, but a view of its own: what the forward pass has made of `x` is computed anew from it.
+ow_value ow_afresh(ow_graph *g, ow_value x);
 ow_value ow_concat(ow_graph *g, const ow_value *parts, int count, int axis);
 ow_value ow_pad(ow_graph *g, ow_value x, int axis, ow_dim before, ow_dim after, ow_value fill);
 

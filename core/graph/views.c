@@ -123,6 +123,10 @@ ow_value ow_detach(ow_graph *g, ow_value x) {
     return x->needs_gradient ? view(g, OW_OP_Detach, NULL, x, x->type) : x;
 }
 
+ow_value ow_afresh(ow_graph *g, ow_value x) {
+    return ow_emit(g, OW_OP_Detach, &(ow_attrs){.index = 1}, &x, 1, &x->type, 1);
+}
+
 // ---- Broadcasting
 
 static bool broadcast_size(ow_dim a, ow_dim b, ow_dim *out) {

@@ -8,14 +8,19 @@
 
 enum { MAX_MASK_DEPTH = 8 };
 
-// A row that is left out reads as zeros, and a list of rows may be filled up with such rows. So an
-// operation that makes NaN of zeros is never run on some rows only.
-static bool is_safe_on_zeros(const ow_node *node) {
+// A row that is left out reads as zeros, or as whatever later work makes of them, and a list of
+// rows may be filled up with such rows. So an operation that is not finite everywhere gets all its
+// rows.
+static bool takes_any_row(const ow_node *node) {
     double divisor = 0;
     switch (node->op) {
     case OW_OP_Div: return ow_is_splat(node->inputs[1], &divisor);
+    case OW_OP_Acos:
     case OW_OP_Acosh:
+    case OW_OP_Asin:
+    case OW_OP_Atanh:
     case OW_OP_Log:
+    case OW_OP_Log1p:
     case OW_OP_Sqrt:
     case OW_OP_Pow:
     case OW_OP_Rem: return false;
@@ -30,7 +35,7 @@ static bool is_safe_on_zeros(const ow_node *node) {
 // What the host computes is small, and is often what decides the rows.
 bool ow_is_rowwise(const ow_node *node) {
     int rank = ow_rank(node->outputs);
-    return (rank == 1 || rank == 2) && !node->outputs->is_known_to_host && is_safe_on_zeros(node);
+    return (rank == 1 || rank == 2) && !node->outputs->is_known_to_host && takes_any_row(node);
 }
 
 bool ow_follows_rows(const ow_node *node, int input) {
@@ -185,7 +190,7 @@ static bool keeps_rows(const ow_node *node, int input, ow_dim count) {
     case OW_OP_Concat: return node->attrs.axis >= axes;
     default:
         if (ow_op_is(node->op, OW_ELEMENTWISE) && ow_rank(node->outputs) > 2)
-            return is_safe_on_zeros(node);
+            return takes_any_row(node);
         return axes == 1 && ow_is_rowwise(node) && ow_follows_rows(node, input);
     }
 }

@@ -25,7 +25,8 @@ static low_rank_sum take_apart(ow_graph *g, ow_value w, int depth_left) {
         ow_value product = ow_operand(w, 1);
         return (low_rank_sum){ow_operand(w, 0), ow_operand(product, 0), ow_operand(product, 1)};
     }
-    bool passes_on = ow_is(w, OW_OP_Permute) || ow_is(w, OW_OP_Slice) || ow_is(w, OW_OP_Cast);
+    bool passes_on = ow_is(w, OW_OP_Permute) || ow_is(w, OW_OP_Slice) ||
+                     (ow_is(w, OW_OP_Cast) && ow_is_float(ow_dtype_of(w)));
     low_rank_sum sum = {NULL};
     if (passes_on && depth_left > 0)
         sum = take_apart(g, ow_operand(w, 0), depth_left - 1);

@@ -43,7 +43,8 @@ static bool only_moves(const ow_node *node) {
 
 // A bias's gradient can add up whichever form is stored.
 static bool takes_either(const ow_node *node) {
-    return node->op == OW_OP_Reduce && node->phase == OW_BACKWARD;
+    return node->op == OW_OP_Reduce && node->attrs.reduction == OW_SUM &&
+           node->phase == OW_BACKWARD;
 }
 
 static void survey(const ow_graph *g, const int *uses, const narrowing *n) {

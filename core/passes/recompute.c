@@ -96,10 +96,8 @@ static void compute_again(ow_rewriter *r, const ow_node *node) {
     for (int i = 0; inputs && i < node->input_count; i++) {
         ow_value x = node->inputs[i];
         inputs[i] = x ? latest(r, x) : NULL;
-        // A view of its own keeps the builder from seeing that this has been computed before.
         if (x && s->root[x->id] && inputs[i] == r->values[x->id])
-            inputs[i] =
-                ow_emit(r->to, OW_OP_Detach, &(ow_attrs){.index = 1}, &inputs[i], 1, &x->type, 1);
+            inputs[i] = ow_afresh(r->to, inputs[i]);
     }
     if (inputs)
         ow_copy_node(r, node, inputs, &s->again[node->outputs->id]);

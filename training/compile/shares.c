@@ -35,13 +35,22 @@ static bool lists_example_count(const sharer *s, ow_value v) {
     return found;
 }
 
+// An axis that has the examples among other things may be cut, as long as each keeps a like share.
+static bool slices_examples(const sharer *s, const ow_node *slice) {
+    ow_dim along = ow_size(slice->inputs[0], slice->attrs.axis), each;
+    if (!along.variable || !ow_dim_divides((ow_dim){0, along.variable}, s->examples, &each))
+        return false;
+    return ow_dim_same(along, s->examples) || along.constant != 0 || slice->attrs.step < 0 ||
+           !ow_dim_divides(ow_size(slice->outputs, slice->attrs.axis), s->examples, &each);
+}
+
 // Whether a node that keeps the examples' axis also works along it.
 static bool works_along_examples(const sharer *s, const ow_node *node) {
     if (!s->symbol || node->input_count == 0)
         return false;
     ow_dim along = ow_size(node->inputs[0], node->attrs.axis), last = ow_size(node->inputs[0], -1);
     switch (node->op) {
-    case OW_OP_Slice: return ow_dim_same(along, s->examples);
+    case OW_OP_Slice: return slices_examples(s, node);
     case OW_OP_CumSum: return ow_dim_mentions(along, s->symbol);
     case OW_OP_Loop: return ow_dim_mentions(node->attrs.size, s->symbol);
     case OW_OP_Sort:
