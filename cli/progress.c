@@ -105,10 +105,10 @@ void ow_cli_show_summary(const ow_cli_progress *p, double peak_bytes, int ranks)
     if (p->steps_taken == 0)
         return;
     double rate = (double)p->examples / p->seconds;
+    const char *whose = ranks > 1 ? " on the largest rank" : "";
     ow_cli_say("%" PRId64 " step%s in %s: %.*f examples/s, peak memory %s%s", p->steps_taken,
-               p->steps_taken == 1 ? "" : "s", ow_cli_duration(p->seconds).chars,
-               rate<100, rate, ow_cli_bytes(peak_bytes).chars, ranks> 1 ? " on the largest rank"
-                                                                        : "");
+               p->steps_taken == 1 ? "" : "s", ow_cli_duration(p->seconds).chars, rate < 100, rate,
+               ow_cli_bytes(peak_bytes).chars, whose);
     if (p->steps_skipped > 0)
         ow_cli_say("warning: skipped %" PRId64 " of them, for a batch with no label or a gradient "
                    "that was not finite",

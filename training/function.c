@@ -86,8 +86,7 @@ static void build_forward(const ow_function *f, ow_executable *executable) {
     request.first_example = ow_scalar(g, OW_I64, 0);
     if (ow_failed(g))
         return;
-    executable->readings = (ow_readings){.graph = g, .batch = &f->batch};
-    g->compilation->readings = &executable->readings;
+    ow_begin_readings(g, &f->batch, &executable->readings);
     ow_imported imported = ow_import(g, &request);
     ow_end_readings(g);
     if (executable->readings.is_probe)
@@ -194,14 +193,6 @@ static ow_status take_inputs(ow_function *f, const ow_call *call, ow_error *err)
     return OW_OK;
 }
 
-static ow_tensor result_of(const ow_run *run, size_t index) {
-    const ow_view *view = ow_run_result(run, index);
-    const char *name = run->executable->graph.outputs.items[index].name;
-    ow_tensor tensor = {name, view->dtype, view->rank, .data = view->data};
-    memcpy(tensor.shape, view->shape, sizeof tensor.shape);
-    return tensor;
-}
-
 ow_status ow_function_forward(ow_function *f, const ow_call *given, const ow_tensor **outputs,
                               ow_error *err) {
     ow_call call = OW_CALL_INIT;
@@ -216,7 +207,8 @@ ow_status ow_function_forward(ow_function *f, const ow_call *given, const ow_ten
     ow_runtime_follow_states(&f->runtime, f->run.kept);
     OW_CHECK(ow_run_phases(&f->run, OW_FORWARD, OW_FORWARD, err));
     for (size_t i = 0; i < f->kept->result_count; i++)
-        f->outputs[i] = result_of(&f->run, i);
+        f->outputs[i] = ow_view_tensor(f->kept->executable->graph.outputs.items[i].name,
+                                       ow_run_result(&f->run, i));
     f->outputs[f->kept->result_count] = (ow_tensor){0};
     *outputs = f->outputs;
     f->is_halfway = true;

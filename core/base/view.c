@@ -38,6 +38,12 @@ ow_view ow_tensor_view(const ow_tensor *tensor) {
     return ow_dense_view(tensor->data, tensor->dtype, tensor->rank, tensor->shape);
 }
 
+ow_tensor ow_view_tensor(const char *name, const ow_view *dense) {
+    ow_tensor tensor = {name, dense->dtype, dense->rank, .data = dense->data};
+    memcpy(tensor.shape, dense->shape, sizeof tensor.shape);
+    return tensor;
+}
+
 ow_view ow_transposed_view(const ow_view *matrix) {
     const int64_t *shape = matrix->shape, *strides = matrix->strides;
     return (ow_view){

@@ -30,6 +30,7 @@ ow_text ow_shape_text(ow_dtype dtype, int rank, const int64_t *shape); // Such a
 
 ow_view ow_dense_view(const void *data, ow_dtype dtype, int rank, const int64_t *shape);
 ow_view ow_tensor_view(const ow_tensor *tensor);
+ow_tensor ow_view_tensor(const char *name, const ow_view *dense); // In host memory.
 ow_view ow_transposed_view(const ow_view *matrix);
 int64_t ow_view_elements(const ow_view *view);
 size_t ow_view_bytes(const ow_view *view); // If it were dense.

@@ -1,15 +1,13 @@
 #include "core/runtime/custom.h"
 
-#include <string.h>
-
 typedef struct operands {
     ow_tensor read[3 * OW_MAX_CUSTOM_TENSORS]; // As a CustomGrad's inputs are.
     void *written[OW_MAX_CUSTOM_TENSORS];
 } operands;
 
 static ow_tensor tensor_of(const ow_view *view, ow_memory memory) {
-    ow_tensor tensor = {"", view->dtype, view->rank, .data = view->data, .memory = memory};
-    memcpy(tensor.shape, view->shape, sizeof tensor.shape);
+    ow_tensor tensor = ow_view_tensor("", view);
+    tensor.memory = memory;
     return tensor;
 }
 

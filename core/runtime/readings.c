@@ -5,6 +5,11 @@
 
 enum { MAX_DEPTH = 200 }; // Of the integer arithmetic that the host takes over from the device.
 
+void ow_begin_readings(ow_graph *g, const ow_batch *batch, ow_readings *readings) {
+    *readings = (ow_readings){.graph = g, .batch = batch};
+    g->compilation->readings = readings;
+}
+
 bool ow_can_read(ow_graph *g, ow_value x) {
     const ow_readings *r = g->compilation->readings;
     return r && r->graph == g && !x->varies_by_trip && !ow_failed(g);

@@ -36,6 +36,9 @@ typedef struct ow_readings {
     OW_LIST(ow_value) wanted;
 } ow_readings;
 
+// Lets those who build `g` read the batch, until ow_end_readings.
+void ow_begin_readings(ow_graph *g, const ow_batch *batch, ow_readings *readings);
+
 // Whether the three functions below take `x`. They need a batch, and such a value.
 bool ow_can_read(ow_graph *g, ow_value x);
 // A value that is equal to `x` and known to the host.

@@ -74,8 +74,7 @@ static void build_forward(ow_graph *g, const ow_compile_request *request, ow_com
     const ow_logger *logger = request->logger;
     ow_job job = request->recipe.job;
     ow_executable *executable = compiled->executable;
-    executable->readings = (ow_readings){.graph = g, .batch = batch};
-    g->compilation->readings = &executable->readings;
+    ow_begin_readings(g, batch, &executable->readings);
     ow_forward forward =
         ow_build_forward(g, setup, batch, job != OW_JOB_INFER && job != OW_JOB_EVALUATE, logger);
     ow_end_readings(g);
@@ -116,44 +115,53 @@ static void build_forward(ow_graph *g, const ow_compile_request *request, ow_com
 
 // ---- Backward
 
-static ow_value loss_scale(ow_graph *g, const ow_setup *setup) {
-    return setup->options.precision == OW_PRECISION_FP16
-               ? ow_setting(g, OW_SETTING_LOSS_SCALE, OW_F32)
-               : ow_scalar(g, OW_F32, 1);
+// A stage without the loss starts from what the next one sends back.
+static ow_value *gradients_of_loss(ow_graph *g, const ow_setup *setup, const ow_compiled *compiled,
+                                   ow_value loss, ow_value scale) {
+    const ow_borders *borders = &compiled->borders;
+    ow_gradient own = {loss, loss ? ow_cast(g, scale, ow_dtype_of(loss)) : NULL};
+    const ow_gradient *seeds = loss ? &own : ow_gradients_from_next_stage(g, &borders->exit);
+    return ow_build_stage_gradients(g, setup, seeds, loss ? 1 : borders->exit.gradient_count,
+                                    ow_accumulates(compiled->recipe.job), &borders->entry);
+}
+
+// Makes of the gradients what the job wants, and gives their norm, or NULL where they only add up.
+static ow_value use_gradients(ow_graph *g, const ow_setup *setup, ow_job job, ow_value *gradients,
+                              ow_value scale) {
+    switch (job) {
+    case OW_JOB_STEP: return ow_update_weights(g, setup, gradients, scale, NULL);
+    case OW_JOB_ACCUMULATE:
+    case OW_JOB_HALVES:
+        for (size_t i = 0; i < setup->slots.count; i++)
+            if (gradients[i])
+                ow_add_output(g, gradients[i], NULL, ow_state_index(setup, OW_GRADIENT_SUMS, i));
+        return NULL;
+    case OW_JOB_GRADIENTS:
+        for (ow_value *each = gradients; each < gradients + ow_gradient_count(setup); each++)
+            if (*each)
+                *each = ow_div(g, *each, ow_cast(g, scale, ow_dtype_of(*each)));
+        ow_output_gradients(g, setup, gradients);
+        break;
+    default: break;
+    }
+    return ow_norm_of(g, gradients, ow_gradient_count(setup));
 }
 
 static void build_backward(ow_graph *g, const ow_compile_request *request,
-                           const ow_borders *borders, report numbers) {
+                           const ow_compiled *compiled, report numbers) {
     const ow_setup *setup = request->setup;
     ow_job job = request->recipe.job;
-    ow_value loss = numbers[OW_REPORT_LOSS], *gradients = NULL;
+    bool is_scaled = job == OW_JOB_HALVES || setup->options.precision == OW_PRECISION_FP16;
     ow_value scale =
-        job == OW_JOB_HALVES ? ow_setting(g, OW_SETTING_LOSS_SCALE, OW_F32) : loss_scale(g, setup);
-    if (job == OW_JOB_HALVES) {
-        gradients = ow_build_gradients_from_caller(g, setup, scale);
-    } else {
-        ow_gradient own = {loss, loss ? ow_cast(g, scale, ow_dtype_of(loss)) : NULL};
-        const ow_gradient *seeds = loss ? &own : ow_gradients_from_next_stage(g, &borders->exit);
-        gradients =
-            ow_build_stage_gradients(g, setup, seeds, loss ? 1 : borders->exit.gradient_count,
-                                     ow_accumulates(job), &borders->entry);
-    }
+        is_scaled ? ow_setting(g, OW_SETTING_LOSS_SCALE, OW_F32) : ow_scalar(g, OW_F32, 1);
+    ow_value *gradients = job == OW_JOB_HALVES ? ow_build_gradients_from_caller(g, setup, scale)
+                                               : gradients_of_loss(g, setup, compiled,
+                                                                   numbers[OW_REPORT_LOSS], scale);
     if (!gradients)
         return;
-    for (size_t i = 0; i < setup->slots.count; i++) {
+    for (size_t i = 0; i < setup->slots.count; i++)
         request->reached[i] |= gradients[i] != NULL;
-        if (gradients[i] && ow_accumulates(job))
-            ow_add_output(g, gradients[i], NULL, ow_state_index(setup, OW_GRADIENT_SUMS, i));
-    }
-    for (size_t i = 0; job == OW_JOB_GRADIENTS && i < ow_gradient_count(setup); i++)
-        if (gradients[i])
-            gradients[i] = ow_div(g, gradients[i], ow_cast(g, scale, ow_dtype_of(gradients[i])));
-    if (job == OW_JOB_GRADIENTS)
-        ow_output_gradients(g, setup, gradients);
-    if (!ow_accumulates(job))
-        numbers[OW_REPORT_NORM] = job == OW_JOB_STEP
-                                      ? ow_update_weights(g, setup, gradients, scale, NULL)
-                                      : ow_norm_of(g, gradients, ow_gradient_count(setup));
+    numbers[OW_REPORT_NORM] = use_gradients(g, setup, job, gradients, scale);
 }
 
 static void move_buffers(ow_graph *g, const ow_setup *setup, const ow_compiled *compiled,
@@ -197,46 +205,54 @@ static void read_narrow_copy(ow_rewriter *r, const ow_node *node, const ow_value
         ow_copy_node(r, node, inputs, outputs);
 }
 
-ow_status ow_compile(const ow_compile_request *request, ow_compiled *out, ow_error *err) {
+static void build(ow_graph *g, const ow_compile_request *request, ow_compiled *compiled) {
     const ow_setup *setup = request->setup;
     ow_job job = request->recipe.job;
+    report numbers = {NULL};
+    g->compilation->wants_input_gradients = job == OW_JOB_GRADIENTS;
+    if (job == OW_JOB_APPLY) {
+        compiled->updated = ow_intern(g, request->reached, setup->slots.count);
+        numbers[OW_REPORT_NORM] = ow_apply_sums(g, setup, request->reached);
+    } else {
+        build_forward(g, request, compiled, numbers);
+    }
+    bool is_probe = compiled->executable->readings.is_probe;
+    if (ow_has_gradients(job) && !is_probe) {
+        build_backward(g, request, compiled, numbers);
+        move_buffers(g, setup, compiled, numbers[OW_REPORT_NORM]);
+    }
+    if (ow_has_report(job) && !is_probe)
+        output_report(g, numbers);
+    ow_output_crossings(g, &compiled->borders, ow_has_gradients(job));
+}
+
+static void ready_for_planning(ow_graph *g, const ow_setup *setup, ow_compiled *compiled) {
+    bool accumulates = ow_accumulates(compiled->recipe.job);
+    ow_pass_options passes = setup->passes;
+    passes.recomputes = compiled->recipe.recomputes;
+    passes.keeps_operations_apart = compiled->recipe.job == OW_JOB_DIAGNOSE;
+    passes.puts_weights_last = accumulates && compiled->borders.entry.gradient_count > 0 &&
+                               ow_puts_weights_last(setup, passes.recomputes);
+    compiled->sums_phase = passes.puts_weights_last ? OW_WEIGHT_GRADIENTS : OW_BACKWARD;
+    ow_run_passes(g, OW_AFTER_GRADIENTS, &passes);
+    if (passes.half)
+        ow_rewrite(g, read_narrow_copy, (void *)setup);
+    if (accumulates && ow_passes_gradients_on(setup))
+        ow_pass_gradients_on(g, setup);
+    compiled->executable->prelude = ow_split_prelude(g);
+    ow_run_passes(g, OW_BEFORE_PLANNING, &passes);
+    if (accumulates && setup->replica_count > 1)
+        compiled->passing_outputs = ow_mark_buckets(g, setup, compiled->sums_phase);
+}
+
+ow_status ow_compile(const ow_compile_request *request, ow_compiled *out, ow_error *err) {
     ow_executable *executable = ow_executable_create();
     *out = (ow_compiled){request->recipe, executable};
     if (!executable)
         return ow_out_of_memory(err);
     ow_graph *g = &executable->graph;
-    ow_pass_options passes = setup->passes;
-    passes.recomputes = request->recipe.recomputes;
-    passes.keeps_operations_apart = job == OW_JOB_DIAGNOSE;
-
-    executable->compilation.wants_input_gradients = job == OW_JOB_GRADIENTS;
-    report numbers = {NULL};
-    if (job == OW_JOB_APPLY) {
-        out->updated = ow_intern(g, request->reached, setup->slots.count);
-        numbers[OW_REPORT_NORM] = ow_apply_sums(g, setup, request->reached);
-    } else {
-        build_forward(g, request, out, numbers);
-    }
-    if (ow_has_gradients(job) && !executable->readings.is_probe) {
-        build_backward(g, request, &out->borders, numbers);
-        move_buffers(g, setup, out, numbers[OW_REPORT_NORM]);
-    }
-    if (ow_has_report(job) && !executable->readings.is_probe)
-        output_report(g, numbers);
-    ow_output_crossings(g, &out->borders, ow_has_gradients(job));
-    passes.puts_weights_last = ow_accumulates(job) && out->borders.entry.gradient_count > 0 &&
-                               ow_puts_weights_last(setup, passes.recomputes);
-    out->sums_phase = passes.puts_weights_last ? OW_WEIGHT_GRADIENTS : OW_BACKWARD;
-    ow_run_passes(g, OW_AFTER_GRADIENTS, &passes);
-    if (passes.half)
-        ow_rewrite(g, read_narrow_copy, (void *)setup);
-    if (ow_accumulates(job) && ow_passes_gradients_on(setup))
-        ow_pass_gradients_on(g, setup);
-    executable->prelude = ow_split_prelude(g);
-    ow_run_passes(g, OW_BEFORE_PLANNING, &passes);
-    if (ow_accumulates(job) && setup->replica_count > 1)
-        out->passing_outputs = ow_mark_buckets(g, setup, out->sums_phase);
-
+    build(g, request, out);
+    ready_for_planning(g, request->setup, out);
     ow_status status = ow_graph_status(g, err);
     if (status != OW_OK) {
         ow_executable_destroy(executable);

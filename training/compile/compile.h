@@ -9,18 +9,20 @@
 typedef struct ow_compiled {
     ow_recipe recipe;
     ow_executable *executable;
-    const bool *updated;        // By slot, for OW_JOB_APPLY.
+    const bool *updated; // By slot, for OW_JOB_APPLY.
+
     size_t first_fetch;         // Among the graph's outputs.
     const bool *fetch_has_rows; // Whether its first axis runs over the examples.
     bool outputs_have_rows;     // The same for all of the model's, in a job with no loss.
-    ow_phase
-        sums_phase; // The last that has to do with gradients: OW_BACKWARD or OW_WEIGHT_GRADIENTS.
+
+    ow_share share;       // Of its loss. The value is gone.
+    bool predicts_tokens; // Whether its loss is one cross-entropy with many labels an example.
+    bool has_tallies;     // As its last output. See scores.h.
+
+    ow_phase sums_phase; // The last that adds to gradients: OW_BACKWARD or OW_WEIGHT_GRADIENTS.
     const size_t *passing_outputs; // From ow_mark_buckets.
-    ow_share share;                // Without its value, which is gone.
-    bool predicts_tokens;    // Whether its loss is one cross-entropy with many labels an example.
-    bool has_tallies;        // As its last output. See scores.h.
-    ow_buffer_terms buffers; // Only while it is being compiled.
-    ow_borders borders;      // Of a pipeline's stage.
+    ow_borders borders;            // Of a pipeline's stage.
+    ow_buffer_terms buffers;       // Only while it is being compiled.
 } ow_compiled;
 
 typedef struct ow_compile_request {

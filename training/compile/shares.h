@@ -17,8 +17,7 @@ typedef struct ow_share {
     // The graph has gained this many outputs for the host, each an f64 scalar. Their sums over all
     // parts are the settings from OW_SETTING_TOTALS on.
     int total_count;
-    uint64_t
-        counts_labels; // A bit for each total that depends on the data, and not just its shape.
+    uint64_t counts_labels;  // A bit for each total that depends on the data, not just its shape.
     const char *interaction; // A node at which examples meet, so that parts change the result.
     bool has_example_axis;   // Not if the model fixes its batch size.
     ow_denominator denominator;

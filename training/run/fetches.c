@@ -101,8 +101,7 @@ ow_status ow_join_fetches(ow_trainer *trainer, ow_group *group, bool has_own,
         OW_CHECK(ow_group_broadcast(group, &has_rows, sizeof has_rows, 0, err));
         ow_status status = ow_join_tensor(group, &own, has_rows, &joined, err);
         free((void *)tensor->data);
-        *tensor = (ow_tensor){tensor->name, joined.dtype, joined.rank, .data = joined.data};
-        memcpy(tensor->shape, joined.shape, sizeof joined.shape);
+        *tensor = ow_view_tensor(tensor->name, &joined);
         fetches->capacities[i] = joined.data ? ow_view_bytes(&joined) : 0;
         OW_CHECK(status);
     }
