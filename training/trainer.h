@@ -35,7 +35,8 @@ struct ow_trainer {
     ow_halfway halfway;
     ow_ahead ahead;
     ow_fetches fetches;
-    size_t update_bytes; // The block of OW_JOB_APPLY, once it has been measured.
+    size_t update_bytes; // The block of OW_JOB_APPLY.
+    bool has_measured_update;
     ow_told told;
     ow_arena call_memory, batch_memory; // Reset for each public call, and for each batch.
     ow_batch batch;

@@ -11,6 +11,22 @@ static size_t state_bytes(const ow_state *state, ow_job job) {
     return bytes;
 }
 
+static size_t weight_bytes(const ow_state *state) {
+    return state->bytes[OW_WEIGHTS] + state->bytes[OW_NARROW_WEIGHTS];
+}
+
+static bool fits(const ow_trainer *trainer, const ow_split_batch *split) {
+    return split->total_bytes <= trainer->setup.options.memory_limit;
+}
+
+// Whether more parts would give the same result.
+static bool may_divide(const ow_split_batch *split) {
+    const ow_share *share = &split->work.compiled.share;
+    return !share->interaction && share->has_example_axis;
+}
+
+// ---- Training
+
 static ow_status begin_split(ow_trainer *trainer, ow_recipe recipe, const ow_data *data,
                              ow_rows rows, int64_t parts, ow_split_batch *split, ow_error *err) {
     bool has_parts = parts > 1 || (rows.count > 1 && ow_takes_one_example(&trainer->setup));
@@ -18,13 +34,6 @@ static ow_status begin_split(ow_trainer *trainer, ow_recipe recipe, const ow_dat
         OW_CHECK(ow_require_examples(data, err));
     if (has_parts || ow_has_peers(&trainer->setup))
         recipe.job = OW_JOB_ACCUMULATE;
-    OW_CHECK(ow_split_begin(trainer, recipe, data, rows, parts, split, err));
-    if (!recipe.is_measured || recipe.job != OW_JOB_ACCUMULATE || trainer->update_bytes > 0)
-        return OW_OK;
-    // Only now is it known which weights the update will move.
-    ow_recipe update = {OW_JOB_APPLY, .is_measured = true};
-    OW_CHECK(ow_split_begin(trainer, update, NULL, (ow_rows){0}, 1, split, err));
-    trainer->update_bytes = split->block_bytes;
     return ow_split_begin(trainer, recipe, data, rows, parts, split, err);
 }
 
@@ -32,24 +41,27 @@ static ow_status begin_split(ow_trainer *trainer, ow_recipe recipe, const ow_dat
 static ow_status try_split(ow_trainer *trainer, ow_recipe recipe, const ow_data *data, ow_rows rows,
                            int64_t parts, ow_split_batch *split, ow_error *err) {
     OW_CHECK(begin_split(trainer, recipe, data, rows, parts, split, err));
-    size_t update = split->recipe.job == OW_JOB_ACCUMULATE ? trainer->update_bytes : 0;
+    bool has_update = split->recipe.job == OW_JOB_ACCUMULATE;
+    if (has_update && !trainer->has_measured_update) { // Only now is it known what that moves.
+        OW_CHECK(ow_join_reached(trainer, err));
+        OW_CHECK(ow_group_agree(trainer->layout.everyone,
+                                ow_measure_update(trainer, &trainer->update_bytes, err), err));
+        trainer->has_measured_update = true;
+    }
+    size_t update = has_update ? trainer->update_bytes : 0;
     split->total_bytes = state_bytes(&trainer->state, split->recipe.job) +
                          (update > split->block_bytes ? update : split->block_bytes);
     return ow_take_greatest(&trainer->layout, &split->total_bytes, err);
 }
 
-// The fewest parts that fit, or else one for each example. The block shrinks about as the parts do,
-// so a few tries find them.
-static ow_status split_to_fit(ow_trainer *trainer, ow_recipe recipe, const ow_data *data,
-                              ow_rows rows, bool may_divide, ow_split_batch *split, ow_error *err) {
-    const ow_trainer_options *options = &trainer->setup.options;
-    double room =
-        (double)options->memory_limit - (double)state_bytes(&trainer->state, OW_JOB_ACCUMULATE);
+// Goes on to the fewest parts that fit, or else to one for each example. The block shrinks about as
+// the parts do, so a few tries find them.
+static ow_status divide_to_fit(ow_trainer *trainer, ow_recipe recipe, const ow_data *data,
+                               ow_rows rows, ow_split_batch *split, ow_error *err) {
+    double room = (double)trainer->setup.options.memory_limit -
+                  (double)state_bytes(&trainer->state, OW_JOB_ACCUMULATE);
     int64_t most = ow_portion_of(&trainer->setup, OW_JOB_ACCUMULATE, rows, rows.count, 0).parts;
-    for (int64_t parts = options->micro_batches;;) {
-        OW_CHECK(try_split(trainer, recipe, data, rows, parts, split, err));
-        if (split->total_bytes <= options->memory_limit || split->most_parts >= most || !may_divide)
-            return OW_OK;
+    while (!fits(trainer, split) && split->most_parts < most) {
         // A whole step's block also holds the gradients, so it says little about a part's.
         double wanted = room > 0 && split->recipe.job == OW_JOB_ACCUMULATE
                             ? (double)split->parts * (double)split->block_bytes / room
@@ -58,8 +70,9 @@ static ow_status split_to_fit(ow_trainer *trainer, ow_recipe recipe, const ow_da
                                    ? ow_max_i64((int64_t)wanted, split->most_parts + 1)
                                    : most);
         OW_CHECK(ow_take_greatest(&trainer->layout, &next, err));
-        parts = (int64_t)next;
+        OW_CHECK(try_split(trainer, recipe, data, rows, (int64_t)next, split, err));
     }
+    return OW_OK;
 }
 
 // Parts cost less time than recomputing does, unless they would change the result. The choice
@@ -67,48 +80,49 @@ static ow_status split_to_fit(ow_trainer *trainer, ow_recipe recipe, const ow_da
 static ow_status choose(ow_trainer *trainer, ow_job job, const ow_data *data, ow_rows rows,
                         ow_split_batch *split, ow_error *err) {
     const ow_trainer_options *options = &trainer->setup.options;
-    ow_recipe recipe = {job, options->recompute, .is_measured = true};
-    OW_CHECK(try_split(trainer, recipe, data, rows, options->micro_batches, split, err));
-    const ow_share *share = &split->work.compiled.share;
-    bool may_divide = !share->interaction && share->has_example_axis;
+    const ow_recipe recipes[] = {{job, .recomputes = options->recompute, .is_measured = true},
+                                 {job, .recomputes = true, .is_measured = true}};
     size_t least = SIZE_MAX;
-    for (int attempt = 0; split->total_bytes > options->memory_limit; attempt++) {
+    for (size_t i = 0; i < OW_COUNT(recipes); i++) {
+        OW_CHECK(try_split(trainer, recipes[i], data, rows, options->micro_batches, split, err));
         least = least < split->total_bytes ? least : split->total_bytes;
-        if (attempt == 3)
-            return ow_fail(
-                err, OW_OUT_OF_MEMORY,
-                "a step does not fit in %s: the least that it needs is %s (%zu bytes), of which %s "
-                "are the weights and the optimizer's state; raise the limit, or train fewer "
-                "parameters",
-                ow_bytes_text((double)options->memory_limit).chars,
-                ow_bytes_text((double)least).chars, least,
-                ow_bytes_text((double)state_bytes(&trainer->state, OW_JOB_STEP)).chars);
-        recipe.recomputes |= attempt > 0;
-        OW_CHECK(split_to_fit(trainer, recipe, data, rows, may_divide && attempt != 1, split, err));
+        if (may_divide(split))
+            OW_CHECK(divide_to_fit(trainer, recipes[i], data, rows, split, err));
+        if (fits(trainer, split))
+            return OW_OK;
+        least = least < split->total_bytes ? least : split->total_bytes;
     }
-    return OW_OK;
+    return ow_fail(err, OW_OUT_OF_MEMORY,
+                   "a step does not fit in %s: the least that it needs is %s (%zu bytes), of which "
+                   "%s are the weights and the optimizer's state; raise the limit, or train fewer "
+                   "parameters",
+                   ow_bytes_text((double)options->memory_limit).chars,
+                   ow_bytes_text((double)least).chars, least,
+                   ow_bytes_text((double)state_bytes(&trainer->state, OW_JOB_STEP)).chars);
+}
+
+static void tell_of_choice(ow_trainer *trainer, const ow_split_batch *split) {
+    ow_told *told = &trainer->told;
+    if (split->most_parts > told->most_parts || split->recipe.recomputes > told->of_recomputing)
+        ow_log(&trainer->setup.logger, OW_LOG_INFO,
+               "to fit in %s: %" PRId64 " micro-batch%s%s, taking %s",
+               ow_bytes_text((double)trainer->setup.options.memory_limit).chars, split->most_parts,
+               split->most_parts > 1 ? "es" : "", split->recipe.recomputes ? ", recomputed" : "",
+               ow_bytes_text((double)split->total_bytes).chars);
+    told->most_parts = ow_max_i64(told->most_parts, split->most_parts);
+    told->of_recomputing |= split->recipe.recomputes;
 }
 
 ow_status ow_split_for_training(ow_trainer *trainer, ow_job job, const ow_data *data, ow_rows rows,
                                 ow_split_batch *split, ow_error *err) {
     const ow_trainer_options *options = &trainer->setup.options;
-    if (options->memory_limit == 0) {
-        OW_CHECK(begin_split(trainer, (ow_recipe){job, options->recompute}, data, rows,
-                             options->micro_batches, split, err));
-        ow_warn_of_interaction(trainer, split);
-        return OW_OK;
-    }
-    OW_CHECK(choose(trainer, job, data, rows, split, err));
+    OW_CHECK(options->memory_limit ? choose(trainer, job, data, rows, split, err)
+                                   : begin_split(trainer, (ow_recipe){job, options->recompute},
+                                                 data, rows, options->micro_batches, split, err));
     ow_warn_of_interaction(trainer, split);
-    if (split->most_parts > trainer->told.most_parts ||
-        split->recipe.recomputes > trainer->told.of_recomputing)
-        ow_log(&trainer->setup.logger, OW_LOG_INFO,
-               "to fit in %s: %" PRId64 " micro-batch%s%s, taking %s",
-               ow_bytes_text((double)options->memory_limit).chars, split->most_parts,
-               split->most_parts > 1 ? "es" : "", split->recipe.recomputes ? ", recomputed" : "",
-               ow_bytes_text((double)split->total_bytes).chars);
-    trainer->told.most_parts = ow_max_i64(trainer->told.most_parts, split->most_parts);
-    trainer->told.of_recomputing |= split->recipe.recomputes;
+    if (options->memory_limit == 0)
+        return OW_OK;
+    tell_of_choice(trainer, split);
 
     // What an earlier batch needed must not stay beside what this one does.
     size_t state = state_bytes(&trainer->state, split->recipe.job);
@@ -141,7 +155,7 @@ static ow_status plan(ow_trainer *trainer, const ow_data *data, ow_memory_info *
     recipe = split.recipe;
     recipe.job = OW_JOB_ACCUMULATE; // Its block holds no gradient.
     OW_CHECK(ow_split_begin(trainer, recipe, data, rows, split.most_parts, &apart, err));
-    size_t weights = state->bytes[OW_WEIGHTS] + state->bytes[OW_NARROW_WEIGHTS];
+    size_t weights = weight_bytes(state);
     *info = (ow_memory_info){sizeof *info,
                              weights,
                              state_bytes(state, OW_JOB_STEP) - weights,

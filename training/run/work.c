@@ -67,6 +67,13 @@ static ow_status find_executable(ow_trainer *trainer, ow_recipe recipe, ow_compi
     return OW_OK;
 }
 
+ow_status ow_measure_update(ow_trainer *trainer, size_t *bytes, ow_error *err) {
+    ow_compiled update;
+    OW_CHECK(find_executable(trainer, (ow_recipe){OW_JOB_APPLY}, &update, err));
+    return ow_run_measure(&(ow_run){&trainer->runtime, update.executable}, trainer->state.views,
+                          bytes, err);
+}
+
 // ---- Work
 
 // A copy of the list with room for `added` more.

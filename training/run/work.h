@@ -32,6 +32,9 @@ OW_MUST_USE ow_status ow_work_load(ow_trainer *trainer, ow_work *work, const ow_
 // Adds the named outputs of work that has run.
 OW_MUST_USE ow_status ow_collect_results(const ow_work *work, ow_tensors *set, ow_error *err);
 
+// The bytes of the block that OW_JOB_APPLY needs. Work that has begun stays as it is.
+OW_MUST_USE ow_status ow_measure_update(ow_trainer *trainer, size_t *bytes, ow_error *err);
+
 // Work that was begun, and left for a later call, is void once anything else uses the runtime.
 void ow_drop_begun_work(ow_trainer *trainer);
 void ow_forget_executables(ow_trainer *trainer);
