@@ -4,6 +4,7 @@
 #include "core/io/tensors.h"
 #include "training/parallel/pipeline.h"
 #include "training/run/intake.h"
+#include "training/run/memory.h"
 #include "training/run/tallies.h"
 #include "training/setup/structs.h"
 
@@ -18,8 +19,7 @@ ow_status ow_trainer_evaluate(ow_trainer *trainer, const ow_tensor *tensors, siz
     if (batch_size > 0 || data.examples == 0)
         OW_CHECK(ow_require_examples(&data, err));
     ow_split_batch split;
-    OW_CHECK(ow_split_begin(trainer, (ow_recipe){OW_JOB_EVALUATE}, &data, ow_all_rows(&data),
-                            batch_size ? ow_ceil_div(data.examples, batch_size) : 1, &split, err));
+    OW_CHECK(ow_split_for_evaluation(trainer, &data, batch_size, &split, err));
     ow_warn_of_interaction(trainer, &split);
     OW_CHECK(ow_split_run(trainer, &split, err));
 

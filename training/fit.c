@@ -6,6 +6,7 @@
 #include "training/parallel/sameness.h"
 #include "training/parallel/settle.h"
 #include "training/run/intake.h"
+#include "training/run/memory.h"
 #include "training/setup/structs.h"
 #include "training/step.h"
 
@@ -83,9 +84,7 @@ static ow_status check_validation_data(run *r, ow_error *err) {
     ow_split_batch split;
     OW_CHECK(take_data_set(r, r->options.validation_data, r->options.validation_count,
                            &r->validation, err));
-    return ow_split_begin(r->trainer, (ow_recipe){OW_JOB_EVALUATE}, &r->validation,
-                          ow_all_rows(&r->validation),
-                          ow_ceil_div(r->validation.examples, r->options.batch_size), &split, err);
+    return ow_split_for_evaluation(r->trainer, &r->validation, r->options.batch_size, &split, err);
 }
 
 static void begin_run(const run *r) {

@@ -372,8 +372,8 @@ typedef struct ow_trainer_options {
 
     bool recompute; // Keep only what passes between layers, and compute the rest again.
     bool debug_nan; // End at the first step that is not finite, naming the node that made it so.
-    // Bytes of the device's memory that a step may take, or 0. Micro-batches and recomputation are
-    // added as each batch needs them.
+    // Bytes of the device's memory that a step or an evaluation may take, or 0. Micro-batches and
+    // recomputation are added as each batch needs them.
     size_t memory_limit;
 
     ow_ranks *ranks; // Borrowed. NULL for a lone process.

@@ -182,9 +182,11 @@ static void keeps_to_a_memory_limit(ow_ranks *ranks, layout l) {
     ck_assert(limited.micro_batches > 1 && limited.total <= options.memory_limit);
     assert_same_in(spread.trainer->layout.everyone, &limited.total, sizeof limited.total);
     step_both(24, 16, tolerance_of(l));
+    take_batch(&spread, 192, 16);
+    ASSERT_OK(ow_trainer_evaluate(spread.trainer, spread.batch, spread.count, 0, NULL, &err));
     size_t held = spread.trainer->runtime.block_bytes;
     for (int kind = 0; kind < OW_STATE_KINDS; kind++)
-        held += spread.trainer->state.bytes[kind];
+        held += spread.trainer->state.memory[kind] ? spread.trainer->state.bytes[kind] : 0;
     ck_assert_uint_le(held, options.memory_limit);
     close_pair();
 }

@@ -222,6 +222,50 @@ START_TEST(a_step_fits_in_the_least_that_is_named_and_in_more)
 }
 END_TEST
 
+// The limit suits a step on 2 examples. That step is whole, in parts, or not yet applied.
+START_TEST(an_evaluation_fits_in_the_limit)
+{
+    const char *text = right_padded(DEEP);
+    ow_trainer_options options = gentle();
+    options.optimizer = OW_ADAM;
+    options.learning_rate = 0;
+    options.micro_batches = _i == 0 ? 1 : 2;
+    subject_open(&plain, text, options, 64, 16);
+    ow_memory_info step = OW_MEMORY_INFO_INIT;
+    ow_tensor *part = subject_part(&plain, 0, 2);
+    ASSERT_OK(ow_trainer_plan(plain.trainer, part, plain.count, &step, &err));
+    double loss = evaluated(&plain).loss;
+    ck_assert_uint_gt(held_bytes(plain.trainer), step.total);
+
+    options.memory_limit = step.total;
+    subject_open(&rewritten, text, options, 64, 16);
+    ASSERT_OK(_i == 2 ? ow_trainer_accumulate(rewritten.trainer, part, plain.count, &err)
+                      : ow_trainer_step(rewritten.trainer, part, plain.count, NULL, &err));
+    ck_assert_double_eq_tol(evaluated(&rewritten).loss, loss, 1e-5 * loss);
+    ck_assert_uint_le(held_bytes(rewritten.trainer), options.memory_limit);
+    ASSERT_OK(_i == 2
+                  ? ow_trainer_apply(rewritten.trainer, &rewritten.info, &err)
+                  : ow_trainer_step(rewritten.trainer, part, plain.count, &rewritten.info, &err));
+    ck_assert(rewritten.info.grad_norm > 0);
+    ck_assert_uint_le(held_bytes(rewritten.trainer), options.memory_limit);
+    close_both();
+}
+END_TEST
+
+START_TEST(an_evaluation_that_cannot_fit_is_refused)
+{
+    ow_trainer_options options = gentle();
+    options.memory_limit = 1;
+    subject_open(&plain, right_padded(_i ? INTERACTING : DEEP), options, 8, 16);
+    ASSERT_FAILS(ow_trainer_evaluate(plain.trainer, plain.batch, plain.count, 0, NULL, &err),
+                 OW_OUT_OF_MEMORY, "an evaluation does not fit");
+    ck_assert_int_eq(strstr(err.message, "lower the batch size") != NULL, _i);
+    ck_assert_uint_eq(held_bytes(plain.trainer), 0);
+    subject_close(&plain);
+    ow_arena_release(&arena);
+}
+END_TEST
+
 // ---- Precision
 
 // Left padding hides whole rows.
@@ -281,6 +325,8 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_head_goes_in_chunks, 0, OW_COUNT(heads));
     tcase_add_loop_test(tests, recomputing_keeps_less, 0, 3);
     tcase_add_loop_test(tests, a_step_fits_in_the_least_that_is_named_and_in_more, 0, 4);
+    tcase_add_loop_test(tests, an_evaluation_fits_in_the_limit, 0, 3);
+    tcase_add_loop_test(tests, an_evaluation_that_cannot_fit_is_refused, 0, 2);
     tcase_add_loop_test(tests, sixteen_bits_stay_near, 0, OW_COUNT(transformers));
     tcase_add_loop_test(tests, counts_pass_the_largest_fp16, 0, 4);
 }

@@ -140,6 +140,53 @@ void ow_drop_gradient_sums(ow_trainer *trainer) {
     ow_state_drop(&trainer->state, OW_BUFFER_CHANGES);
 }
 
+// ---- Evaluation
+
+// What must stay on the device meanwhile. A run is counted alike before its first step and after.
+static size_t bytes_beside_evaluation(const ow_trainer *trainer) {
+    const ow_state *state = &trainer->state;
+    if (trainer->pending.parts > 0)
+        return state_bytes(state, OW_JOB_ACCUMULATE);
+    return trainer->is_fitting || state->memory[OW_MOMENTS] ? state_bytes(state, OW_JOB_STEP)
+                                                            : weight_bytes(state);
+}
+
+// Each try checks all of the data, so the parts double.
+static ow_status divide_evaluation(ow_trainer *trainer, const ow_data *data, int64_t parts,
+                                   ow_split_batch *split, ow_error *err) {
+    const ow_recipe recipe = {OW_JOB_EVALUATE, .is_measured = true};
+    for (;; parts *= 2) {
+        OW_CHECK(ow_split_begin(trainer, recipe, data, ow_all_rows(data), parts, split, err));
+        split->total_bytes = bytes_beside_evaluation(trainer) + split->block_bytes;
+        OW_CHECK(ow_take_greatest(&trainer->layout, &split->total_bytes, err));
+        if (fits(trainer, split))
+            return OW_OK;
+        bool has_several = split->all_parts < data->examples;
+        if (!has_several || !may_divide(split))
+            return ow_fail(err, OW_OUT_OF_MEMORY,
+                           "an evaluation does not fit in %s: it needs %s (%zu bytes); raise the "
+                           "limit%s",
+                           ow_bytes_text((double)trainer->setup.options.memory_limit).chars,
+                           ow_bytes_text((double)split->total_bytes).chars, split->total_bytes,
+                           has_several ? ", or lower the batch size" : "");
+    }
+}
+
+ow_status ow_split_for_evaluation(ow_trainer *trainer, const ow_data *data, int64_t batch_size,
+                                  ow_split_batch *split, ow_error *err) {
+    size_t limit = trainer->setup.options.memory_limit;
+    int64_t parts = batch_size ? ow_ceil_div(data->examples, batch_size) : 1;
+    if (limit == 0)
+        return ow_split_begin(trainer, (ow_recipe){OW_JOB_EVALUATE}, data, ow_all_rows(data), parts,
+                              split, err);
+    OW_CHECK(divide_evaluation(trainer, data, parts, split, err));
+    bool has_idle_sums = trainer->state.memory[OW_GRADIENT_SUMS] && trainer->pending.parts == 0;
+    if (has_idle_sums &&
+        state_bytes(&trainer->state, OW_JOB_ACCUMULATE) + split->block_bytes > limit)
+        ow_drop_gradient_sums(trainer);
+    return OW_OK;
+}
+
 // ---- Before anything runs
 
 static ow_status plan(ow_trainer *trainer, const ow_data *data, ow_memory_info *info,
