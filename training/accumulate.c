@@ -92,7 +92,12 @@ ow_status ow_trainer_accumulate(ow_trainer *trainer, const ow_tensor *part, size
     ow_split_batch split;
     OW_CHECK(begin_part(trainer, part, count, &data, &split, err));
     OW_CHECK(settle_denominators(&trainer->pending, &split, err));
-    return ow_accumulate(trainer, &split, false, err);
+    ow_status status =
+        trainer->setup.options.debug_nan ? ow_keep_suspect(trainer, &split, err) : OW_OK;
+    if (status == OW_OK)
+        return ow_accumulate(trainer, &split, false, err);
+    ow_trainer_zero_gradients(trainer); // Its denominators already count this part.
+    return status;
 }
 
 void ow_trainer_zero_gradients(ow_trainer *trainer) {

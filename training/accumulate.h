@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/runtime/transfer.h"
-#include "training/run/split.h"
+#include "training/watch/first_nan.h"
 
 // Gradients that have been added up and not yet applied.
 typedef struct ow_pending {
@@ -18,6 +18,7 @@ typedef struct ow_pending {
     int64_t rounds_left; // These three are for parallel/exchange.c.
     bool has_had_round;
     ow_ticket ticket;
+    OW_LIST(ow_suspect) suspects; // With `debug_nan`, a copy of each part that has a loss.
 } ow_pending;
 
 // Runs a split of OW_JOB_ACCUMULATE. A failure drops all that is pending.

@@ -48,18 +48,34 @@ static ow_status record(ow_trainer *trainer, bool has_labels, ow_step_info *info
                    MAX_FAILURES, info->step);
 }
 
+#define NORM_OVERFLOWS "the norm of its gradients overflows"
+
+// An overflow that a lower loss scale may cure is no fault.
+static bool must_find_nan(const ow_trainer *trainer, double grad_norm, bool has_bad_loss) {
+    const ow_trainer_options *options = &trainer->setup.options;
+    return options->debug_nan && !isfinite(grad_norm) &&
+           (has_bad_loss || !ow_scaler_can_fall(&trainer->progress.scaler, options));
+}
+
+// The search needs the step's masks, so only afterwards does it count, as one that was skipped.
+static ow_status find_nan_and_record(ow_trainer *trainer, const ow_suspect *suspects, size_t count,
+                                     const char *otherwise, ow_step_info *info, ow_error *err) {
+    ow_status status = ow_find_first_nan(trainer, suspects, count, otherwise, err);
+    if (status == OW_DIVERGED)
+        record(trainer, true, info, NULL);
+    return status;
+}
+
 // ---- From sums
 
-static ow_status apply_sums(ow_trainer *trainer, ow_step_info *info, bool *has_labels,
-                            ow_error *err) {
+static ow_status apply_sums(ow_trainer *trainer, ow_step_info *info, ow_error *err) {
     const ow_pending *pending = &trainer->pending;
     ow_split_batch split;
     OW_CHECK(
         ow_split_begin(trainer, (ow_recipe){OW_JOB_APPLY}, NULL, (ow_rows){0}, 1, &split, err));
     *info = describe(&split, trainer);
     info->examples = pending->examples;
-    *has_labels = pending->has_labels;
-    if (*has_labels) {
+    if (pending->has_labels) {
         double scale = split.settings[OW_SETTING_LOSS_SCALE].real = ow_gradient_scale(trainer);
         OW_CHECK(ow_split_run(trainer, &split, err));
         info->loss = pending->examples > 0 ? pending->loss * info->loss_scale / scale : NAN;
@@ -73,20 +89,28 @@ static ow_status apply_sums(ow_trainer *trainer, ow_step_info *info, bool *has_l
 }
 
 ow_status ow_trainer_apply(ow_trainer *trainer, ow_step_info *info, ow_error *err) {
-    const ow_pending *pending = &trainer->pending;
+    const ow_pending pending = trainer->pending;
     OW_CHECK(require_schedule(trainer, err));
-    if (pending->parts == 0)
+    if (pending.parts == 0)
         return ow_fail(err, OW_INVALID_ARGUMENT,
                        "there is no gradient to apply: accumulate one first");
-    int64_t accumulated = pending->examples - pending->own_examples;
-    if (pending->announced_examples > 0 && pending->announced_examples != accumulated)
+    int64_t accumulated = pending.examples - pending.own_examples;
+    if (pending.announced_examples > 0 && pending.announced_examples != accumulated)
         return ow_fail(err, OW_INVALID_ARGUMENT,
                        "%" PRId64 " examples were announced, but %" PRId64 " accumulated",
-                       pending->announced_examples, accumulated);
+                       pending.announced_examples, accumulated);
     ow_step_info result;
-    bool has_labels = false;
-    OW_CHECK(apply_sums(trainer, &result, &has_labels, err));
-    ow_status status = record(trainer, has_labels, &result, err);
+    OW_CHECK(apply_sums(trainer, &result, err));
+    bool has_own = (size_t)pending.parts > pending.suspects.count;
+    bool has_bad_loss = pending.own_examples == 0 && !isfinite(pending.loss);
+    ow_status status =
+        pending.has_labels && must_find_nan(trainer, result.grad_norm, has_bad_loss)
+            ? find_nan_and_record(trainer, pending.suspects.items, pending.suspects.count,
+                                  has_own ? "a gradient from ow_trainer_backward or ow_trainer_set "
+                                            "made it so, or " NORM_OVERFLOWS
+                                          : NORM_OVERFLOWS,
+                                  &result, err)
+            : record(trainer, pending.has_labels, &result, err);
     ow_write_struct(&result, info);
     return status;
 }
@@ -121,7 +145,7 @@ static ow_status take_step(ow_trainer *trainer, const ow_data *data, ow_rows row
     trainer->fetches.are_current = false; // A batch with no label is not run.
     if (has_labels && split.recipe.job == OW_JOB_ACCUMULATE) {
         OW_CHECK(ow_accumulate(trainer, &split, true, err));
-        ow_status status = apply_sums(trainer, info, &has_labels, err);
+        ow_status status = apply_sums(trainer, info, err);
         if (status != OW_OK)
             ow_trainer_zero_gradients(trainer);
         OW_CHECK(status);
@@ -132,11 +156,10 @@ static ow_status take_step(ow_trainer *trainer, const ow_data *data, ow_rows row
     }
     info->examples = rows.count;
     info->seconds = ow_seconds() - start;
-    const ow_trainer_options *options = &trainer->setup.options;
-    bool is_overflow =
-        isfinite(info->loss) && ow_scaler_can_fall(&trainer->progress.scaler, options);
-    if (options->debug_nan && has_labels && !isfinite(info->grad_norm) && !is_overflow)
-        OW_CHECK(ow_find_first_nan(trainer, data, rows, split.all_parts, err));
+    if (has_labels && must_find_nan(trainer, info->grad_norm, !isfinite(info->loss))) {
+        ow_suspect suspect = ow_suspect_of(&split, rows, 0);
+        return find_nan_and_record(trainer, &suspect, 1, NORM_OVERFLOWS, info, err);
+    }
     return record(trainer, has_labels, info, err);
 }
 

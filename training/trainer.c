@@ -80,6 +80,7 @@ void ow_trainer_destroy(ow_trainer *trainer) {
                                   OW_REPORT_LENGTH * sizeof(double));
         trainer->backend->destroy(trainer->backend);
     }
+    ow_arena_release(&trainer->suspect_memory);
     ow_arena_release(&trainer->call_memory);
     ow_arena_release(&trainer->batch_memory);
     ow_model_destroy(trainer->exported);

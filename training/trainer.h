@@ -32,6 +32,7 @@ struct ow_trainer {
     ow_compiled compiled[OW_KEPT_EXECUTABLES]; // The latest used comes first.
     bool *reached;                             // See ow_compile.
     ow_pending pending;
+    ow_arena suspect_memory;
     ow_halfway halfway;
     ow_ahead ahead;
     ow_fetches fetches;

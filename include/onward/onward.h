@@ -371,7 +371,9 @@ typedef struct ow_trainer_options {
     int64_t window;
 
     bool recompute; // Keep only what passes between layers, and compute the rest again.
-    bool debug_nan; // End at the first step that is not finite, naming the node that made it so.
+    // End at the first step that is not finite, naming the node that made it so. For that,
+    // ow_trainer_accumulate keeps a copy of each part on the host.
+    bool debug_nan;
     // Bytes of the device's memory that a step or an evaluation may take, or 0. Micro-batches and
     // recomputation are added as each batch needs them.
     size_t memory_limit;

@@ -162,6 +162,8 @@ static void finds_the_first_nan(ow_ranks *ranks, layout l) {
     ((float *)spread.batch[1].data)[EXAMPLES - 1] = -1;
     ASSERT_FAILS(ow_trainer_step(spread.trainer, spread.batch, spread.count, NULL, &err),
                  OW_DIVERGED, "makes the first NaN, in its forward pass (Sqrt)");
+    ASSERT_OK(ow_trainer_accumulate(spread.trainer, spread.batch, spread.count, &err));
+    ASSERT_FAILS(ow_trainer_apply(spread.trainer, NULL, &err), OW_DIVERGED, "(Sqrt)");
     subject_close(&spread);
 }
 

@@ -168,12 +168,57 @@ START_TEST(the_first_nan_is_named)
         options.debug_nan = true;
         options.micro_batches = parts;
         subject_open(&s, nans[_i].text, options, EXAMPLES, LENGTH);
-        ASSERT_FAILS(ow_trainer_step(s.trainer, s.batch, s.count, NULL, &err), OW_DIVERGED,
+        ASSERT_FAILS(ow_trainer_step(s.trainer, s.batch, s.count, &s.info, &err), OW_DIVERGED,
                      nans[_i].message);
+        ck_assert(s.info.step == 1 && s.info.skipped && !s.info.gradients_finite);
         ck_assert_mem_eq(subject_get(&s, "w", OW_VALUE), s.model.weights.items[0].tensor.data,
                          16 * sizeof(float));
         subject_close(&s);
     }
+}
+END_TEST
+
+// Of three parts, only the second has a negative `z`, and the caller has overwritten it since.
+START_TEST(the_first_nan_is_named_when_parts_are_applied)
+{
+    ow_trainer_options options = subject_options();
+    options.debug_nan = true;
+    subject_open(&s,
+                 H "input z: T[B,1,1] 1 to 2; input labels: i64[B,S] below 4; loss = "
+                   "SoftmaxCrossEntropyLoss<ignore_index=-100>(Reshape(Mul(h, Sqrt(z)), [-1, 4]), "
+                   "Reshape(labels, [-1]))",
+                 options, EXAMPLES, LENGTH);
+    for (int i = 0; i < 2 * LENGTH; i++) // On its own, the first part would divide by 0.
+        ((int64_t *)s.batch[2].data)[i] = -100;
+    float *z = (float *)s.batch[1].data;
+    for (int step = 0; step < 2; step++) {
+        z[3] = step == 0 ? -1 : 1;
+        for (int64_t first = 0; first < EXAMPLES && _i; first += 2)
+            ASSERT_OK(ow_trainer_announce(s.trainer, subject_part(&s, first, 2), s.count, &err));
+        for (int64_t first = 0; first < EXAMPLES; first += 2)
+            ASSERT_OK(ow_trainer_accumulate(s.trainer, subject_part(&s, first, 2), s.count, &err));
+        z[3] = 1;
+        if (step == 0)
+            ASSERT_FAILS(ow_trainer_apply(s.trainer, NULL, &err), OW_DIVERGED,
+                         "makes the first NaN, in its forward pass (Sqrt)");
+    }
+    ASSERT_OK(ow_trainer_apply(s.trainer, &s.info, &err));
+    ck_assert(s.info.step == 2 && !s.info.skipped);
+    subject_close(&s);
+}
+END_TEST
+
+// In fp16 it may be an overflow, which only lowers the scale.
+START_TEST(a_nan_in_the_callers_own_gradient_is_named)
+{
+    ow_trainer_options options = _i ? in_fp16(256, 100) : subject_options();
+    options.debug_nan = true;
+    subject_open(&s, MODEL, options, EXAMPLES, LENGTH);
+    ow_tensor gradient = {"w", OW_F32, 2, {4, 4}, (float[16]){NAN}};
+    ASSERT_OK(ow_trainer_set(s.trainer, OW_GRADIENT, &gradient, &err));
+    ck_assert_int_eq(ow_trainer_apply(s.trainer, &s.info, &err), _i ? OW_OK : OW_DIVERGED);
+    ck_assert(_i ? s.info.skipped : strstr(err.message, "ow_trainer_set") != NULL);
+    subject_close(&s);
 }
 END_TEST
 
@@ -194,5 +239,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_fixed_scale_that_overflows_ends_the_run);
     tcase_add_loop_test(tests, a_fetch_is_the_same_from_every_call, 0, 3);
     tcase_add_loop_test(tests, the_first_nan_is_named, 0, OW_COUNT(nans));
+    tcase_add_loop_test(tests, the_first_nan_is_named_when_parts_are_applied, 0, 2);
+    tcase_add_loop_test(tests, a_nan_in_the_callers_own_gradient_is_named, 0, 2);
     tcase_add_loop_test(tests, sizes_that_disagree_are_the_datas_fault, 0, 2);
 }

@@ -135,6 +135,24 @@ ow_status ow_make_batch(const ow_data *data, ow_rows rows, ow_backend *backend, 
     return OW_OK;
 }
 
+ow_status ow_copy_data(const ow_data *data, ow_backend *backend, ow_arena *arena, ow_data *out,
+                       ow_error *err) {
+    *out = *data;
+    out->inputs = OW_NEW(arena, const ow_tensor *, data->count);
+    out->repeats = ow_arena_copy(arena, data->repeats, data->count * sizeof(bool));
+    out->assumed = ow_arena_copy(arena, data->assumed, data->count * sizeof(bool));
+    ow_tensor *copies = OW_NEW(arena, ow_tensor, data->count);
+    if (!out->inputs || !out->repeats || !out->assumed || !copies)
+        return ow_out_of_memory(err);
+    for (size_t i = 0; i < data->count; i++) {
+        ow_view view = ow_tensor_view(data->inputs[i]);
+        OW_CHECK(gather(data->inputs[i], (ow_rows){0}, backend, arena, &view, err));
+        copies[i] = ow_view_tensor(data->setup->input_names[i], &view);
+        out->inputs[i] = &copies[i];
+    }
+    return OW_OK;
+}
+
 ow_text ow_batch_text(const ow_setup *setup, const ow_batch *batch) {
     ow_text text = {0};
     for (size_t i = 0; i < batch->count; i++) {

@@ -22,5 +22,9 @@ ow_rows ow_part_of(ow_rows rows, int64_t index, int64_t parts);
 OW_MUST_USE ow_status ow_make_batch(const ow_data *data, ow_rows rows, ow_backend *backend,
                                     ow_arena *arena, ow_batch *out, ow_error *err);
 
+// The same data on the host, which lies in `arena` and so outlasts the caller's tensors.
+OW_MUST_USE ow_status ow_copy_data(const ow_data *data, ow_backend *backend, ow_arena *arena,
+                                   ow_data *out, ow_error *err);
+
 // Such as "'input_ids' [8,128], 'labels' [8]".
 ow_text ow_batch_text(const ow_setup *setup, const ow_batch *batch);

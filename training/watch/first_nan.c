@@ -4,6 +4,31 @@
 
 #include <math.h>
 
+// ---- Suspects
+
+ow_suspect ow_suspect_of(const ow_split_batch *split, ow_rows rows, int64_t examples_before) {
+    ow_suspect suspect = {*split->data, rows, split->all_parts, examples_before,
+                          split->whole_examples};
+    memcpy(suspect.totals, &split->settings[OW_SETTING_TOTALS], sizeof suspect.totals);
+    return suspect;
+}
+
+static ow_status keep_suspect(ow_trainer *trainer, const ow_split_batch *split, ow_error *err) {
+    ow_pending *pending = &trainer->pending;
+    ow_arena *arena = &trainer->suspect_memory;
+    if (pending->suspects.count == 0)
+        ow_arena_reset(arena);
+    ow_suspect suspect = ow_suspect_of(split, ow_all_rows(split->data), pending->examples);
+    OW_CHECK(ow_copy_data(split->data, trainer->backend, arena, &suspect.data, err));
+    return OW_PUSH(arena, &pending->suspects, suspect) ? OW_OK : ow_out_of_memory(err);
+}
+
+ow_status ow_keep_suspect(ow_trainer *trainer, const ow_split_batch *split, ow_error *err) {
+    return ow_group_agree(trainer->layout.everyone, keep_suspect(trainer, split, err), err);
+}
+
+// ---- The search
+
 typedef struct sighting {
     ow_text where; // Empty if there is none.
     ow_phase phase;
@@ -82,17 +107,27 @@ static ow_status take_earliest(ow_group *stages, sighting *first, ow_error *err)
     return OW_OK;
 }
 
-ow_status ow_find_first_nan(ow_trainer *trainer, const ow_data *data, ow_rows rows, int64_t parts,
-                            ow_error *err) {
+static ow_status run_again(ow_trainer *trainer, const ow_suspect *suspect, search *s,
+                           ow_error *err) {
     ow_split_batch split;
-    OW_CHECK(ow_split_begin(trainer, (ow_recipe){OW_JOB_DIAGNOSE}, data, rows, parts, &split, err));
-    search s = {trainer->backend};
-    const ow_observer searching = {before, after, &s}, *usual = trainer->runtime.observer;
+    OW_CHECK(ow_split_begin(trainer, (ow_recipe){OW_JOB_DIAGNOSE}, &suspect->data, suspect->rows,
+                            suspect->parts, &split, err));
+    split.examples_before = suspect->examples_before;
+    split.whole_examples = suspect->whole_examples;
+    memcpy(&split.settings[OW_SETTING_TOTALS], suspect->totals, sizeof suspect->totals);
+    const ow_observer searching = {before, after, s}, *usual = trainer->runtime.observer;
     trainer->runtime.observer = &searching;
     ow_status status = ow_split_run(trainer, &split, err);
     trainer->runtime.observer = usual;
-    ow_arena_release(&s.memory);
-    OW_CHECK(status);
+    ow_arena_release(&s->memory);
+    return status;
+}
+
+ow_status ow_find_first_nan(ow_trainer *trainer, const ow_suspect *suspects, size_t count,
+                            const char *otherwise, ow_error *err) {
+    search s = {trainer->backend};
+    for (size_t i = 0; i < count; i++)
+        OW_CHECK(run_again(trainer, &suspects[i], &s, err));
     if (ow_group_agree(trainer->layout.everyone, s.status, &s.failure) != OW_OK)
         return ow_fail(err, s.failure.status, "%s", s.failure.message);
     OW_CHECK(take_earliest(trainer->layout.pipeline, &s.nan, err));
@@ -101,5 +136,5 @@ ow_status ow_find_first_nan(ow_trainer *trainer, const ow_data *data, ow_rows ro
          has_none = !s.nan.where.chars[0] && !s.infinity.where.chars[0];
     return ow_fail(err, OW_DIVERGED, "step %" PRId64 " is not finite: %s%s%s%s",
                    trainer->progress.steps + 1, s.nan.where.chars, has_both ? ", after " : "",
-                   s.infinity.where.chars, has_none ? "the norm of its gradients overflows" : "");
+                   s.infinity.where.chars, has_none ? otherwise : "");
 }
