@@ -119,8 +119,7 @@ const ow_cli_flag ow_cli_flags[] = {
      "Take the examples in the file's order, not in a new order each epoch."},
 
     {"optimizer", "NAME", PLANNING, INTO(trainer.optimizer),
-     "All but lamb follow torch.optim.", .section = "Optimizer",
-     .choices = {[OW_ADAMW] = "adamw", [OW_ADAM] = "adam", [OW_SGD] = "sgd", [OW_LAMB] = "lamb"}},
+     "All but lamb follow torch.optim.", .section = "Optimizer", .names = ow_optimizer_name},
     {"lr", "X", TRAIN, INTO(trainer.learning_rate),
      "The learning rate, at its peak."},
     {"weight-decay", "X", TRAIN, INTO(trainer.weight_decay),
@@ -195,7 +194,7 @@ const ow_cli_flag ow_cli_flags[] = {
     {"seed", "N", COMPUTING, INTO(trainer.seed),
      "Decides dropout masks and the order of examples. Default: 0."},
     {"disable-pass", "NAME", COMPUTING | SIZING, INTO(trainer.disabled_passes),
-     "Turn off an optional graph rewrite, or 'all' of them.", .examples = ow_pass_name},
+     "Turn off an optional graph rewrite, or 'all' of them.", .names = ow_pass_name},
 
     {"debug-nan", NULL, TRAIN, INTO(trainer.debug_nan),
      "End at the first step that is not finite, and name the node that made the first NaN."},
@@ -235,12 +234,16 @@ const ow_cli_flag ow_cli_flags[] = {
 
 static_assert(OW_CLI_COUNT(ow_cli_flags) <= OW_CLI_MAX_FLAGS, "raise OW_CLI_MAX_FLAGS");
 
+const char *ow_cli_choice(const ow_cli_flag *flag, size_t value) {
+    return flag->names ? flag->names(value) : flag->choices[value];
+}
+
 void ow_cli_list_choices(const ow_cli_flag *flag, char *text, size_t size) {
     const char *separator = "";
     for (size_t i = 0; i < OW_CLI_MAX_CHOICES; i++) {
-        if (!flag->choices[i])
+        if (!ow_cli_choice(flag, i))
             continue;
-        ow_cli_append(text, size, "%s%s", separator, flag->choices[i]);
+        ow_cli_append(text, size, "%s%s", separator, ow_cli_choice(flag, i));
         separator = ", ";
     }
 }

@@ -43,7 +43,7 @@ typedef enum ow_cli_kind {
     OW_CLI_UINT64,
 } ow_cli_kind;
 
-enum { OW_CLI_MAX_CHOICES = 8, OW_CLI_MAX_FLAGS = 128 };
+enum { OW_CLI_MAX_CHOICES = 16, OW_CLI_MAX_FLAGS = 128 };
 
 typedef struct ow_cli_flag {
     const char *name;  // Without the dashes. Rows for different verbs may share one.
@@ -55,7 +55,7 @@ typedef struct ow_cli_flag {
     bool required;
     double least, below;                     // A number's range. 0 for `below` means no limit.
     const char *choices[OW_CLI_MAX_CHOICES]; // By the value that each stands for.
-    const char *(*examples)(size_t index);   // Lists values that the library knows.
+    const char *(*names)(size_t index);      // Or those that the library knows, for a list too.
     struct {
         const char *flag, *choice;
     } only_with; // Where the flag would otherwise have no effect. With no choice, any will do.
@@ -71,6 +71,8 @@ ow_status ow_cli_parse(unsigned verb, int argc, char **argv, ow_cli_settings *se
                        ow_error *err);
 void ow_cli_release_settings(ow_cli_settings *settings);
 
+// The word for a value below OW_CLI_MAX_CHOICES, or NULL.
+const char *ow_cli_choice(const ow_cli_flag *flag, size_t value);
 // Adds a flag's choices, with commas between them, to the string in `text`.
 void ow_cli_list_choices(const ow_cli_flag *flag, char *text, size_t size);
 

@@ -8,7 +8,8 @@ enum { HELP_COLUMN = 24, LINE_COLUMNS = 80, HELP_BYTES = 1024 };
 // A default of 0 or less stands for "none" or "it depends", which the row's own help explains.
 static void append_default(const ow_cli_flag *flag, char *text) {
     const void *setting = (const char *)&ow_cli_defaults + flag->offset;
-    const char *choice = flag->kind == OW_CLI_CHOICE ? flag->choices[*(unsigned *)setting] : NULL;
+    const char *choice =
+        flag->kind == OW_CLI_CHOICE ? ow_cli_choice(flag, *(unsigned *)setting) : NULL;
     double number = flag->kind == OW_CLI_REAL    ? *(const double *)setting
                     : flag->kind == OW_CLI_INT64 ? (double)*(const int64_t *)setting
                     : flag->kind == OW_CLI_INT   ? *(const int *)setting
@@ -26,9 +27,9 @@ static void describe(const ow_cli_flag *flag, char *text) {
         ow_cli_list_choices(flag, text, HELP_BYTES);
         ow_cli_append(text, HELP_BYTES, ".");
     }
-    for (size_t i = 0; flag->examples && flag->examples(i); i++)
-        ow_cli_append(text, HELP_BYTES, "%s %s%c", i == 0 ? " Names:" : "", flag->examples(i),
-                      flag->examples(i + 1) ? ',' : '.');
+    for (size_t i = 0; flag->kind != OW_CLI_CHOICE && flag->names && flag->names(i); i++)
+        ow_cli_append(text, HELP_BYTES, "%s %s%c", i == 0 ? " Names:" : "", flag->names(i),
+                      flag->names(i + 1) ? ',' : '.');
     if (flag->only_with.flag)
         ow_cli_append(text, HELP_BYTES, " For --%s%s%s.", flag->only_with.flag,
                       flag->only_with.choice ? " " : "",

@@ -89,7 +89,7 @@ static ow_status read_size(const ow_cli_flag *flag, const char *text, uint64_t *
 static ow_status read_choice(const ow_cli_flag *flag, const char *text, unsigned *out,
                              ow_error *err) {
     for (*out = 0; *out < OW_CLI_MAX_CHOICES; ++*out)
-        if (flag->choices[*out] && strcmp(flag->choices[*out], text) == 0)
+        if (ow_cli_choice(flag, *out) && strcmp(ow_cli_choice(flag, *out), text) == 0)
             return OW_OK;
     char choices[256] = "";
     ow_cli_list_choices(flag, choices, sizeof choices);
@@ -203,7 +203,7 @@ static ow_status check_company(const parser *p, const ow_cli_flag *flag) {
                    ? OW_OK
                    : ow_cli_misuse(p->err, "--%s applies only with --%s", flag->name, other->name);
     assert(other->kind == OW_CLI_CHOICE);
-    const char *chosen = other->choices[*(unsigned *)setting_of(p->settings, other)];
+    const char *chosen = ow_cli_choice(other, *(unsigned *)setting_of(p->settings, other));
     if (!chosen || strcmp(chosen, flag->only_with.choice) != 0)
         return ow_cli_misuse(p->err, "--%s applies only with --%s %s", flag->name, other->name,
                              flag->only_with.choice);

@@ -2,14 +2,7 @@
 // they are one pass over each parameter, after one over its gradient for the norm.
 #pragma once
 
-#include "core/graph/builder.h"
-
-enum { OW_MAX_MOMENTS = 2 };
-
-// How many tensors of state the optimizer keeps for each parameter.
-int ow_moment_count(const ow_trainer_options *options);
-
-double ow_default_weight_decay(ow_optimizer optimizer);
+#include "optimizers/formulas.h"
 
 typedef struct ow_parameter_update {
     ow_value weight, moments[OW_MAX_MOMENTS]; // Each is replaced by its new value.

@@ -272,6 +272,9 @@ typedef enum ow_loss {
 
 typedef enum ow_optimizer { OW_ADAMW = 0, OW_ADAM = 1, OW_SGD = 2, OW_LAMB = 3 } ow_optimizer;
 
+// What the flag --optimizer calls the ow_optimizer of this value. NULL past the last one.
+OW_API const char *ow_optimizer_name(size_t index);
+
 typedef enum ow_schedule {
     OW_SCHEDULE_CONSTANT = 0,
     OW_SCHEDULE_LINEAR = 1,

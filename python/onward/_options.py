@@ -2,18 +2,22 @@
 
 import difflib
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 
 from onward._library import Log, encoded, name_list
 from onward._structs import DEFAULT, Names, ow_parameter_group, ow_trainer_options
 
 Globs = str | Sequence[str]
+Optimizer = Literal["adamw", "adam", "sgd", "lamb"]
+Schedule = Literal["constant", "linear", "cosine", "poly"]
+Loss = Literal["cross-entropy", "causal-lm", "mse", "l1", "bce"]
+Precision = Literal["fp32", "tf32", "bf16", "fp16"]
 
 
 class Options(TypedDict, total=False):
     """onward.h says what each means."""
 
-    optimizer: Literal["adamw", "adam", "sgd", "lamb"]
+    optimizer: Optimizer
     learning_rate: float
     weight_decay: float
     beta1: float
@@ -22,12 +26,12 @@ class Options(TypedDict, total=False):
     momentum: float
     nesterov: bool
     clip_norm: float
-    schedule: Literal["constant", "linear", "cosine", "poly"]
+    schedule: Schedule
     warmup_steps: int
     total_steps: int
     power: float
     final_learning_rate: float
-    loss: Literal["cross-entropy", "causal-lm", "mse", "l1", "bce"] | None
+    loss: Loss | None
     train: Globs
     freeze: Globs
     no_decay: Globs
@@ -38,7 +42,7 @@ class Options(TypedDict, total=False):
     device: str
     threads: int
     seed: int
-    precision: Literal["fp32", "tf32", "bf16", "fp16"]
+    precision: Precision
     loss_scale: float
     min_loss_scale: float
     max_loss_scale: float
@@ -54,10 +58,10 @@ class Options(TypedDict, total=False):
 
 # In the order of their enums.
 CHOICES: dict[str, tuple[str | None, ...]] = {
-    "optimizer": ("adamw", "adam", "sgd", "lamb"),
-    "schedule": ("constant", "linear", "cosine", "poly"),
-    "loss": (None, "cross-entropy", "causal-lm", "mse", "l1", "bce"),
-    "precision": ("fp32", "tf32", "bf16", "fp16"),
+    "optimizer": get_args(Optimizer),
+    "schedule": get_args(Schedule),
+    "loss": (None, *get_args(Loss)),
+    "precision": get_args(Precision),
 }
 _TYPES = {field[0]: field[1] for field in ow_trainer_options._fields_}
 

@@ -181,6 +181,18 @@ START_TEST(steps_follow_the_formula_and_skip_a_bad_batch)
 }
 END_TEST
 
+START_TEST(every_optimizer_has_a_row)
+{
+    for (size_t optimizer = 0; ow_optimizer_name(optimizer); optimizer++) {
+        bool has_row = false;
+        for (size_t i = 0; i < OW_COUNT(cases); i++)
+            has_row |= cases[i].optimizer == optimizer;
+        ck_assert_msg(has_row, "%s has no row", ow_optimizer_name(optimizer));
+    }
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, every_optimizer_has_a_row);
     tcase_add_loop_test(tests, steps_follow_the_formula_and_skip_a_bad_batch, 0, OW_COUNT(cases));
 }

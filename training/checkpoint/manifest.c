@@ -7,9 +7,6 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-static const char *const optimizer_names[] = {
-    [OW_ADAMW] = "adamw", [OW_ADAM] = "adam", [OW_SGD] = "sgd", [OW_LAMB] = "lamb"};
-
 static const char *text_at(const json_t *object, const char *key) {
     const char *text = json_string_value(json_object_get(object, key));
     return text ? text : "";
@@ -203,7 +200,7 @@ static ow_status check_frozen(ow_trainer *trainer, const json_t *frozen, ow_erro
 
 static ow_text optimizer_text(const ow_trainer_options *options) {
     ow_text text = {0};
-    ow_text_append(&text, "%s%s", optimizer_names[options->optimizer],
+    ow_text_append(&text, "%s%s", ow_formula_of(options)->name,
                    options->momentum != 0 ? " with momentum" : "");
     return text;
 }

@@ -1,5 +1,7 @@
 #include "training/parallel/shards.h"
 
+#include "optimizers/formulas.h"
+
 #include <stdlib.h>
 
 enum {
@@ -61,13 +63,14 @@ static int64_t bytes_in(const ow_slot *slot, int stage) {
     return counts ? (int64_t)ow_view_bytes(&slot->layout) : 0;
 }
 
-// LAMB needs the norms of whole tensors. A weight that several stages hold must be shared out alike
+// A weight that several stages hold must be shared out alike
 // in all of them, whatever else they hold.
 static bool is_cut(const ow_setup *setup, const ow_slot *slot, int64_t bucket_bytes,
                    int64_t stage_bytes) {
     int64_t bytes = (int64_t)ow_view_bytes(&slot->layout);
     bool is_large = bytes > bucket_bytes && bytes > stage_bytes / 4 / setup->replica_count;
-    return setup->options.optimizer != OW_LAMB && (is_large || ow_spans_stages(slot)) &&
+    return !ow_formula_of(&setup->options)->needs_whole_tensor &&
+           (is_large || ow_spans_stages(slot)) &&
            ow_view_elements(&slot->layout) >= (int64_t)SHARD_UNIT * setup->replica_count;
 }
 

@@ -1,6 +1,7 @@
 // The options that are wrong for any model.
 #include "training/setup/setup.h"
 
+#include "optimizers/formulas.h"
 #include "training/parallel/layout.h"
 
 #include <float.h>
@@ -34,7 +35,6 @@ static ow_status check_ranges(const ow_trainer_options *o, ow_error *err) {
         {"the number of pipeline stages", (double)o->pipeline_stages, 0, OW_MAX_STAGES},
         {"the ZeRO level", o->zero, 0, 2},
         {"ow_pipeline_schedule", o->pipeline_schedule, OW_PIPELINE_ZERO_BUBBLE, OW_PIPELINE_GPIPE},
-        {"ow_optimizer", o->optimizer, OW_ADAMW, OW_LAMB},
         {"ow_schedule", o->schedule, OW_SCHEDULE_CONSTANT, OW_SCHEDULE_POLY},
         {"ow_loss", o->loss, OW_LOSS_OF_MODEL, OW_LOSS_BCE},
         {"ow_precision", o->precision, OW_PRECISION_FP32, OW_PRECISION_FP16},
@@ -92,9 +92,12 @@ ow_status ow_check_options(const ow_trainer_options *options, ow_error *err) {
     if (options->lora_rank == 0 &&
         (options->lora_alpha != 0 || (options->lora_targets && *options->lora_targets)))
         return ow_fail(err, OW_INVALID_ARGUMENT, "LoRA's alpha and targets need a LoRA rank");
-    if (options->optimizer != OW_SGD && (options->momentum != 0 || options->nesterov))
+    if (!ow_optimizer_name(options->optimizer))
+        return ow_fail(err, OW_INVALID_ARGUMENT, "%d is no ow_optimizer", options->optimizer);
+    if (!ow_formula_of(options)->has_momentum && (options->momentum != 0 || options->nesterov))
         return ow_fail(err, OW_INVALID_ARGUMENT,
-                       "momentum and nesterov belong to the optimizer sgd; the others have beta1");
+                       "momentum and nesterov belong to the optimizer sgd; %s has beta1",
+                       ow_formula_of(options)->name);
     if (options->nesterov && options->momentum == 0)
         return ow_fail(err, OW_INVALID_ARGUMENT, "nesterov needs a momentum above 0");
     return OW_OK;

@@ -1,6 +1,6 @@
 #include "training/setup/setup.h"
 
-#include "optimizers/update.h"
+#include "optimizers/formulas.h"
 #include "training/setup/lora.h"
 #include "training/setup/names.h"
 
@@ -247,7 +247,7 @@ ow_status ow_setup_init(ow_setup *setup, const ow_model *model, const ow_trainer
     OW_CHECK(ow_check_options(options, err));
     OW_CHECK(keep_cuts(setup, err));
     if (kept->weight_decay == OW_DEFAULT)
-        kept->weight_decay = ow_default_weight_decay(kept->optimizer);
+        kept->weight_decay = ow_formula_of(kept)->default_decay;
     if (kept->lora_alpha == 0)
         kept->lora_alpha = (double)kept->lora_rank;
     OW_CHECK(ow_disable_passes(options->disabled_passes, &setup->passes, err));
