@@ -46,6 +46,14 @@ static uint64_t hash_list(const char *const *list) {
 #define PRESENCE(field) {"the option " #field, options->field != NULL}
 // clang-format on
 
+// Options are only ever appended, so a new one stops the build here.
+#define ENDS_WITH(type, field)                                                                     \
+    _Static_assert(offsetof(type, field) + sizeof(((type *)NULL)->field) == sizeof(type),          \
+                   "compare the new field of " #type                                               \
+                   " in this file, unless ranks may differ in it")
+ENDS_WITH(ow_trainer_options, gradient_inputs);
+ENDS_WITH(ow_fit_options, on_validation);
+
 // ---- The model and its options
 
 static uint64_t hash_weights(const ow_model *model) {
