@@ -1,5 +1,6 @@
 // Transfers between GPUs, by NCCL. They have a stream of their own, which events order with the
-// back end's. The communicator does not block, as only then may it be aborted at any moment.
+// back end's and with other links'. The communicator does not block, as only then may it be aborted
+// at any moment.
 #include "core/cuda/cuda.h"
 
 #include "core/cuda/device.h"
@@ -60,7 +61,8 @@ static ow_status make_event(nccl_link *link, CUevent *out, ow_error *err) {
     return OW_CUDA(link->cuda, err, cuEventCreate, out, CU_EVENT_DISABLE_TIMING);
 }
 
-static ow_status begin_transfer(nccl_link *link, ow_transfer transfer, ow_error *err) {
+static ow_status begin_transfer(nccl_link *link, ow_transfer transfer, const nccl_link *previous,
+                                ow_error *err) {
     ow_cuda *cuda = link->cuda;
     if (!link->spare && !(link->spare = calloc(1, sizeof(mark))))
         return ow_out_of_memory(err);
@@ -68,6 +70,8 @@ static ow_status begin_transfer(nccl_link *link, ow_transfer transfer, ow_error 
         OW_CHECK(make_event(link, &link->spare->event, err));
     OW_CHECK(OW_CUDA(cuda, err, cuEventRecord, link->is_ready, cuda->stream));
     OW_CHECK(OW_CUDA(cuda, err, cuStreamWaitEvent, link->stream, link->is_ready, 0));
+    if (previous && previous != link && previous->oldest)
+        OW_CHECK(OW_CUDA(cuda, err, cuStreamWaitEvent, link->stream, previous->newest->event, 0));
     link->base.is_busy = link->is_issuing = true;
     return nccl_status(&link->nccl, issue(link, transfer), err);
 }
@@ -104,10 +108,12 @@ static ow_status look(nccl_link *link, ow_error *err) {
     return OW_OK;
 }
 
-static ow_status start(ow_device_link *self, ow_transfer transfer, ow_error *err) {
+static ow_status start(ow_device_link *self, ow_transfer transfer, const ow_device_link *previous,
+                       ow_error *err) {
     nccl_link *link = (nccl_link *)self;
     OW_CHECK(ow_cuda_enter(link->cuda, err));
-    return ow_cuda_leave(link->cuda, begin_transfer(link, transfer, err));
+    return ow_cuda_leave(link->cuda,
+                         begin_transfer(link, transfer, (const nccl_link *)previous, err));
 }
 
 static ow_status poll_link(ow_device_link *self, ow_error *err) {

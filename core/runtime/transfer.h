@@ -38,8 +38,10 @@ struct ow_device_link {
     ow_ticket finished; // As of the latest poll.
     ow_status (*poll)(ow_device_link *self, ow_error *err);
 
-    // The transfer comes behind the device's work so far.
-    ow_status (*start)(ow_device_link *self, ow_transfer transfer, ow_error *err);
+    // The transfer comes behind the device's work so far, and behind all those of `previous`: the
+    // link of this process's last transfer, or NULL. Two links that work at once may deadlock.
+    ow_status (*start)(ow_device_link *self, ow_transfer transfer, const ow_device_link *previous,
+                       ow_error *err);
     // The device's later work comes behind the ticket's transfers.
     ow_status (*await)(ow_device_link *self, ow_ticket ticket, ow_error *err);
 

@@ -206,7 +206,7 @@ static void talk(ow_ranks *ranks, int variant) {
     ck_assert_str_eq(err.message, "out of memory");
 
     ow_group *part = NULL;
-    ASSERT_OK(ow_group_split(p.group, p.rank == 4 ? 7 : p.rank % 2, &part, &err));
+    ASSERT_OK(ow_group_split(p.group, p.rank == 4 ? 7 : p.rank % 2, p.backend, &part, &err));
     ck_assert((part == NULL) == (p.rank == 4));
     ck_assert_int_eq(ow_group_rank(part), p.rank == 4 ? 0 : p.rank / 2);
     float *data = new_floats(&p, ow_group_rank(part), 1000);
@@ -218,6 +218,35 @@ static void talk(ow_ranks *ranks, int variant) {
 
 START_TEST(groups_talk_and_split)
 { run_on_ranks(5, talk, 0); }
+END_TEST
+
+// Rank 1 comes late, so rank 0 has a transfer under way in each group. Only the last is awaited.
+static void transfer_in_two_groups(ow_ranks *ranks, int variant) {
+    enum { COUNT = 1000, TRANSFERS = 5 };
+    (void)variant;
+    party p = join(ranks);
+    ow_error err;
+    ow_group *groups[] = {p.group, NULL};
+    ASSERT_OK(ow_group_split(p.group, 0, p.backend, &groups[1], &err));
+    float *data[TRANSFERS];
+    ow_ticket last = 0;
+    for (int i = 0; i < TRANSFERS; i++)
+        data[i] = new_floats(&p, p.rank == 0 ? i : 99, COUNT);
+    if (p.rank == 1)
+        await_file("started");
+    for (int i = 0; i < TRANSFERS; i++)
+        last = start(groups[i % 2], p.rank ? OW_RECEIVE : OW_SEND, 1 - p.rank, data[i], COUNT);
+    if (p.rank == 0)
+        put_file("started", "", 0);
+    ASSERT_OK(ow_group_await(p.group, last, &err));
+    for (int i = 0; i < TRANSFERS; i++)
+        assert_floats(&p, data[i], COUNT, i, i);
+    ow_group_close(groups[1]);
+    leave(&p);
+}
+
+START_TEST(a_gpus_transfers_keep_one_order_across_groups)
+{ run_on_ranks(2, transfer_in_two_groups, 0); }
 END_TEST
 
 // ---- Faults
@@ -322,6 +351,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, groups_talk_and_split);
     tcase_add_loop_test(tests, a_fault_on_one_rank_reaches_all, 0, FAULT_COUNT);
     if (is_on_gpu()) {
+        tcase_add_test(tests, a_gpus_transfers_keep_one_order_across_groups);
         tcase_add_test(tests, two_ranks_on_one_gpu_are_told_so);
         if (getenv("ONWARD_TEST_STAND_INS"))
             tcase_add_test(tests, a_late_error_of_nccl_reaches_all);

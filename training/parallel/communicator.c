@@ -213,9 +213,10 @@ ow_status ow_group_open(ow_ranks *ranks, ow_backend *backend, ow_group **out, ow
     return ranks ? split(ranks->world, 0, backend, out, err) : OW_OK;
 }
 
-ow_status ow_group_split(ow_group *group, int colour, ow_group **out, ow_error *err) {
+ow_status ow_group_split(ow_group *group, int colour, ow_backend *backend, ow_group **out,
+                         ow_error *err) {
     *out = NULL;
-    return group ? split(group, colour, group->backend, out, err) : OW_OK;
+    return group ? split(group, colour, backend, out, err) : OW_OK;
 }
 
 void ow_group_close(ow_group *group) {

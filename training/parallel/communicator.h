@@ -10,11 +10,13 @@
 
 typedef struct ow_group ow_group;
 
-// All the ranks, for a trainer that works on `backend`. Collective. Gives NULL for NULL.
+// All the ranks. Collective. Gives NULL for NULL. The group transfers the memory of `backend`, or
+// only the small things if that is NULL, which spares a GPU the time and memory of a link.
 OW_MUST_USE ow_status ow_group_open(ow_ranks *ranks, ow_backend *backend, ow_group **out,
                                     ow_error *err);
 // Those of the same `colour`, in their old order. Collective. A group of one is NULL.
-OW_MUST_USE ow_status ow_group_split(ow_group *group, int colour, ow_group **out, ow_error *err);
+OW_MUST_USE ow_status ow_group_split(ow_group *group, int colour, ow_backend *backend,
+                                     ow_group **out, ow_error *err);
 void ow_group_close(ow_group *group); // Before its back end is destroyed.
 
 int ow_group_rank(const ow_group *group);
@@ -41,8 +43,10 @@ ow_status ow_group_give_up(ow_group *group, ow_status status, const ow_error *er
 
 // ---- Device memory. These only start, behind the device's work so far.
 
-// A group's transfers proceed beside the caller's work, and may do so one at a time, in the order
-// in which they were started. The small things above pass them by.
+// Transfers proceed beside the caller's work, and may do so one at a time, in the order in which
+// they were started, whatever their groups. So all ranks must keep to one order over all transfers.
+// The small things above pass them by. On a GPU, starting any but a send or a receive between
+// neighbours may wait until the other ranks have started it too.
 OW_MUST_USE ow_status ow_group_start(ow_group *group, ow_transfer transfer, ow_ticket *ticket,
                                      ow_error *err);
 // The device's later work comes after these transfers.

@@ -48,7 +48,8 @@ typedef struct ow_courier {
     ow_colleague *colleagues; // By rank, this one too.
     ow_bell *bell, private_bell;
     ow_line *lines;
-    void *abandoned; // A list of memory that MPI may still use.
+    const ow_device_link *last_link; // That has started a transfer, while it is open.
+    void *abandoned;                 // A list of memory that MPI may still use.
 
     ow_error failure; // The run's first.
     ow_notice told[2], heard;

@@ -4,8 +4,6 @@
 
 #include <stdlib.h>
 
-enum { FARTHEST_GREETED = 8 };
-
 // The courier's line counts each transfer twice, when it is issued and when it has finished, and
 // the link's opening and finishing once.
 struct ow_device_line {
@@ -44,7 +42,9 @@ ow_status ow_device_line_start(ow_device_line *self, ow_transfer transfer, ow_ti
                                ow_error *err) {
     ow_courier_start(self->courier, &self->line);
     *ticket = ++self->started;
-    return settle(self, self->link->start(self->link, transfer, err), err);
+    const ow_device_link *previous = self->courier->last_link;
+    self->courier->last_link = self->link;
+    return settle(self, self->link->start(self->link, transfer, previous, err), err);
 }
 
 ow_status ow_device_line_await(ow_device_line *self, ow_ticket ticket, ow_error *err) {
@@ -56,13 +56,12 @@ static ow_status wait_for_all(ow_device_line *self, ow_error *err) {
     return ow_courier_wait(self->courier, line, &line->finished, line->started, err);
 }
 
-// Two GPUs connect at their first transfer each way, and both hosts wait for that. A pipeline must
-// start its transfers without waiting, so those that it may need connect now, pair by pair.
+// Two GPUs connect at their first transfer each way, and both hosts wait for that. A pipeline
+// should start its transfers without waiting, so neighbours connect now, pair by pair.
 static ow_status greet(ow_device_line *self, ow_members members, void *word, ow_error *err) {
     ow_ticket ticket = 0;
     for (int peer = 0; peer < members.size; peer++) {
-        int distance = abs(peer - members.rank);
-        if (distance == 0 || (distance > FARTHEST_GREETED && distance < members.size - 1))
+        if (abs(peer - members.rank) != 1)
             continue;
         for (int turn = 0; turn < 2; turn++) {
             ow_transfer_kind kind = turn == (peer < members.rank) ? OW_SEND : OW_RECEIVE;
@@ -106,6 +105,8 @@ void ow_device_line_close(ow_device_line *self) {
     if (self->link && wait_for_all(self, &err) == OW_OK)
         settle(self, self->link->finish(self->link, &err), &err);
     ow_courier_remove(self->courier, &self->line);
+    if (self->courier->last_link == self->link)
+        self->courier->last_link = NULL;
     if (self->link)
         self->link->close(self->link);
     free(self);

@@ -19,7 +19,8 @@ static ow_status check_fit(const ow_setup *setup, int ranks, int stages, ow_erro
 }
 
 ow_status ow_layout_open(ow_layout *layout, ow_setup *setup, ow_backend *backend, ow_error *err) {
-    OW_CHECK(ow_group_open(setup->options.ranks, backend, &layout->everyone, err));
+    layout->backend = backend;
+    OW_CHECK(ow_group_open(setup->options.ranks, NULL, &layout->everyone, err));
     int ranks = ow_group_size(layout->everyone), rank = ow_group_rank(layout->everyone);
     int stages = (int)ow_max_i64(setup->options.pipeline_stages, 1);
     layout->numbers = OW_NEW(&setup->arena, double, (size_t)ranks + setup->slots.count);
@@ -34,8 +35,8 @@ ow_status ow_layout_open(ow_layout *layout, ow_setup *setup, ow_backend *backend
     // backward pass, and a CPU gains nothing from sending during that, with the same cores.
     setup->shares_update =
         setup->replica_count > 1 && (setup->options.zero > 0 || backend->is_host);
-    OW_CHECK(ow_group_split(layout->everyone, setup->replica, &layout->pipeline, err));
-    return ow_group_split(layout->everyone, setup->stage, &layout->replicas, err);
+    OW_CHECK(ow_group_split(layout->everyone, setup->replica, backend, &layout->pipeline, err));
+    return ow_group_split(layout->everyone, setup->stage, backend, &layout->replicas, err);
 }
 
 void ow_layout_close(ow_layout *layout) {
@@ -59,7 +60,8 @@ ow_status ow_tied_stages(ow_layout *layout, ow_setup *setup, uint64_t stages, ow
         if (!OW_PUSH(&setup->arena, &layout->ties, (ow_tie){stages}))
             return ow_out_of_memory(err);
         int colour = stages >> setup->stage & 1 ? 0 : 1 + setup->stage;
-        OW_CHECK(ow_group_split(layout->pipeline, colour, &layout->ties.items[at].group, err));
+        OW_CHECK(ow_group_split(layout->pipeline, colour, layout->backend,
+                                &layout->ties.items[at].group, err));
     }
     *out = layout->ties.items[at].group;
     return OW_OK;

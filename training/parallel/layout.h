@@ -13,7 +13,8 @@ typedef struct ow_tie {
 } ow_tie;
 
 typedef struct ow_layout {
-    ow_group *everyone;
+    ow_backend *backend;
+    ow_group *everyone; // For the small things alone.
     ow_group *pipeline; // This replica's stages, in order.
     ow_group *replicas; // This stage in every replica.
     OW_LIST(ow_tie) ties;

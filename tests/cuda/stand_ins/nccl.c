@@ -1,6 +1,8 @@
 // The stand-in for NCCL, between real processes of one host. A send ends only when its receive has
-// taken all of it. A call is in its stream only after the communicator has been polled twice, and
-// the first between two ranks only once both have made it, as they connect then.
+// taken all of it. A call is in its stream only after the communicator has been polled twice. Ranks
+// may connect at any collective call, and do at the first send between two, so those are in the
+// stream only once all have made them. A process's transfers, of all its communicators, must be
+// ordered by streams and events: the manual says that they may deadlock otherwise.
 //
 // STAND_IN_NCCL_FAILS names the transfer of each communicator, from 1, that meets a network error.
 #include "core/base/numbers.h"
@@ -32,7 +34,8 @@ typedef struct mailbox {
 
 typedef struct meeting {
     struct {
-        _Atomic int size; // 0 until it has come.
+        _Atomic int size;         // 0 until it has come.
+        _Atomic long collectives; // That it has called.
         int device;
         char host[64];
     } ranks[MOST_RANKS];
@@ -52,6 +55,7 @@ typedef struct operation {
     size_t bytes, done;
     leg legs[2 * MOST_RANKS];
     int leg_count, legs_done;
+    long earlier; // Transfers of this process.
     bool is_posted, fails;
 } operation;
 
@@ -68,6 +72,7 @@ struct ncclComm {
 };
 
 static const char *last_error = "";
+static long enqueued_in_process, ended_in_process;
 
 const char *ncclGetErrorString(ncclResult_t result) {
     return result == ncclInvalidUsage ? "invalid usage" : "remote process exited or network error";
@@ -113,6 +118,7 @@ static bool take(operation *op, mailbox *box, size_t bytes, bool adds) {
 static bool attempt(void *data) {
     operation *op = data;
     ncclComm_t comm = op->comm;
+    REQUIRE(op->earlier == ended_in_process, "NCCL: two communicators work at once");
     if (op->fails) {
         comm->error = ncclRemoteError;
         last_error = "the stand-in has lost a connection";
@@ -128,6 +134,7 @@ static bool attempt(void *data) {
     }
     if (op->legs_done < op->leg_count && op->bytes > 0)
         memset(op->data, POISON, op->bytes);
+    ended_in_process++;
     if (--comm->running == 0 && comm->state == ABORTED)
         stand_in_free(comm);
     return true;
@@ -171,6 +178,7 @@ static ncclResult_t issue(kind what, const void *from, void *to, size_t count, n
         mailbox *box = mailbox_of(comm, op->legs[0]);
         *(what == SEND ? &box->has_sender : &box->has_receiver) = true;
     }
+    comm->meeting->ranks[comm->rank].collectives += !is_pair;
     if (adds)
         add_legs(op, peer, ADDS, GIVES);
     if (what == ALL_REDUCE || what == BROADCAST)
@@ -260,13 +268,22 @@ static bool have_all_joined(ncclComm_t comm) {
     return true;
 }
 
+static bool is_connected(ncclComm_t comm) {
+    const meeting *m = comm->meeting;
+    const mailbox *box = mailbox_of(comm, comm->next.legs[0]);
+    if (comm->next.terms.kind == SEND)
+        return box->has_sender && box->has_receiver;
+    for (int rank = 0; rank < comm->size; rank++)
+        if (m->ranks[rank].collectives < m->ranks[comm->rank].collectives)
+            return false;
+    return true;
+}
+
 static void go_on(ncclComm_t comm) {
     if (comm->state == JOINING && have_all_joined(comm)) {
         comm->state = READY;
-    } else if (comm->state == ISSUING) {
-        const mailbox *box = mailbox_of(comm, comm->next.legs[0]);
-        if (comm->next.terms.kind == SEND && !(box->has_sender && box->has_receiver))
-            return;
+    } else if (comm->state == ISSUING && is_connected(comm)) {
+        comm->next.earlier = enqueued_in_process++;
         stand_in_enqueue_attempts(comm->stream, attempt, &comm->next, sizeof comm->next);
         comm->running++;
         comm->state = READY;
