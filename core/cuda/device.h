@@ -7,16 +7,16 @@
 #include "core/cuda/kernels/arguments.h"
 #include "core/runtime/backend.h"
 
-// Pinned memory that uploads pass through. It is handed out in order, and a slot is used again once
-// the copies from it have run.
+// Pinned memory that uploads and downloads pass through. It is handed out in order, and a slot is
+// used again once its copies have run.
 enum { OW_RING_SLOTS = 8, OW_RING_SLOT_BYTES = 8 << 20 };
 
-typedef struct ow_upload_ring {
+typedef struct ow_copy_ring {
     char *memory;
     CUevent emptied[OW_RING_SLOTS];
     int slot;
     size_t used; // Of that slot.
-} ow_upload_ring;
+} ow_copy_ring;
 
 typedef struct ow_cuda {
     ow_backend backend;
@@ -27,7 +27,7 @@ typedef struct ow_cuda {
 
     CUstream stream;     // All work runs here. It is the caller's, or else `own_stream`.
     CUstream own_stream; // Graphs are captured here, where the caller cannot add to them.
-    ow_upload_ring ring;
+    ow_copy_ring ring;
 
     ow_arena arena; // For what lasts as long as the back end.
     ow_cuda_compiler compiler;

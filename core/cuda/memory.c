@@ -29,10 +29,10 @@ static ow_status allocate_zeroed(ow_cuda *cuda, size_t bytes, void **out, ow_err
     return status;
 }
 
-// ---- Uploads
+// ---- Copies through the ring
 
 static ow_status take_next_slot(ow_cuda *cuda, ow_error *err) {
-    ow_upload_ring *ring = &cuda->ring;
+    ow_copy_ring *ring = &cuda->ring;
     int next = (ring->slot + 1) % OW_RING_SLOTS;
     OW_CHECK(OW_CUDA(cuda, err, cuEventRecord, ring->emptied[ring->slot], cuda->stream));
     // An event that was never recorded counts as having happened.
@@ -42,30 +42,42 @@ static ow_status take_next_slot(ow_cuda *cuda, ow_error *err) {
     return OW_OK;
 }
 
+// Gives pinned memory for the first `*part` of `bytes` bytes.
+static ow_status take_room(ow_cuda *cuda, size_t bytes, char **pinned, size_t *part,
+                           ow_error *err) {
+    ow_copy_ring *ring = &cuda->ring;
+    if (ring->used == OW_RING_SLOT_BYTES)
+        OW_CHECK(take_next_slot(cuda, err));
+    size_t room = OW_RING_SLOT_BYTES - ring->used;
+    *part = bytes < room ? bytes : room;
+    *pinned = ring->memory + (size_t)ring->slot * OW_RING_SLOT_BYTES + ring->used;
+    ring->used += (size_t)ow_round_up((int64_t)*part, OW_BUFFER_ALIGNMENT);
+    return OW_OK;
+}
+
 static ow_status send(ow_cuda *cuda, CUdeviceptr to, const char *from, size_t bytes,
                       ow_error *err) {
-    ow_upload_ring *ring = &cuda->ring;
-    while (bytes > 0) {
-        if (ring->used == OW_RING_SLOT_BYTES)
-            OW_CHECK(take_next_slot(cuda, err));
-        size_t room = OW_RING_SLOT_BYTES - ring->used, part = bytes < room ? bytes : room;
-        char *pinned = ring->memory + (size_t)ring->slot * OW_RING_SLOT_BYTES + ring->used;
-        memcpy(pinned, from, part);
-        ring->used += (size_t)ow_round_up((int64_t)part, OW_BUFFER_ALIGNMENT);
-        OW_CHECK(OW_CUDA(cuda, err, cuMemcpyHtoDAsync, to, pinned, part, cuda->stream));
-        to += part;
-        from += part;
-        bytes -= part;
+    char *pinned = NULL;
+    for (size_t at = 0, part = 0; at < bytes; at += part) {
+        OW_CHECK(take_room(cuda, bytes - at, &pinned, &part, err));
+        memcpy(pinned, from + at, part);
+        OW_CHECK(OW_CUDA(cuda, err, cuMemcpyHtoDAsync, to + at, pinned, part, cuda->stream));
     }
     return OW_OK;
 }
 
-// ---- Downloads
-
+// A copy straight to the caller's memory would wait within the driver, where it may hold up the
+// threads that watch and serve NCCL. And after a failure it might still be under way.
 static ow_status receive(ow_cuda *cuda, void *to, const void *from, size_t bytes, ow_error *err) {
-    if (bytes > 0)
-        OW_CHECK(OW_CUDA(cuda, err, cuMemcpyDtoHAsync, to, address_of(from), bytes, cuda->stream));
-    return OW_CUDA(cuda, err, cuStreamSynchronize, cuda->stream);
+    char *pinned = NULL;
+    for (size_t at = 0, part = 0; at < bytes; at += part) {
+        OW_CHECK(take_room(cuda, bytes - at, &pinned, &part, err));
+        OW_CHECK(OW_CUDA(cuda, err, cuMemcpyDtoHAsync, pinned, address_of(from) + at, part,
+                         cuda->stream));
+        OW_CHECK(OW_CUDA(cuda, err, cuStreamSynchronize, cuda->stream));
+        memcpy((char *)to + at, pinned, part);
+    }
+    return bytes > 0 ? OW_OK : OW_CUDA(cuda, err, cuStreamSynchronize, cuda->stream);
 }
 
 static ow_status report_fault(ow_cuda *cuda, ow_error *err) {
@@ -144,7 +156,7 @@ ow_status ow_cuda_memory_open(ow_cuda *cuda, ow_error *err) {
     backend->download = download;
     backend->copy = copy;
 
-    ow_upload_ring *ring = &cuda->ring;
+    ow_copy_ring *ring = &cuda->ring;
     OW_CHECK(OW_CUDA(cuda, err, cuMemAllocHost, (void **)&ring->memory,
                      (size_t)OW_RING_SLOTS * OW_RING_SLOT_BYTES));
     for (int i = 0; i < OW_RING_SLOTS; i++)

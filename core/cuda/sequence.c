@@ -120,15 +120,19 @@ static ow_status run_observed(ow_cuda *cuda, ow_sequence *sequence, const ow_obs
     return OW_OK;
 }
 
-// The capture is local to this thread, so the caller's other threads may go on using CUDA.
+// The capture is local to this thread, so others may go on using CUDA. But one that waits for the
+// whole device spoils it, and then there is no graph this time.
 static ow_status capture(ow_cuda *cuda, ow_sequence *sequence, ow_error *err) {
     CUgraph graph = NULL;
+    ow_error failure;
     OW_CHECK(OW_CUDA(cuda, err, cuStreamBeginCapture, cuda->own_stream,
                      CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
-    ow_status status = issue_all(cuda, sequence, cuda->own_stream, err);
+    ow_status status = issue_all(cuda, sequence, cuda->own_stream, &failure);
     CUresult ended = cuda->driver.cuStreamEndCapture(cuda->own_stream, &graph);
-    if (status == OW_OK)
-        status = ow_driver_status(&cuda->driver, ended, "cuStreamEndCapture", err);
+    if (ended == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
+        return OW_OK;
+    status = status == OW_OK ? ow_driver_status(&cuda->driver, ended, "cuStreamEndCapture", err)
+                             : ow_fail(err, status, "%s", failure.message);
     if (status == OW_OK)
         status = OW_CUDA(cuda, err, cuGraphInstantiateWithFlags, &sequence->graph, graph, 0);
     if (graph)
@@ -137,11 +141,10 @@ static ow_status capture(ow_cuda *cuda, ow_sequence *sequence, ow_error *err) {
 }
 
 static ow_status run_unobserved(ow_cuda *cuda, ow_sequence *sequence, ow_error *err) {
-    if (!sequence->has_run || !sequence->steps || sequence->has_custom)
-        return issue_all(cuda, sequence, cuda->stream, err);
-    if (!sequence->graph)
+    if (!sequence->graph && sequence->has_run && sequence->steps && !sequence->has_custom)
         OW_CHECK(capture(cuda, sequence, err));
-    return OW_CUDA(cuda, err, cuGraphLaunch, sequence->graph, cuda->stream);
+    return sequence->graph ? OW_CUDA(cuda, err, cuGraphLaunch, sequence->graph, cuda->stream)
+                           : issue_all(cuda, sequence, cuda->stream, err);
 }
 
 static ow_status run(ow_backend *self, ow_sequence *sequence, const ow_observer *observer,

@@ -349,7 +349,10 @@ typedef struct ow_trainer_options {
     double loss_scale, min_loss_scale, max_loss_scale;
     int64_t loss_scale_interval;
 
-    void *stream; // The CUDA stream to work on, of the device's primary context. NULL makes one.
+    // The CUDA stream to work on, of the device's primary context. NULL makes one that waits for no
+    // other, so tensors in device memory must then be complete. The default stream is
+    // cudaStreamLegacy.
+    void *stream;
 
     // Where several match a parameter, the last decides. `no_decay` overrules them all.
     const ow_parameter_group *groups;

@@ -25,7 +25,7 @@ START_TEST(memory_starts_as_zeros_and_can_run_out)
 }
 END_TEST
 
-START_TEST(an_upload_longer_than_the_ring_arrives_whole)
+START_TEST(a_copy_longer_than_the_ring_arrives_whole)
 {
     size_t count = OW_RING_SLOTS * (size_t)OW_RING_SLOT_BYTES / sizeof(uint32_t) * 5 / 4 + 3;
     size_t bytes = count * sizeof(uint32_t);
@@ -67,6 +67,24 @@ START_TEST(steps_replay_as_one_graph_and_never_wait)
     from_gpu(found, kept, sizeof found);
     for (int i = 0; i < STEPS; i++)
         ck_assert(found[i] == (float)-(i + 1));
+}
+END_TEST
+
+START_TEST(a_spoiled_capture_costs_no_step)
+{
+    float value = 3;
+    ow_view x = vector(on_gpu(&value, sizeof value), OW_F32, 1);
+    ow_task task = negation(&x, &x);
+    ow_sequence *sequence = NULL;
+    ASSERT_OK(gpu->prepare(gpu, &task, 1, &sequence, &err));
+    for (int i = 0; i < 4; i++) {
+        setenv("STAND_IN_SPOILS", i == 1 ? "1" : "0", 1);
+        ASSERT_OK(gpu->run(gpu, sequence, NULL, &err));
+        from_gpu(&value, x.data, sizeof value);
+        ck_assert(value == (i % 2 ? 3 : -3) && err.status == OW_OK);
+    }
+    ck_assert(!counters() || (counters()->captures == 2 && counters()->graph_launches == 2));
+    gpu->discard(gpu, sequence);
 }
 END_TEST
 
@@ -204,8 +222,9 @@ END_TEST
 void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, open_gpu, close_gpu);
     tcase_add_test(tests, memory_starts_as_zeros_and_can_run_out);
-    tcase_add_test(tests, an_upload_longer_than_the_ring_arrives_whole);
+    tcase_add_test(tests, a_copy_longer_than_the_ring_arrives_whole);
     tcase_add_test(tests, steps_replay_as_one_graph_and_never_wait);
+    tcase_add_test(tests, a_spoiled_capture_costs_no_step);
     tcase_add_test(tests, an_observer_sees_each_task_end);
     tcase_add_test(tests, a_new_shape_needs_no_new_kernel_and_an_old_one_no_search);
     tcase_add_loop_test(tests, a_bad_index_clamps_and_is_reported_once, 0, 3);

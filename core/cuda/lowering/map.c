@@ -134,6 +134,7 @@ void ow_lower_program(ow_lowering *l, const ow_program *program,
         ow_cuda_array operands[MOST_OPERANDS];
         uint64_t room_for_constants[MOST_CONSTANTS];
     } arguments = {lay_out(&m)};
+    _Static_assert(sizeof arguments <= 4096, "before CUDA 12.1, a kernel takes no more");
     for (int i = 0; i < m.recipe.operand_count; i++)
         arguments.operands[i] = ow_array_of(&m.operands[i]);
     size_t size = sizeof arguments.domain + m.recipe.operand_count * sizeof(ow_cuda_array);

@@ -7,6 +7,7 @@
 //   STAND_IN_MEMORY_MIB  their memory, 16384
 //   STAND_IN_DECLINES    0 for cuBLASLt to take every product, 2 for it to take no epilogue, 3 for
 //                        it to take nothing; by default, 1, it declines some small ones
+//   STAND_IN_SPOILS      1 for each capture to be spoiled, as by a thread that waits for the device
 #pragma once
 
 // The driver exports one under the name `stand_in_counts`.

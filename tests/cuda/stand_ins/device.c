@@ -18,7 +18,7 @@ static struct CUctx_st {
     _Atomic long objects;
 } primary;
 static _Thread_local int context_depth;
-static _Atomic bool is_initialized;
+static _Atomic pid_t initializer; // The process in which cuInit has succeeded.
 
 void stand_in_fail(const char *format, ...) {
     va_list arguments;
@@ -104,18 +104,19 @@ static int count_devices(void) {
 
 CUresult cuInit(unsigned Flags) {
     REQUIRE(Flags == 0, "cuInit takes no flags");
-    is_initialized = count_devices() > 0;
-    return is_initialized ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+    REQUIRE(!initializer || initializer == getpid(), "the driver does not survive a fork");
+    initializer = count_devices() > 0 ? getpid() : 0;
+    return initializer ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
 CUresult cuDeviceGetCount(int *count) {
-    REQUIRE(is_initialized, "cuInit has not succeeded");
+    REQUIRE(initializer, "cuInit has not succeeded");
     *count = count_devices();
     return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
-    REQUIRE(is_initialized && ordinal >= 0 && ordinal < count_devices(), "no device %d", ordinal);
+    REQUIRE(initializer && ordinal >= 0 && ordinal < count_devices(), "no device %d", ordinal);
     *device = ordinal;
     return CUDA_SUCCESS;
 }
@@ -251,6 +252,8 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
                 threads <= f->kernel->most_threads && !extra,
             "%s: a bad grid", f->name);
     REQUIRE(sharedMemBytes <= (unsigned)f->shared_limit, "%s: too much shared memory", f->name);
+    if (stand_in_is_spoiled(hStream))
+        return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
     stand_in_launch launch = {
         f->kernel, f->name, {gridDimX, 1, 1}, {blockDimX, blockDimY, 1}, sharedMemBytes};
     memcpy(launch.arguments, kernelParams[0], f->kernel->argument_bytes);

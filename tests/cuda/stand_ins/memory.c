@@ -168,8 +168,8 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t By
 CUresult cuMemcpyDtoHAsync(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount,
                            CUstream hStream) {
     IN_CONTEXT;
-    const allocation *target = find(dstHost, 1);
-    REQUIRE(!target || target->is_pinned, "a download's target is on the device");
+    const allocation *target = find(dstHost, ByteCount);
+    REQUIRE(target && target->is_pinned, "a download's target is not pinned, so the host waits");
     stand_in_require_on_device((void *)srcDevice, ByteCount, "a download's source");
     return enqueue(hStream, (transfer){dstHost, (void *)srcDevice, ByteCount}, __func__);
 }

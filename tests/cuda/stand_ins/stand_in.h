@@ -41,6 +41,7 @@ void stand_in_enqueue_attempts(CUstream stream, bool (*attempt)(void *data), con
                                size_t size);
 // For a function that may wait for the whole device, which matters if that waits for another.
 void stand_in_wait_for_transfers(const char *function);
+bool stand_in_is_spoiled(CUstream stream); // Whether it has a capture that takes no more work.
 void stand_in_require_no_capture(const char *function);
 // Fails if work that has yet to run holds an address in the range.
 void stand_in_require_unused(const void *start, size_t bytes, const char *function);

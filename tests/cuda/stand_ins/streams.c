@@ -18,6 +18,7 @@ typedef struct queue {
 
 struct CUgraph_st {
     queue nodes;
+    bool is_spoiled;
 };
 
 struct CUgraphExec_st {
@@ -76,6 +77,11 @@ void stand_in_enqueue(CUstream stream, void (*run)(const void *data), const void
     REQUIRE(stream->capture || !captures_open, "during a capture, work goes to another stream");
     append(stream->capture ? &stream->capture->nodes : &stream->pending, run, data, size);
     stream->enqueued += !stream->capture;
+}
+
+bool stand_in_is_spoiled(CUstream stream) {
+    require_stream(stream);
+    return stream->capture && stream->capture->is_spoiled;
 }
 
 void stand_in_require_no_capture(const char *function) {
@@ -227,6 +233,7 @@ CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode) {
     stand_in_require_no_capture(__func__);
     REQUIRE(mode == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, "a capture would upset other threads");
     hStream->capture = stand_in_new(sizeof *hStream->capture);
+    hStream->capture->is_spoiled = stand_in_setting("STAND_IN_SPOILS", 0);
     captures_open++;
     stand_in_counts.captures++;
     return CUDA_SUCCESS;
@@ -238,7 +245,12 @@ CUresult cuStreamEndCapture(CUstream hStream, CUgraph *phGraph) {
     *phGraph = hStream->capture;
     hStream->capture = NULL;
     captures_open--;
-    return CUDA_SUCCESS;
+    if (!(*phGraph)->is_spoiled)
+        return CUDA_SUCCESS;
+    clear(&(*phGraph)->nodes);
+    stand_in_free(*phGraph);
+    *phGraph = NULL;
+    return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 }
 
 CUresult cuGraphDestroy(CUgraph hGraph) {
