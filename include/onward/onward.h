@@ -241,8 +241,8 @@ typedef struct ow_ranks_options {
     { .struct_size = sizeof(ow_ranks_options), .timeout = 1800 }
 
 // Every rank calls it. Without a communicator or a launcher `*out` is NULL, and MPI is not loaded.
-// If it starts MPI, then ow_ranks_destroy ends MPI, for the rest of the process. `options` may be
-// NULL.
+// If it starts MPI, then destroying the last ow_ranks, on the same thread, ends MPI for the rest of
+// the process. Otherwise destroy them before MPI_Finalize. `options` may be NULL.
 OW_API OW_MUST_USE ow_status ow_ranks_create(const ow_ranks_options *options, ow_ranks **out,
                                              ow_error *err);
 OW_API int ow_ranks_rank(const ow_ranks *ranks); // This process's, from 0.

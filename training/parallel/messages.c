@@ -15,6 +15,7 @@ ow_status ow_mpi_open(const void *communicator, ow_mpi **out, ow_error *err) {
 
 #include <dlfcn.h>
 #include <mpi.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,8 +25,8 @@ ow_status ow_mpi_open(const void *communicator, ow_mpi **out, ow_error *err) {
 #define FUNCTIONS(X)                                                                               \
     X(MPI_Initialized) X(MPI_Finalized) X(MPI_Init_thread) X(MPI_Query_thread) X(MPI_Finalize)     \
     X(MPI_Comm_dup) X(MPI_Comm_split_type) X(MPI_Comm_free) X(MPI_Comm_set_errhandler)             \
-    X(MPI_Comm_rank) X(MPI_Comm_size) X(MPI_Error_string)                                          \
-    X(MPI_Bcast) X(MPI_Isend) X(MPI_Irecv) X(MPI_Test) X(MPI_Cancel)
+    X(MPI_Comm_rank) X(MPI_Comm_size) X(MPI_Comm_test_inter) X(MPI_Is_thread_main)                 \
+    X(MPI_Bcast) X(MPI_Isend) X(MPI_Irecv) X(MPI_Test) X(MPI_Cancel) X(MPI_Error_string)
 // clang-format on
 
 #define MEMBER(function) __typeof__(function) *function;
@@ -40,8 +41,11 @@ typedef struct open_mpi {
     MPI_Info no_info;
 
     MPI_Comm communicator;
-    bool has_started_mpi;
 } open_mpi;
+
+// A process has one MPI. If it was we who started it, it ends with its last user.
+static atomic_bool has_started_mpi;
+static atomic_int users;
 
 static ow_status note(open_mpi *mpi, int result, const char *function) {
     if (result != MPI_SUCCESS && mpi->base.failure.status == OW_OK) {
@@ -96,7 +100,8 @@ static bool close_mpi(ow_mpi *self, bool are_all_closing) {
     open_mpi *mpi = (open_mpi *)self;
     if (are_all_closing)
         CALL(mpi, MPI_Comm_free, &mpi->communicator);
-    bool has_ended = are_all_closing && mpi->has_started_mpi && mpi->MPI_Finalize() == MPI_SUCCESS;
+    bool has_ended =
+        are_all_closing && --users == 0 && has_started_mpi && mpi->MPI_Finalize() == MPI_SUCCESS;
     free(mpi);
     return has_ended;
 }
@@ -125,18 +130,29 @@ static ow_status load(open_mpi *mpi, bool is_callers, ow_error *err) {
 }
 
 static ow_status start(open_mpi *mpi, const MPI_Comm *callers, ow_error *err) {
-    int is_running = 0, has_ended = 0, level = 0;
+    int is_running = 0, has_ended = 0, level = 0, is_main = 0, joins_two_groups = 0;
     OW_CHECK(CALL(mpi, MPI_Initialized, &is_running));
     OW_CHECK(CALL(mpi, MPI_Finalized, &has_ended));
     if (has_ended)
         return ow_fail(err, OW_INVALID_ARGUMENT, "MPI has ended, and cannot start again");
     if (callers && (!is_running || !*callers || *callers == mpi->no_communicator))
         return ow_fail(err, OW_INVALID_ARGUMENT, "the communicator is not one of a running MPI");
-    if (!is_running)
+    if (!is_running) {
         OW_CHECK(CALL(mpi, MPI_Init_thread, NULL, NULL, MPI_THREAD_MULTIPLE, &level));
-    mpi->has_started_mpi = !is_running;
+        has_started_mpi = true;
+    }
     OW_CHECK(CALL(mpi, MPI_Query_thread, &level));
+    OW_CHECK(CALL(mpi, MPI_Is_thread_main, &is_main));
+    if (level < MPI_THREAD_SERIALIZED && !is_main)
+        return ow_fail(err, OW_INVALID_ARGUMENT,
+                       "only the thread that started MPI may use it; call from that one, or start "
+                       "MPI with MPI_THREAD_MULTIPLE");
     mpi->base.allows_threads = level == MPI_THREAD_MULTIPLE;
+    if (callers)
+        OW_CHECK(CALL(mpi, MPI_Comm_test_inter, *callers, &joins_two_groups));
+    if (joins_two_groups)
+        return ow_fail(err, OW_INVALID_ARGUMENT,
+                       "the communicator joins two groups; make them one with MPI_Intercomm_merge");
     return OW_OK;
 }
 
@@ -169,6 +185,7 @@ ow_status ow_mpi_open(const void *communicator, ow_mpi **out, ow_error *err) {
     OW_TRY(load(mpi, callers != NULL, err));
     OW_TRY(start(mpi, callers, err));
     OW_TRY(join(mpi, callers ? *callers : mpi->world));
+    users++;
     *out = &mpi->base;
     return OW_OK;
 done:
