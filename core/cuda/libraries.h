@@ -13,7 +13,7 @@
 #define OW_DRIVER_FUNCTIONS(X)                                                                     \
     X(cuInit) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName)            \
     X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease)               \
-    X(cuCtxPushCurrent) X(cuCtxPopCurrent)                                                         \
+    X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxSynchronize)                                     \
     X(cuMemGetInfo) X(cuMemAlloc) X(cuMemFree) X(cuMemAllocHost) X(cuMemFreeHost)                  \
     X(cuMemsetD8Async) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync)              \
     X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize)                                    \

@@ -108,7 +108,10 @@ static void release(ow_backend *self, void *memory, size_t bytes) {
     (void)bytes;
     if (!memory || ow_cuda_enter(cuda, NULL) != OW_OK)
         return;
-    cuda->driver.cuStreamSynchronize(cuda->stream);
+    if (cuda->has_lost_transfer) // The stream may never have been told to wait for it.
+        cuda->driver.cuCtxSynchronize();
+    else
+        cuda->driver.cuStreamSynchronize(cuda->stream);
     cuda->driver.cuMemFree(address_of(memory));
     ow_cuda_leave(cuda, OW_OK);
 }

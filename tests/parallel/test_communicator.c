@@ -298,6 +298,27 @@ START_TEST(a_fault_on_one_rank_reaches_all)
 { run_on_ranks(3, meet_fault, _i); }
 END_TEST
 
+static void give_up_in_mid_transfer(ow_ranks *ranks, int variant) {
+    (void)variant;
+    party p = join(ranks);
+    ow_error err;
+    float *data = new_floats(&p, 0, 1);
+    meet(&p);
+    if (p.rank == 0) {
+        start(p.group, OW_RECEIVE, 1, data, 1);
+        ow_group_give_up(p.group, ow_out_of_memory(&err), &err);
+    }
+    p.backend->release(p.backend, data, 4);
+    err.status = OW_OK;
+    ow_ranks_finish(ranks, &err);
+    ck_assert_int_eq(err.status, OW_OUT_OF_MEMORY);
+    leave(&p);
+}
+
+START_TEST(memory_may_be_released_after_giving_up)
+{ run_on_ranks(2, give_up_in_mid_transfer, 0); }
+END_TEST
+
 static void lose_connection(ow_ranks *ranks, int variant) {
     (void)variant;
     party p = join(ranks);
@@ -350,6 +371,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, transfers_go_on_while_the_caller_is_away);
     tcase_add_test(tests, groups_talk_and_split);
     tcase_add_loop_test(tests, a_fault_on_one_rank_reaches_all, 0, FAULT_COUNT);
+    tcase_add_test(tests, memory_may_be_released_after_giving_up);
     if (is_on_gpu()) {
         tcase_add_test(tests, a_gpus_transfers_keep_one_order_across_groups);
         tcase_add_test(tests, two_ranks_on_one_gpu_are_told_so);

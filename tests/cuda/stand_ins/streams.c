@@ -183,6 +183,13 @@ CUresult cuStreamSynchronize(CUstream hStream) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuCtxSynchronize(void) {
+    IN_CONTEXT;
+    for (CUstream stream = newest_stream; stream; stream = stream->older)
+        run_until(stream, stream->enqueued, __func__);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuEventCreate(CUevent *phEvent, unsigned Flags) {
     IN_CONTEXT;
     (void)Flags;
