@@ -115,6 +115,7 @@ static const kernel_case cases[] = {
     {"MatMul", "f32[13,19]; f32[19,$N]$B", "f32[13,$N]", "B=,' N=" EDGES, "a"},
     {"MatMul", "f32[7,$K]$A; f32[$K,18]$B", "f32[7,18]", "A=,' B=,' K=0," EDGES, "a"},
     {"MatMul", "f32[$M,$K+3] unaligned; f32[$K+1,$N]'; f32[$M,$N]", "f32[$M,$N] over 2", "M=1,5,12 N=3,70 K=64,77,1100", "Add(a, b)"},
+    {"MatMul", "f32[$M,$K]$A; f32[$K,$N+5] unaligned; f32[$M,$N]", "f32[$M,$N] over 2", "A=,' M=3,13,53 N=16,80 K=5,300", "Add(a, b)"},
     {"MatMul", "$T[$M,$K]$A; $T[$K,$N]$B", "$T[$M,$N]", FLOATS "A=,' B=,' M=1,25 N=1,49 K=1,37", "$T(a)"},
     {"MatMul", "$T[13+2,21+3]$A unaligned; $T[21+1,34+5]$B unaligned", "f32[13,34] unaligned", FLOATS "A=,' B=,'", "a"},
     {"MatMul", "$T[2,$X,13,9]$A; $T[$Y,3,9,17]$B", "f32[2,3,13,17]", "T=f32,bf16 A=,' B=,' X=3,3*,-3 Y=2,2*,2/2", "a"},

@@ -10,10 +10,11 @@ enum {
     MOST_COLUMNS = 512,           // Of a block.
     SUM_FLOATS = 256 * 1024,      // A block's sums, while they may not lie in the output.
     LEAST_BAND_WORK = 512 * 1024, // Multiply-adds.
-    THIN_ROWS = 2 * OW_TILE_ROWS, // So few do not repay the packing of b,
-    THIN_DEPTH = 64,              // and read no more rows of it at once than can be prefetched.
-    LEAST_DOT_DEPTH =
-        4 * OW_LANES, // Shorter dot products do not repay the adding up of their lanes.
+    THIN_ROWS = 2 * OW_TILE_ROWS,
+    THIN_DEPTH = 64,          // So few rows leave time to prefetch only this much of b at once.
+    MOST_UNPACKED_ROWS = 128, // More always repay the packing of b.
+    CACHED_FLOATS = 4 * 1024 * 1024, // A larger a comes from memory for each block.
+    LEAST_DOT_DEPTH = 4 * OW_LANES,  // Shorter dot products do not repay adding up their lanes.
 };
 
 typedef struct matmul_workspace {
@@ -29,7 +30,7 @@ typedef struct matmul_job {
     int64_t depth;        // Of a piece. It decides how sums round, so threads have no say in it.
     int64_t down, across; // The number of blocks.
     bool is_plain;        // Whether the product is the one output, as it is.
-    bool is_thin;         // Whether b is read where it lies,
+    bool in_place;        // Whether b is read where it lies,
     bool by_dots;         // and then whether it lies transposed.
     bool packs_a;
     ow_routine routine;
@@ -126,7 +127,7 @@ static void multiply_band(const block_job *block, ow_block a, int64_t row) {
         ow_wish_for(&wishes, operands[i], rows, now->columns);
     }
     ow_block b =
-        job->is_thin ? now->b : ow_block_of_floats(block->workspace->packed_b, OW_TILE_COLUMNS);
+        job->in_place ? now->b : ow_block_of_floats(block->workspace->packed_b, OW_TILE_COLUMNS);
     ow_product product = {.rows = rows,
                           .depth = ow_packed_depth(now->b.dtype, now->depth),
                           .a = ow_block_floats(a),
@@ -137,7 +138,7 @@ static void multiply_band(const block_job *block, ow_block a, int64_t row) {
                           .adds = now->k > 0,
                           .wishes = &wishes,
                           .of_pairs = ow_is_paired(now->b.dtype)};
-    int64_t column_step = job->is_thin ? b.column_stride : product.depth;
+    int64_t column_step = job->in_place ? b.column_stride : product.depth;
     for (int64_t column = 0; column < now->columns; column += OW_TILE_COLUMNS) {
         product.columns = ow_min_i64(OW_TILE_COLUMNS, now->columns - column);
         product.b = ow_block_floats(b) + column * column_step;
@@ -151,7 +152,7 @@ static void multiply_band(const block_job *block, ow_block a, int64_t row) {
 static void multiply_piece(const block_job *block) {
     matmul_workspace *workspace = block->workspace;
     const piece *now = &block->now;
-    if (!block->job->is_thin)
+    if (!block->job->in_place)
         ow_pack_panels(now->b, now->depth, now->columns, workspace->strip, workspace->packed_b);
     for (int64_t first = 0; first < now->rows; first += OW_STRIP_ROWS) {
         int64_t rows = ow_min_i64(OW_STRIP_ROWS, now->rows - first);
@@ -231,13 +232,21 @@ static bool must_pack(const ow_view *a, int64_t n) {
            (is_transposed && ow_min_i64(n, MOST_COLUMNS) > 8 * OW_TILE_COLUMNS);
 }
 
-// A packed a is packed again for each block, and shallower pieces make for wider blocks.
+// Few rows do not repay the packing of b. Narrow tiles take so little from each row of b that
+// packing pays sooner, if those rows lie far apart.
+static bool may_stay_in_place(const matmul_job *job, const ow_view *b) {
+    int64_t most_rows = job->n <= MOST_COLUMNS ? MOST_UNPACKED_ROWS : 2 * OW_TILE_COLUMNS;
+    return b->strides[b->rank - 1] == 1 && job->n % OW_LANES == 0 && job->m <= most_rows;
+}
+
+// Shallower pieces make for wider blocks, and so for fewer readings or packings of a.
 static int64_t depth_for(const matmul_job *job, const ow_view *a) {
     int64_t k = ow_max_i64(job->k, 1), most = OW_MOST_DEPTH;
-    if (job->is_thin && !job->by_dots)
-        most = THIN_DEPTH;
+    bool is_costly = job->packs_a || (job->m * k > CACHED_FLOATS && k > 8 * OW_MOST_DEPTH);
+    if (job->in_place && !job->by_dots)
+        most = job->m <= THIN_ROWS ? THIN_DEPTH : most / 3;
     else if (!ow_is_paired(a->dtype))
-        most /= job->packs_a ? 3 : a->strides[a->rank - 1] != 1 ? 2 : 1;
+        most /= is_costly ? 3 : a->strides[a->rank - 1] != 1 ? 2 : 1;
     return ow_round_up(ow_ceil_div(k, ow_ceil_div(k, most)), OW_LANES);
 }
 
@@ -250,10 +259,10 @@ static void run(const ow_task *task, ow_pool *pool) {
                       .n = ow_row_length(b),
                       .k = ow_row_length(a),
                       .is_plain = program->output_count == 1 && program->outputs[0] == 0};
-    if (job.m <= THIN_ROWS && b->dtype == OW_F32) {
-        bool has_rows = b->strides[b->rank - 1] == 1;
-        job.by_dots = !has_rows && a->strides[a->rank - 1] == 1 && job.k >= LEAST_DOT_DEPTH;
-        job.is_thin = job.by_dots || (has_rows && job.n % OW_LANES == 0);
+    if (b->dtype == OW_F32) {
+        job.by_dots = job.m <= THIN_ROWS && job.k >= LEAST_DOT_DEPTH &&
+                      b->strides[b->rank - 1] != 1 && a->strides[a->rank - 1] == 1;
+        job.in_place = job.by_dots || may_stay_in_place(&job, b);
     }
     job.packs_a = must_pack(a, job.n);
     job.depth = depth_for(&job, a);
