@@ -1,5 +1,6 @@
 import copy
 import json
+import warnings
 
 import pytest
 from modules import Tagger, assert_same_state, nn, small_convnet, tagged, text, tiny_gpt2, torch
@@ -173,6 +174,31 @@ class With(nn.Module):
 def test_differences_train_as_in_pytorch():
     module = With(lambda x: torch.diff(x, 2, 0, prepend=x[:1] * 3).square().mean() + x.diff().sum())
     assert_trains_alike(module, [{"x": torch.randn(n, 4)} for n in (5, 3)], lambda m, x: m(**x))
+
+
+class Cube(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x * x * x
+
+    @staticmethod
+    def backward(context, gradient):
+        return 3 * context.saved_tensors[0] ** 2 * gradient
+
+
+def test_a_custom_function_with_the_true_gradient_trains():
+    module = With(lambda x: Cube.apply(x.tanh()).mean())
+    assert_trains_alike(module, [{"x": torch.randn(3, 4)}] * 2, lambda m, x: m(**x))
+
+
+@pytest.mark.parametrize("pool", [nn.AdaptiveAvgPool1d(3), nn.AdaptiveAvgPool2d((2, 7))])
+def test_adaptive_pooling_takes_uneven_windows(pool):
+    module = With(lambda x: pool(x).square().mean())
+    batches = [{"x": torch.randn(n, 3, 4)} for n in (5, 2)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", onward.Notice)  # Of the axes that stay fixed.
+        assert_trains_alike(module, batches, lambda m, x: m(**x))
 
 
 def test_another_gradient_than_pytorchs_is_refused(tmp_path):

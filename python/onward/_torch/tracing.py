@@ -2,11 +2,13 @@
 
 import io
 import json
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy
 import onnx
 import torch
 from torch.nn import functional
@@ -20,6 +22,7 @@ NOTE_KEY, NOTE_VERSION = "onward.training", 1
 MARKER_DOMAIN = "onward"  # Of the nodes that stand for detach() until the graph is tidied.
 RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
 CHANNEL_DROPOUTS = {functional.dropout1d: 1, functional.dropout2d: 2, functional.dropout3d: 3}
+ADAPTIVE_MEANS = {getattr(functional, f"adaptive_avg_pool{n}d"): n for n in (1, 2, 3)}
 
 # ruff: noqa: ANN401
 
@@ -87,6 +90,23 @@ def _differences(
     return x
 
 
+def _adaptive_mean(function: Any, input: torch.Tensor, output_size: Any) -> Any:
+    """ONNX's pooling has no windows of unequal sizes, so those become a product for each axis."""
+    axes = ADAPTIVE_MEANS[function]
+    lengths = [int(length) for length in input.shape[-axes:]]
+    wanted = output_size if isinstance(output_size, Sequence) else [output_size] * axes
+    sizes = [int(size or length) for size, length in zip(wanted, lengths, strict=True)]
+    if all(length % size == 0 for length, size in zip(lengths, sizes, strict=True)):
+        return function(input, output_size)
+    for length, size in zip(lengths, sizes, strict=True):
+        shares = numpy.zeros((length, size))
+        for i in range(size):
+            window = shares[i * length // size : math.ceil((i + 1) * length / size), i]
+            window[:] = 1 / len(window)
+        input = input.movedim(input.dim() - axes, -1) @ torch.tensor(shares, dtype=input.dtype)
+    return input
+
+
 def _layer_by_layer(function: Any, x: Any, state: Any, weights: Any, *settings: Any) -> Any:
     """ONNX's recurrent operators have no dropout between their layers."""
     has_biases, layers, dropout, training, is_two_way, batch_first = settings
@@ -109,6 +129,12 @@ def _floats_in(value: Any) -> Iterator[torch.Tensor]:
         yield value
 
 
+def _is_in_custom_function() -> bool:
+    """Its forward pass is differentiated, and the check compares that with its own backward pass.
+    Unlike no_grad(), an autograd.Function turns forward-mode gradients off too."""
+    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
 class _ForTraining(TorchFunctionMode):
     """Spells out what the exporter would lose or refuse."""
 
@@ -120,7 +146,7 @@ class _ForTraining(TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = self._spelled_out(function, args, kwargs or {})
-        if torch.is_grad_enabled() or not self._has_gradients:
+        if torch.is_grad_enabled() or not self._has_gradients or _is_in_custom_function():
             return result
         operands = list(_floats_in([args, list((kwargs or {}).values())]))
         if not any(x.requires_grad for x in operands) or any(x is result for x in operands):
@@ -139,6 +165,8 @@ class _ForTraining(TorchFunctionMode):
             return _attention(*args, **kwargs)
         if function in (torch.diff, torch.Tensor.diff):
             return _differences(*args, **kwargs)
+        if function in ADAPTIVE_MEANS:
+            return _adaptive_mean(function, *args, **kwargs)
         if function in CHANNEL_DROPOUTS:
             return _channel_dropout(CHANNEL_DROPOUTS[function], *args, **kwargs)
         if function in RECURRENT and isinstance(args[2], list) and args[5] > 0 and args[6]:
