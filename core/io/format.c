@@ -18,7 +18,9 @@ static const struct signature {
 } signatures[] = {
     {0,
      MARK("version https://git-lfs"),
-     {OW_FOREIGN_FORMAT, "a Git LFS pointer (`git lfs pull` fetches the real file)"}},
+     {OW_LFS_POINTER, "a Git LFS pointer (`git lfs pull` fetches the real file)"}},
+    // Its first four bytes are a length, which may look like any short mark.
+    {4, MARK("\0\0\0\0{"), {OW_SAFETENSORS_FORMAT, "a safetensors file"}},
     {0, MARK("\x93NUMPY"), {OW_NPY_FORMAT, "a NumPy array"}},
     {ANYWHERE, MARK("/data.pklFB"), {OW_FOREIGN_FORMAT, FROM_TORCH_SAVE}},
     {0, MARK("\x80\x02\x8a\x0a"), {OW_FOREIGN_FORMAT, FROM_TORCH_SAVE}},
@@ -26,7 +28,6 @@ static const struct signature {
     {0, MARK("\x80\x05\x95"), {OW_FOREIGN_FORMAT, FROM_TORCH_SAVE}},
     {0, MARK("PK\x03\x04"), {OW_ZIP_FORMAT, "a zip archive"}},
     {0, MARK("PK\x05\x06"), {OW_ZIP_FORMAT, "a zip archive"}},
-    {4, MARK("\0\0\0\0{"), {OW_SAFETENSORS_FORMAT, "a safetensors file"}},
     {0, MARK("\x1f\x8b\x08"), {OW_FOREIGN_FORMAT, "compressed with gzip (unpack it first)"}},
     {0, MARK("GGUF"), {OW_FOREIGN_FORMAT, "a GGUF file"}},
     {0, MARK("PAR1"), {OW_FOREIGN_FORMAT, "a Parquet table"}},

@@ -6,6 +6,7 @@
 typedef enum ow_format {
     OW_UNKNOWN_FORMAT,
     OW_FOREIGN_FORMAT, // One that Onward recognises but does not read.
+    OW_LFS_POINTER,
     OW_ONNX_FORMAT,
     OW_SAFETENSORS_FORMAT,
     OW_NPY_FORMAT,

@@ -46,6 +46,10 @@ typedef struct header {
 static ow_status archive_error(zip_error_t *problem, ow_error *err) {
     if (zip_error_code_zip(problem) == ZIP_ER_MEMORY)
         return ow_out_of_memory(err);
+    if (zip_error_code_zip(problem) == ZIP_ER_COMPNOTSUPP ||
+        zip_error_code_zip(problem) == ZIP_ER_NOPASSWD)
+        return ow_fail(err, OW_UNSUPPORTED,
+                       "it is encrypted, or compressed in a rare way; save it with numpy.savez");
     return ow_fail(err, OW_INVALID_DATA, "the archive is damaged or cut off (%s)",
                    zip_error_strerror(problem));
 }

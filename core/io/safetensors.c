@@ -31,50 +31,83 @@ static bool jansson_ran_out(void) {
 
 // ---- Reading
 
-typedef struct body {
-    const unsigned char *bytes;
-    int64_t size;
-    int64_t claimed; // By the tensors so far. Overlapping ones could each need a copy.
-} body;
+// Borrows from the header.
+typedef struct entry {
+    const char *name, *type;
+    json_t *sizes;
+    json_int_t begin, end;
+} entry;
 
-static ow_status read_tensor(const ow_loading *loading, const char *name, json_t *entry,
-                             body *data) {
-    ow_error *err = loading->err;
-    const char *type = NULL;
-    json_t *sizes = NULL;
-    json_int_t begin = 0, end = 0;
+static ow_status read_entry(const char *name, json_t *fields, entry *out, ow_error *err) {
+    *out = (entry){name};
     errno = 0;
-    if (json_unpack(entry, "{s:s, s:o, s:[II!]}", "dtype", &type, "shape", &sizes, "data_offsets",
-                    &begin, &end) != 0 ||
-        !json_is_array(sizes) || begin < 0 || end < begin)
-        return jansson_ran_out()
-                   ? ow_out_of_memory(err)
-                   : ow_fail(err, OW_INVALID_DATA, "its entry in the header is damaged");
-    if (end > data->size)
-        return ow_fail(err, OW_INVALID_DATA, "the file is cut off: %lld bytes of it are missing",
-                       end - data->size);
-    data->claimed += end - begin;
-    if (data->claimed > data->size)
-        return ow_fail(err, OW_INVALID_DATA, "it overlaps another tensor");
-    if (!ow_loading_wants(loading, name))
+    if (json_unpack(fields, "{s:s, s:o, s:[II!]}", "dtype", &out->type, "shape", &out->sizes,
+                    "data_offsets", &out->begin, &out->end) == 0 &&
+        json_is_array(out->sizes) && out->begin >= 0 && out->end >= out->begin)
         return OW_OK;
-    ow_dtype dtype = dtype_named(type);
+    return jansson_ran_out() ? ow_out_of_memory(err)
+                             : ow_fail(err, OW_INVALID_DATA,
+                                       "tensor '%s': its entry in the header is damaged", name);
+}
+
+static int by_place(const void *left, const void *right) {
+    const entry *a = left, *b = right;
+    if (a->begin != b->begin)
+        return a->begin < b->begin ? -1 : 1;
+    return a->end != b->end ? (a->end < b->end ? -1 : 1) : strcmp(a->name, b->name);
+}
+
+// The tensors before it end at `taken`, and the format allows neither a gap nor an overlap.
+static ow_status read_tensor(const ow_loading *loading, const entry *e, const ow_file *body,
+                             json_int_t taken) {
+    ow_error *err = loading->err;
+    if (e->end > body->size)
+        return ow_fail(err, OW_INVALID_DATA, "the file is cut off: %lld bytes of it are missing",
+                       e->end - body->size);
+    if (e->begin != taken)
+        return ow_fail(err, OW_INVALID_DATA, "the file is damaged: %s",
+                       e->begin < taken ? "it overlaps another tensor" : "a gap comes before it");
+    if (!ow_loading_wants(loading, e->name))
+        return OW_OK;
+    ow_dtype dtype = dtype_named(e->type);
     if (dtype == OW_NO_DTYPE)
-        return ow_loading_skip_type(loading, type);
-    if (json_array_size(sizes) > OW_MAX_RANK)
+        return ow_loading_skip_type(loading, e->type);
+    if (json_array_size(e->sizes) > OW_MAX_RANK)
         return ow_loading_skip_rank(loading);
 
-    int rank = (int)json_array_size(sizes);
+    int rank = (int)json_array_size(e->sizes);
     int64_t shape[OW_MAX_RANK] = {0};
     for (int axis = 0; axis < rank; axis++) {
-        const json_t *size = json_array_get(sizes, (size_t)axis);
+        const json_t *size = json_array_get(e->sizes, (size_t)axis);
         shape[axis] = json_is_integer(size) ? json_integer_value(size) : -1;
     }
-    if (ow_shape_elements(rank, shape) * (int64_t)ow_dtype_size(dtype) != end - begin)
+    if (ow_shape_elements(rank, shape) * (int64_t)ow_dtype_size(dtype) != e->end - e->begin)
         return ow_fail(err, OW_INVALID_DATA, "it is %s, but the file gives it %lld bytes",
-                       ow_shape_text(dtype, rank, shape).chars, end - begin);
-    ow_view tensor = ow_dense_view(data->bytes + begin, dtype, rank, shape);
-    return ow_tensors_add_mapped(loading->set, name, &tensor, err);
+                       ow_shape_text(dtype, rank, shape).chars, e->end - e->begin);
+    ow_view tensor = ow_dense_view(body->bytes + e->begin, dtype, rank, shape);
+    return ow_tensors_add_mapped(loading->set, e->name, &tensor, err);
+}
+
+// `entries` has room for all of the header's.
+static ow_status read_tensors(const ow_loading *loading, json_t *header, entry *entries,
+                              const ow_file *body) {
+    ow_error *err = loading->err;
+    size_t count = 0;
+    const char *name = NULL;
+    json_t *fields = NULL;
+    json_object_foreach(header, name, fields) {
+        if (strcmp(name, metadata_key) != 0)
+            OW_CHECK(read_entry(name, fields, &entries[count++], err));
+    }
+    qsort(entries, count, sizeof *entries, by_place);
+    json_int_t taken = 0;
+    for (const entry *e = entries; e < entries + count; taken = e->end, e++)
+        OW_CHECK(ow_context(err, read_tensor(loading, e, body, taken), "tensor '%s'", e->name));
+    if (taken < body->size)
+        return ow_fail(err, OW_INVALID_DATA,
+                       "the file is damaged: its last %lld bytes belong to no tensor",
+                       body->size - taken);
+    return OW_OK;
 }
 
 ow_status ow_read_safetensors(const ow_loading *loading, const ow_file *mapped) {
@@ -89,20 +122,18 @@ ow_status ow_read_safetensors(const ow_loading *loading, const ow_file *mapped) 
     const unsigned char *text = mapped->bytes + LENGTH_BYTES;
     json_error_t problem = {0};
     errno = 0;
-    json_t *header = json_loadb((const char *)text, length, JSON_REJECT_DUPLICATES, &problem);
+    json_t *header =
+        json_loadb((const char *)text, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &problem);
     if (!header)
         return jansson_ran_out()
                    ? ow_out_of_memory(err)
                    : ow_fail(err, OW_INVALID_DATA, "its header is damaged: %s", problem.text);
 
-    body data = {text + length, mapped->size - LENGTH_BYTES - (int64_t)length, 0};
-    ow_status status = OW_OK;
-    const char *name = NULL;
-    json_t *entry = NULL;
-    json_object_foreach(header, name, entry) {
-        if (status == OW_OK && strcmp(name, metadata_key) != 0)
-            status = ow_context(err, read_tensor(loading, name, entry, &data), "tensor '%s'", name);
-    }
+    ow_file body = ow_file_in_memory(text + length, (size_t)mapped->size - LENGTH_BYTES - length);
+    entry *entries = calloc(json_object_size(header) + 1, sizeof *entries);
+    ow_status status =
+        entries ? read_tensors(loading, header, entries, &body) : ow_out_of_memory(err);
+    free(entries);
     json_decref(header);
     return status;
 }
@@ -148,9 +179,9 @@ static ow_status describe_tensor(json_t *header, const ow_tensor *t, json_int_t 
         failed |= json_array_append_new(shape, json_integer(t->shape[axis])) != 0;
     json_int_t begin = *offset;
     *offset += (json_int_t)tensor_bytes(t);
-    json_t *entry = json_pack("{s:s, s:o, s:[II]}", "dtype", dtype_names[t->dtype], "shape", shape,
-                              "data_offsets", begin, *offset);
-    failed |= json_object_set_new(header, t->name, entry) != 0;
+    json_t *fields = json_pack("{s:s, s:o, s:[II]}", "dtype", dtype_names[t->dtype], "shape", shape,
+                               "data_offsets", begin, *offset);
+    failed |= json_object_set_new(header, t->name, fields) != 0;
     if (failed && jansson_ran_out())
         return ow_out_of_memory(err);
     return failed ? ow_fail(err, OW_INVALID_ARGUMENT, "the name '%s' is not UTF-8", t->name)

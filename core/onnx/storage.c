@@ -1,6 +1,7 @@
 #include "core/onnx/storage.h"
 
 #include "core/base/numbers.h"
+#include "core/io/format.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -16,6 +17,7 @@ ow_status ow_onnx_check_dtype(int32_t number, ow_error *err) {
         [0] = "undefined", [8] = "string",  [14] = "complex64", [15] = "complex128",
         [17] = "float8",   [18] = "float8", [19] = "float8",    [20] = "float8",
         [21] = "uint4",    [22] = "int4",   [23] = "float4",    [24] = "float8",
+        [25] = "uint2",    [26] = "int2",   [27] = "float6",    [28] = "float6",
     };
     if (ow_dtype_size((ow_dtype)number) > 0)
         return OW_OK;
@@ -152,6 +154,10 @@ static ow_status open_data_file(ow_model *model, const char *location, const ow_
     data->location = location;
     *out = &data->file;
     OW_CHECK(ow_file_open(resolved, &data->file, err));
+    ow_format_guess guess; // Raw elements may look like any other format.
+    OW_CHECK(ow_guess_format(&data->file, &guess, err));
+    if (guess.format == OW_LFS_POINTER)
+        return ow_fail(err, OW_INVALID_MODEL, "it is %s", guess.description);
     return storage->data_files.count > MAX_OPEN_DATA_FILES ? ow_file_map(&data->file, err) : OW_OK;
 }
 

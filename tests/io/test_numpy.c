@@ -150,6 +150,17 @@ START_TEST(an_archive_that_would_unpack_too_far_is_refused)
 }
 END_TEST
 
+START_TEST(a_rare_compression_is_not_called_damage)
+{
+    enum { METHOD_AT = 10 }; // In a member's entry in the central directory.
+    char bytes[1024];
+    size_t size = get_archive(bytes, ZIP_CM_DEFLATE);
+    ((char *)memmem(bytes, size, BYTES("PK\1\2")))[METHOD_AT] = ZIP_CM_PPMD;
+    put_file("a.npz", bytes, size);
+    ASSERT_FAILS(ow_tensors_load("a.npz", NULL, &set, &err), OW_UNSUPPORTED, "in a rare way");
+}
+END_TEST
+
 // A tensor that is mapped shows a later change to its file, and one that was read cannot.
 START_TEST(a_large_array_is_mapped)
 {
@@ -197,6 +208,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_bad_array_is_refused_by_name, 0, OW_COUNT(refused));
     tcase_add_test(tests, a_damaged_archive_is_refused);
     tcase_add_test(tests, an_archive_that_would_unpack_too_far_is_refused);
+    tcase_add_test(tests, a_rare_compression_is_not_called_damage);
     tcase_add_loop_test(tests, a_large_array_is_mapped, 0, 3);
     tcase_add_test(tests, a_place_without_arrays_is_refused);
 }

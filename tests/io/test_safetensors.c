@@ -56,7 +56,7 @@ END_TEST
 
 START_TEST(elements_come_back_aligned_and_bools_as_0_or_1)
 {
-    put_safetensors("{" ENTRY("x", "I32", "1", "0,4") "," ENTRY("b", "BOOL", "3", "4,7") "}",
+    put_safetensors("{" ENTRY("b", "BOOL", "3", "4,7") "," ENTRY("x", "I32", "1", "0,4") "}",
                     "\7\1\0\0\0\xff\2", 7);
     ASSERT_OK(ow_tensors_load("t", NULL, &set, &err));
     const int32_t *x = ow_tensors_find(set, "x")->data;
@@ -69,7 +69,8 @@ END_TEST
 
 START_TEST(an_odd_type_matters_only_if_it_is_asked_for)
 {
-    put_safetensors("{" ENTRY("odd", "F8_E5M2", "1", "0,1") "," ENTRY("x", "U8", "", "1,2") "}",
+    put_safetensors("{\"__metadata__\":{\"note\":\"\\u0000\"}," ENTRY(
+                        "odd", "F8_E5M2", "1", "0,1") "," ENTRY("x", "U8", "", "1,2") "}",
                     "ab", 2);
     const char *const *lists[] = {NULL, (const char *[]){"x", "absent", NULL}};
     for (size_t i = 0; i < OW_COUNT(lists); i++) {
@@ -94,6 +95,9 @@ static const struct {
     {"{" ENTRY("x", "F32", "1", "-4,0") "}", "damaged"},
     {"{" ENTRY("x", "F32", "1", "8,4") "}", "damaged"},
     {"{" ENTRY("x", "F32", "2", "0,8") "," ENTRY("y", "F32", "1", "0,4") "}", "overlaps"},
+    {"{" ENTRY("x", "F32", "1", "0,4") "," ENTRY("y", "F32", "1", "0,4") "}", "overlaps"},
+    {"{" ENTRY("x", "F32", "1", "4,8") "}", "a gap"},
+    {"{" ENTRY("x", "F32", "1", "0,4") "}", "last 4 bytes belong to no tensor"},
     {"{" ENTRY("x", "F32", "1", "0,4") "," ENTRY("x", "F32", "1", "4,8") "}", "duplicate"},
     {"{\"x\":3}", "tensor 'x'"},
     {"{\"x\":", "header is damaged"},

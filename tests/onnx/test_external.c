@@ -50,6 +50,15 @@ START_TEST(a_range_that_does_not_fit_is_refused)
 }
 END_TEST
 
+START_TEST(a_pointer_to_the_data_is_not_taken_for_it)
+{
+    static const char pointer[] = "version https://git-lfs.github.com/spec/v1\n";
+    split_model("w", "w");
+    put_file("w", pointer, strlen(pointer));
+    ASSERT_FAILS(load_draft(), OW_INVALID_MODEL, "external data 'w': it is a Git LFS pointer");
+}
+END_TEST
+
 START_TEST(data_never_leaves_the_folder)
 {
     ck_assert(mkdir("m", 0700) == 0 && mkdir("m/sub", 0700) == 0 && mkdir("more", 0700) == 0);
@@ -160,6 +169,7 @@ void add_tests(TCase *tests) {
     use_models(tests);
     tcase_add_test(tests, data_may_lie_past_four_gigabytes);
     tcase_add_loop_test(tests, a_range_that_does_not_fit_is_refused, 0, OW_COUNT(bad_ranges));
+    tcase_add_test(tests, a_pointer_to_the_data_is_not_taken_for_it);
     tcase_add_test(tests, data_never_leaves_the_folder);
     tcase_add_test(tests, a_model_opens_in_a_cache_of_links);
     tcase_add_test(tests, there_may_be_more_files_than_descriptors);
