@@ -229,6 +229,7 @@ START_TEST(sizes_that_disagree_are_the_datas_fault)
     s.batch[1].shape[_i]--;
     ASSERT_FAILS(ow_trainer_step(s.trainer, s.batch, s.count, NULL, &err), OW_INVALID_DATA,
                  _i ? "'sequence' has the size 4 in 'z', but 5 in 'x'" : "'z' has 5 examples");
+    ck_assert(strstr(err.message, "do not broadcast"));
     subject_close(&s);
 }
 END_TEST

@@ -117,8 +117,9 @@ ow_status ow_work_begin(ow_trainer *trainer, ow_recipe recipe, const ow_data *da
                                &trainer->batch, err));
     for (int probes = 0;; probes++) {
         ow_status status = find_executable(trainer, recipe, &work->compiled, err);
-        if (status == OW_INVALID_MODEL && data)
-            OW_CHECK(ow_require_agreement(data, err));
+        ow_error odd; // The likely cause. Both are told, since a model may want such sizes.
+        if (status == OW_INVALID_MODEL && data && ow_require_agreement(data, &odd) != OW_OK)
+            return ow_context(err, odd.status, "%s", odd.message);
         OW_CHECK(status);
         ow_executable *executable = work->compiled.executable;
         OW_CHECK(ow_run_begin(lane, executable, &trainer->batch, &work->run, err));
