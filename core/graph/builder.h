@@ -90,7 +90,7 @@ ow_value ow_times(ow_graph *g, ow_value x, double factor);
 ow_value ow_plus(ow_graph *g, ow_value x, double term);
 ow_value ow_only_where(ow_graph *g, ow_value condition, ow_value x); // And 0 elsewhere.
 ow_value ow_softplus(ow_graph *g, ow_value x);
-// At a bound the gradient goes to `x`, as in torch.clamp. Either bound may be NULL.
+// At a bound the gradient goes to `x`. Either bound may be NULL.
 ow_value ow_clamp(ow_graph *g, ow_value x, ow_value low, ow_value high);
 // The value of `x` with the gradient of `stand_in`.
 ow_value ow_with_gradient_of(ow_graph *g, ow_value x, ow_value stand_in);

@@ -15,10 +15,11 @@ const char *ow_onnx_entry(Ow__Onnx__Entry *const *entries, size_t count, const c
 }
 
 int64_t ow_onnx_standard_opset(Ow__Onnx__OperatorSet *const *sets, size_t count, int64_t fallback) {
+    const Ow__Onnx__OperatorSet *highest = NULL;
     for (size_t i = 0; i < count; i++)
-        if (!*sets[i]->domain)
-            return sets[i]->version;
-    return fallback;
+        if (!*sets[i]->domain && (!highest || sets[i]->version > highest->version))
+            highest = sets[i];
+    return highest ? highest->version : fallback;
 }
 
 int ow_onnx_weight_index(const ow_model *model, const char *name) {
@@ -178,6 +179,8 @@ static ow_status read_model(ow_model *model, ow_error *err) {
     ProtobufCMessage *root = &model->proto->base;
     OW_CHECK(ow_onnx_visit(root, &ow__onnx__node_proto__descriptor, tidy_node, NULL, err));
     OW_CHECK(ow_onnx_visit(root, &ow__onnx__operator_set__descriptor, tidy_opset, NULL, err));
+    for (size_t i = 0; i < model->proto->n_functions; i++)
+        shorten_default_domain(model->proto->functions[i]->domain);
     OW_CHECK(ow_onnx_locate_tensors(model, err));
     OW_CHECK(ow_onnx_densify(model, err));
     return study(model, err);

@@ -13,6 +13,21 @@ typedef Ow__Onnx__AttributeProto ow_onnx_attribute;
 typedef Ow__Onnx__TensorProto ow_onnx_tensor;
 typedef Ow__Onnx__ValueInfoProto ow_onnx_value;
 
+// With ONNX's numbers.
+typedef enum ow_attribute_type {
+    OW_FLOAT_ATTRIBUTE = 1,
+    OW_INT_ATTRIBUTE,
+    OW_STRING_ATTRIBUTE,
+    OW_TENSOR_ATTRIBUTE,
+    OW_GRAPH_ATTRIBUTE,
+    OW_FLOATS_ATTRIBUTE,
+    OW_INTS_ATTRIBUTE,
+    OW_STRINGS_ATTRIBUTE,
+} ow_attribute_type;
+
+// Before the oldest, operators broadcast in another way.
+enum { OW_OLDEST_OPSET = 7, OW_NEWEST_OPSET = 29 };
+
 // An initializer of the main graph.
 typedef struct ow_weight {
     ow_value_info info;
@@ -71,7 +86,7 @@ OW_MUST_USE ow_status ow_onnx_adopt(const ow_model *base, ow_onnx_model *proto, 
 #define OW_FLOAT_FILE_ADVICE                                                                       \
     "train the float file that it was made from, such as model.onnx, and quantize the result"
 
-// The version of the default domain among `count` opsets, or else `fallback`.
+// The highest version of the default domain among `count` opsets, or else `fallback`.
 int64_t ow_onnx_standard_opset(Ow__Onnx__OperatorSet *const *sets, size_t count, int64_t fallback);
 
 // Of the operators and their wiring. Notes such as stack traces differ between equal exports.

@@ -171,6 +171,13 @@ static const model_case cases[] = {
     {PLANE "y = GlobalLpPool(x); same = Sqrt(ReduceSum(Mul(x, x), [2, 3]))"},
     {PLANE "most, places = MaxPool<kernel_shape=[1,5] strides=[1,5]>(x); y = MaxUnpool<kernel_shape=[1,5] strides=[1,5]>(most, places);"
            "same = Where(Equal(x, most), x, 0.0)"},
+    {PLANE "most, places = MaxPool<kernel_shape=[1,3] strides=[1,3]>(x); y = MaxUnpool<kernel_shape=[1,3] strides=[1,3]>(most, places, Shape(x));"
+           "same = Where(Equal(x, most), x, 0.0)"},
+    {PLANE "weight w: T[6,2,1,2]; weight b: T[6]; c = Conv<group=2 pads=[0,1,0,0] strides=[1,2] dilations=[1,2]>(x, w, b); zeros = Mul(Slice(c, [0], [4], [1]), 0.0);"
+           "y = DeformConv<group=2 pads=[0,1,0,0] strides=[1,2] dilations=[1,2]>(x, w, zeros, b); same = Identity(c)"},
+    {LINE "weight w: T[3,2,1]; weight shift: T[2,1] 0.2 to 0.8; weight keep: T[2,1]; ahead = Pad(x, [0, 0, -1, 0, 0, 1]);"
+          "y = DeformConv<offset_group=2>(x, w, Expand(shift, Shape(x)), _, Expand(keep, Shape(x)));"
+          "same = Conv(Mul(Add(x, Mul(shift, Sub(ahead, x))), keep), w)"},
     {GAINED("[B,8,6]", "[8,6]") "y = Col2Im<pads=[1,0,0,0] strides=[2,1]>(x, [4, 4], [2, 2])"},
     {PLANE "y = LRN<size=$N alpha=0.5 beta=0.6 bias=1.5>(x)", "N=2,3"},
 

@@ -1,5 +1,5 @@
-// What central differences cannot judge: straight-through gradients, random numbers, and how often
-// a model whose shapes come from data is compiled.
+// What central differences cannot judge: kinks, straight-through gradients, random numbers,
+// refusals, and how often a model whose shapes come from data is compiled.
 #include "tests/support/check.h"
 #include "tests/support/model_case.h"
 #include "training/trainer.h"
@@ -35,6 +35,66 @@ static int count_graphs(void) {
         count += trainer->compiled[i].executable != NULL;
     return count;
 }
+
+// PyTorch's slope at w.
+static const struct {
+    const char *w, *formula;
+    float slope;
+} kinks[] = {
+    {"0 to 0", "Clip(w, 0.0, 6.0)", 0},
+    {"6 to 6", "Clip(w, 0.0, 6.0)", 0},
+    {"1 to 1", "Clip(1.0, w)", 0.5F},
+    {"1 to 1", "Max(w, 1.0)", 0.5F},
+    {"3 to 3", "HardSwish(w)", 1},
+    {"-3 to -3", "HardSwish(w)", 0},
+    {"2 to 2", "HardSigmoid<alpha=0.25>(w)", 0},
+    {"-1 to -1",
+     "ReduceSum(GridSample<padding_mode='border' align_corners=1>("
+     "Reshape([1.0, 2.0], [1, 1, 2]), Reshape(w, [1, 1, 1])))",
+     0},
+    {"0 to 0", "Elu<alpha=0.5>(w)", 0.5F},
+    {"0 to 0", "Add(Add(Abs(w), Relu(w)), Add(Pow(w, 0.0), ReduceL2(w)))", 0},
+};
+
+START_TEST(a_kink_has_pytorchs_slope)
+{
+    ow_text text = {0};
+    ow_text_append(&text, "weight w: T[] %s; loss = %s", kinks[_i].w, kinks[_i].formula);
+    begin(text.chars);
+    const float *slope = run(OW_RUN_GRADIENTS, 1, 1, "grad.w")->data;
+    ck_assert_float_eq(*slope, kinks[_i].slope);
+}
+END_TEST
+
+static const struct {
+    const char *text, *cause;
+} misread[] = {
+    {"input x: T[2]; y = LeakyRelu<alpha=1>(x)", "'alpha' must be a float"},
+    {"input x: T[2,2]; y = Softmax<axis=[1]>(x)", "'axis' must be an integer"},
+    {"opset 17; input x: T[2,2]; y = ReduceMean<axes=1>(x)", "'axes' must be a list of integers"},
+    {"input x: i32[2,2]; y = Gemm<alpha=0.5>(x, x)", "must be whole"},
+};
+
+START_TEST(an_attribute_that_would_be_misread_is_refused)
+{
+    begin(misread[_i].text);
+    ow_error err = {0};
+    const ow_tensor *batch = test_model_batch(&model, 1, 1);
+    ck_assert_int_ne(ow_trainer_run(trainer, OW_RUN_INFERENCE, batch, 1, &results, &err), OW_OK);
+    ck_assert_msg(strstr(err.message, misread[_i].cause), "%s", err.message);
+}
+END_TEST
+
+START_TEST(pytorch_copies_an_axis_that_keeps_its_length)
+{
+    test_model_parse("y = Resize<mode='linear'>([1.0, 2.0, 4.0], _, f32([1.25]))", OW_F32, &model);
+    model.proto.producer_name = _i ? "pytorch" : "";
+    ow_trainer_options options = test_options();
+    trainer = test_trainer(test_model_load(&model), &options);
+    const float *y = run(OW_RUN_INFERENCE, 1, 1, "y")->data;
+    ck_assert_float_eq_tol(y[2], _i ? 4 : 3, 1e-6F);
+}
+END_TEST
 
 // The levels are w * 64 + 20, and PyTorch narrows their range with a Clip.
 START_TEST(a_gradient_passes_through_the_levels_that_are_in_range)
@@ -131,6 +191,9 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, NULL, end);
+    tcase_add_loop_test(tests, a_kink_has_pytorchs_slope, 0, OW_COUNT(kinks));
+    tcase_add_loop_test(tests, an_attribute_that_would_be_misread_is_refused, 0, OW_COUNT(misread));
+    tcase_add_loop_test(tests, pytorch_copies_an_axis_that_keeps_its_length, 0, 2);
     tcase_add_test(tests, a_gradient_passes_through_the_levels_that_are_in_range);
     tcase_add_loop_test(tests, random_numbers_have_their_mean_and_deviation, 0, OW_COUNT(draws));
     tcase_add_test(tests, a_shape_from_the_batch_is_compiled_once_for_each_value);

@@ -185,7 +185,7 @@ static term multiply(ow_graph *g, const equation *e, const term *a, const term *
 
 // The operands are multiplied from left to right, as PyTorch does by default.
 OW_LOWERING(einsum) {
-    const ow_onnx_attribute *given = ow_attribute(n, "equation");
+    const ow_onnx_attribute *given = ow_typed_attribute(n, "equation", OW_STRING_ATTRIBUTE);
     term *terms = OW_SCRATCH(g, term, (size_t)n->input_count);
     if (!given || !terms || n->input_count == 0)
         return ow_reject(g, OW_INVALID_MODEL, "it needs an equation and an input");

@@ -191,7 +191,8 @@ static int read_dims(ow_graph *g, ow_value x, ow_dim *items) {
 ow_dim_list ow_dims_arg(ow_site *n, int index, const char *attribute) {
     ow_dim_list list = {.count = -1};
     ow_value x = ow_optional_arg(n, index);
-    const ow_onnx_attribute *given = attribute ? ow_attribute(n, attribute) : NULL;
+    const ow_onnx_attribute *given =
+        attribute ? ow_typed_attribute(n, attribute, OW_INTS_ATTRIBUTE) : NULL;
     if (x) {
         list.count = ow_known_dims(x, list.items);
         if (list.count < 0)
@@ -258,13 +259,28 @@ const ow_onnx_attribute *ow_attribute(ow_site *n, const char *name) {
     return resolve(n, name);
 }
 
-int64_t ow_int_attribute(ow_site *n, const char *name, int64_t fallback) {
+// A value of another type lies in another field, and would be read as 0 or as an empty list.
+const ow_onnx_attribute *ow_typed_attribute(ow_site *n, const char *name, ow_attribute_type type) {
+    static const char *const kinds[] = {
+        [OW_FLOAT_ATTRIBUTE] = "a float",           [OW_INT_ATTRIBUTE] = "an integer",
+        [OW_STRING_ATTRIBUTE] = "a string",         [OW_TENSOR_ATTRIBUTE] = "a tensor",
+        [OW_GRAPH_ATTRIBUTE] = "a graph",           [OW_FLOATS_ATTRIBUTE] = "a list of floats",
+        [OW_INTS_ATTRIBUTE] = "a list of integers", [OW_STRINGS_ATTRIBUTE] = "a list of strings",
+    };
     const ow_onnx_attribute *attribute = ow_attribute(n, name);
+    if (!attribute || !attribute->has_type || attribute->type == (int32_t)type)
+        return attribute;
+    ow_reject(n->g, OW_INVALID_MODEL, "its attribute '%s' must be %s", name, kinds[type]);
+    return NULL;
+}
+
+int64_t ow_int_attribute(ow_site *n, const char *name, int64_t fallback) {
+    const ow_onnx_attribute *attribute = ow_typed_attribute(n, name, OW_INT_ATTRIBUTE);
     return attribute ? attribute->i : fallback;
 }
 
 double ow_float_attribute(ow_site *n, const char *name, double fallback) {
-    const ow_onnx_attribute *attribute = ow_attribute(n, name);
+    const ow_onnx_attribute *attribute = ow_typed_attribute(n, name, OW_FLOAT_ATTRIBUTE);
     return attribute ? attribute->f : fallback;
 }
 
@@ -273,7 +289,7 @@ int ow_axis_attribute(ow_site *n, int64_t fallback, int rank) {
 }
 
 int ow_choice_attribute(ow_site *n, const char *name, const char *choices) {
-    const ow_onnx_attribute *attribute = ow_attribute(n, name);
+    const ow_onnx_attribute *attribute = ow_typed_attribute(n, name, OW_STRING_ATTRIBUTE);
     if (!attribute)
         return 0;
     const ProtobufCBinaryData *text = &attribute->s;

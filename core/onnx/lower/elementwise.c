@@ -117,13 +117,25 @@ OW_LOWERING(power) {
 }
 
 static ow_value bound(ow_site *n, int index, const char *name) {
-    const ow_onnx_attribute *attribute = ow_attribute(n, name);
+    const ow_onnx_attribute *attribute = ow_typed_attribute(n, name, OW_FLOAT_ATTRIBUTE);
     return attribute ? ow_like(n->g, ow_arg(n, 0), attribute->f) : ow_optional_arg(n, index);
 }
 
+// Max or Min with a bound, which may be NULL. As in PyTorch, an element that lies on a fixed bound
+// gets no gradient, and one that lies on a trained bound gets half.
+static ow_value bounded(ow_graph *g, ow_op choice, ow_value x, ow_value limit) {
+    if (!limit)
+        return x;
+    if (!ow_is_float(ow_dtype_of(x)) || limit->needs_gradient)
+        return ow_binary(g, choice, x, limit);
+    ow_value is_cut = choice == OW_OP_Max ? ow_at_most(g, x, limit) : ow_at_most(g, limit, x);
+    return ow_where(g, is_cut, limit, x);
+}
+
 OW_LOWERING(clip) {
-    ow_value x = ow_arg(n, 0), low = bound(n, 1, "min");
-    return ow_clamp(g, x, low, bound(n, 2, "max"));
+    ow_value x = ow_arg(n, 0);
+    x = bounded(g, OW_OP_Max, x, bound(n, 1, "min"));
+    return bounded(g, OW_OP_Min, x, bound(n, 2, "max"));
 }
 
 // ---- Activations
@@ -179,8 +191,9 @@ OW_LOWERING(selu) {
 }
 
 static ow_value ramp(ow_graph *g, ow_value x, double slope, double middle) {
-    ow_value line = ow_plus(g, ow_times(g, x, slope), middle), zero = ow_like(g, x, 0);
-    return ow_clamp(g, line, zero, ow_like(g, x, 1));
+    ow_value line = ow_plus(g, ow_times(g, x, slope), middle);
+    line = bounded(g, OW_OP_Max, line, ow_like(g, x, 0));
+    return bounded(g, OW_OP_Min, line, ow_like(g, x, 1));
 }
 
 OW_LOWERING(hard_sigmoid) {

@@ -33,6 +33,22 @@ static ow_value weighted_taps(ow_graph *g, ow_value image, const neighbourhood *
     return ow_mul(g, taken, ow_unsqueeze(g, ow_cast(g, around->weights, wide), -1));
 }
 
+ow_value ow_sample_linearly(ow_graph *g, ow_value image, const ow_value *positions) {
+    ow_type points = positions[0]->type;
+    if (ow_dim_is(ow_type_product(&image->type, 2, ow_rank(image)), 0))
+        return ow_reject(g, OW_INVALID_MODEL, "%s has no pixel", ow_value_text(image).chars);
+    neighbourhood around = {ow_positions(g, OW_I64, &points, 0)};
+    for (int axis = 2; axis < ow_rank(image); axis++) {
+        ow_dim size = ow_size(image, axis);
+        ow_taps taps = ow_taps_around(g, positions[axis - 2], &(ow_filter){0});
+        taps.weights = ow_only_where(g, ow_is_inside(g, taps.places, size), taps.weights);
+        add_axis(g, &around, taps, size);
+    }
+    ow_append_axis(g, &points, ow_size(image, 1));
+    ow_value sum = ow_sum(g, weighted_taps(g, image, &around), (1U << around.axes) - 1);
+    return ow_reshape(g, sum, points);
+}
+
 static ow_value image_arg(ow_site *n, int rank) {
     ow_value image = ow_arg(n, 0);
     if (rank < 3 || ow_rank(image) != rank || !ow_is_float(ow_dtype_of(image)) ||
@@ -66,6 +82,14 @@ static ow_value reflected(ow_graph *g, ow_value at, ow_dim size, bool aligns_cor
     return ow_plus(g, ow_binary(g, OW_OP_Min, at, ow_sub(g, period, at)), -margin);
 }
 
+// A point on the first or last element gets no gradient, as in PyTorch. An identity grid has such.
+static ow_value flat_on_the_edges(ow_graph *g, ow_value at, ow_dim size) {
+    ow_value is_first = ow_equal(g, at, ow_like(g, at, 0));
+    ow_value is_last = ow_equal(g, at, extent_of(g, at, size, true));
+    ow_value is_on_edge = ow_or(g, is_first, is_last);
+    return at->needs_gradient ? ow_where(g, is_on_edge, ow_detach(g, at), at) : at;
+}
+
 static ow_taps grid_taps(ow_site *n, ow_value coordinates, ow_dim size) {
     ow_graph *g = n->g;
     int mode = ow_choice_attribute(n, "mode", "linear|nearest|cubic|bilinear|bicubic");
@@ -81,7 +105,9 @@ static ow_taps grid_taps(ow_site *n, ow_value coordinates, ow_dim size) {
         taps.places = ow_unary(g, OW_OP_Round, at);
         taps.weights = ow_full(g, at->type, 1);
     } else {
-        taps = ow_taps_around(g, at, &(ow_filter){mode == CUBIC || mode == BICUBIC, -0.75});
+        bool is_cubic = mode == CUBIC || mode == BICUBIC;
+        at = is_cubic || padding == ZEROS ? at : flat_on_the_edges(g, at, size);
+        taps = ow_taps_around(g, at, &(ow_filter){is_cubic, -0.75});
         if (padding == REFLECTION)
             taps.places = reflected(g, taps.places, size, aligns_corners);
     }

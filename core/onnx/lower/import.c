@@ -2,7 +2,6 @@
 #include "core/onnx/lower/lowering.h"
 
 enum {
-    OLDEST_OPSET = 7, // Before it, operators broadcast in another way.
     MAX_ATTRIBUTES = 64,
     MAX_SUBGRAPH_NODES = 1 << 19,
     MAX_GRAPH_BYTES = 256 << 20,
@@ -43,7 +42,9 @@ static ow_value gated(ow_graph *g, ow_value gate, ow_value x) {
 static const ow_binding *look_up(ow_graph *g, const ow_scope *scope, const char *name) {
     const ow_binding *found = ow_table_find(&scope->names, name);
     if (!found && !scope->outer)
-        ow_reject(g, OW_INVALID_MODEL, "'%s' is read before anything defines it", name);
+        ow_reject(g, OW_INVALID_MODEL,
+                  "'%s' is read before anything defines it; nodes must be in topological order",
+                  name);
     if (found || !scope->outer)
         return found;
     found = look_up(g, scope->outer, name);
@@ -108,7 +109,7 @@ const ow_binding *ow_lower_subgraph(ow_site *n, const ow_onnx_graph *graph,
 static void lower_operator(ow_site *n) {
     const ow_onnx_node *node = n->node;
     const ow_operator *row = ow_find_operator(node);
-    if (!row || (!*node->domain && n->scope->opset < OLDEST_OPSET) ||
+    if (!row || (!*node->domain && n->scope->opset < OW_OLDEST_OPSET) ||
         node->n_attribute > MAX_ATTRIBUTES) {
         ow_reject(n->g, OW_UNSUPPORTED, "this operator is not supported at opset %" PRId64,
                   n->scope->opset);

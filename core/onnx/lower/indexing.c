@@ -174,7 +174,7 @@ ow_value ow_take_along(ow_graph *g, ow_value x, int axis, ow_value safe_indices)
 // index's place along the merged axis.
 static ow_value tuple_places(ow_graph *g, ow_value *x, ow_value indices, int64_t batch_axes) {
     int64_t named = ow_fixed(g, ow_size(indices, -1));
-    if (batch_axes < 0 || batch_axes >= ow_rank(indices) || named < 1 ||
+    if (batch_axes < 0 || batch_axes >= ow_rank(indices) || named < 0 ||
         named > ow_rank(*x) - batch_axes)
         return ow_reject(g, OW_INVALID_MODEL, "the indices %s do not fit %s",
                          ow_value_text(indices).chars, ow_value_text(*x).chars);
@@ -194,7 +194,10 @@ static ow_value tuple_places(ow_graph *g, ow_value *x, ow_value indices, int64_t
     ow_type table = OW_SHAPE(ow_type_product(&(*x)->type, 0, merged));
     ow_append_axes(g, &table, &(*x)->type, merged, ow_rank(*x));
     *x = ow_reshape(g, *x, table);
-    return place ? ow_squeeze(g, place, -1) : *x;
+    if (named == 0) // Each empty tuple names the whole of its batch.
+        place = ow_expand(g, place ? place : ow_scalar(g, OW_I64, 0),
+                          ow_with_size(indices->type, -1, ow_dim_of(1)));
+    return ow_squeeze(g, place, -1);
 }
 
 OW_LOWERING(gather_elements) {

@@ -1,6 +1,8 @@
 // Products, normalisation, dropout and losses.
 #include "core/onnx/lower/lowering.h"
 
+#include <math.h>
+
 OW_LOWERING(matmul) {
     ow_value a = ow_arg(n, 0);
     return ow_matmul(g, a, ow_arg(n, 1));
@@ -8,14 +10,35 @@ OW_LOWERING(matmul) {
 
 OW_LOWERING(gemm) {
     ow_value a = ow_arg(n, 0), b = ow_arg(n, 1), c = ow_optional_arg(n, 2);
-    double beta = ow_float_attribute(n, "beta", 1);
+    double alpha = ow_float_attribute(n, "alpha", 1), beta = ow_float_attribute(n, "beta", 1);
     if ((ow_rank(a) != 2 && n->scope->opset < 29) || ow_rank(b) != 2)
         return ow_reject(g, OW_INVALID_MODEL, "%s and %s must both be matrices",
                          ow_value_text(a).chars, ow_value_text(b).chars);
     a = ow_int_attribute(n, "transA", false) && ow_rank(a) > 1 ? ow_transpose(g, a) : a;
     b = ow_int_attribute(n, "transB", false) ? ow_transpose(g, b) : b;
-    ow_value y = ow_times(g, ow_matmul(g, a, b), ow_float_attribute(n, "alpha", 1));
+    if (!ow_is_float(ow_dtype_of(a)) && (alpha != floor(alpha) || beta != floor(beta)))
+        return ow_reject(g, OW_UNSUPPORTED, "for integers, 'alpha' and 'beta' must be whole");
+    ow_value y = ow_times(g, ow_matmul(g, a, b), alpha);
     return c && beta != 0 ? ow_add(g, y, ow_expand(g, ow_times(g, c, beta), y->type)) : y;
+}
+
+// Multiplies each row by all the groups' matrices in one product, and then chooses.
+OW_LOWERING(grouped_matmul) {
+    ow_value x = ow_arg(n, 0), w = ow_arg(n, 1), chosen = ow_arg(n, 2);
+    ow_value bias = ow_optional_arg(n, 3);
+    if (ow_rank(x) != 2 || ow_rank(w) != 3 || ow_rank(chosen) != 2)
+        return ow_reject(g, OW_INVALID_MODEL, "%s, %s and %s must have 2, 3 and 2 axes",
+                         ow_value_text(x).chars, ow_value_text(w).chars,
+                         ow_value_text(chosen).chars);
+    w = ow_int_attribute(n, "transB", false) ? w : ow_transpose(g, w);
+    ow_dim rows = ow_size(x, 0), groups = ow_size(w, 0), width = ow_size(w, 1);
+    ow_value all = ow_matmul(g, x, ow_transpose(g, ow_as_matrix(g, w, 2)));
+    all = ow_reshape(g, all, OW_SHAPE(rows, groups, width));
+    all = bias ? ow_add(g, all, ow_expand(g, bias, all->type)) : all;
+    chosen = ow_index(g, ow_require_size(g, chosen, 0, rows), groups, false, "groups");
+    ow_value firsts = ow_positions(g, OW_I64, &chosen->type, 0);
+    firsts = ow_mul(g, firsts, ow_dim_scalar(g, groups));
+    return ow_gather(g, ow_as_matrix(g, all, 2), ow_add(g, firsts, chosen));
 }
 
 // ONNX Runtime's Gemm with an activation.
@@ -104,7 +127,8 @@ OW_LOWERING(dropout) {
     if (!(ratio >= 0 && ratio <= 1))
         return ow_reject(g, OW_INVALID_MODEL, "its ratio %g is not between 0 and 1", ratio);
     if (ratio == 0 || ratio == 1) {
-        ow_set_output(n, 1, ow_full(g, ow_with_dtype(x->type, OW_BOOL), ratio == 0));
+        ow_dtype of_mask = n->scope->opset < 10 ? ow_dtype_of(x) : OW_BOOL;
+        ow_set_output(n, 1, ow_full(g, ow_with_dtype(x->type, of_mask), ratio == 0));
         return ow_times(g, x, ratio == 0);
     }
     ow_value rows =
@@ -132,7 +156,7 @@ static ow_value reduce_losses(ow_site *n, ow_row_losses rows) {
 // Both losses take the classes along axis 1.
 OW_LOWERING(label_loss) {
     ow_value scores = ow_arg(n, 0), labels = ow_arg(n, 1), weights = ow_optional_arg(n, 2);
-    const ow_onnx_attribute *ignored = ow_attribute(n, "ignore_index");
+    const ow_onnx_attribute *ignored = ow_typed_attribute(n, "ignore_index", OW_INT_ATTRIBUTE);
     ow_scoring scoring = n->function == OW_OP_Softmax ? OW_LOGITS : OW_LOG_PROBABILITIES;
     if (ow_wants_output(n, 1))
         ow_set_output(n, 1, ow_log_softmax(g, scores, 1));
@@ -144,6 +168,7 @@ const ow_operator ow_layer_operators[] = {
     {"Attention", ow_lower_attention},
     {"Dropout", dropout},
     {"Gemm", gemm},
+    {"GroupedMatMul", grouped_matmul},
     {"LayerNormalization", layer_normalization},
     {"MatMul", matmul},
     {"NegativeLogLikelihoodLoss", label_loss, OW_OP_Neg},

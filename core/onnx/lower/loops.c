@@ -189,7 +189,7 @@ ow_value ow_lower_loop(ow_graph *g, ow_site *n) {
 }
 
 static int64_t entry_of(ow_site *n, const char *attribute, int index) {
-    const ow_onnx_attribute *list = ow_attribute(n, attribute);
+    const ow_onnx_attribute *list = ow_typed_attribute(n, attribute, OW_INTS_ATTRIBUTE);
     return list && (size_t)index < list->n_ints ? list->ints[index] : 0;
 }
 

@@ -103,7 +103,9 @@ ow_value ow_known(ow_graph *g, ow_value x);
 
 // ---- Attributes
 
-const ow_onnx_attribute *ow_attribute(ow_site *n, const char *name); // Or NULL.
+// Of any type, or NULL. It also accepts one that changes nothing.
+const ow_onnx_attribute *ow_attribute(ow_site *n, const char *name);
+const ow_onnx_attribute *ow_typed_attribute(ow_site *n, const char *name, ow_attribute_type type);
 int64_t ow_int_attribute(ow_site *n, const char *name, int64_t fallback);
 double ow_float_attribute(ow_site *n, const char *name, double fallback);
 int ow_axis_attribute(ow_site *n, int64_t fallback, int rank);
@@ -141,6 +143,9 @@ ow_value ow_running(ow_graph *g, ow_combiner *combine, ow_value x, ow_value grou
 ow_value ow_selection_counted_by(ow_graph *g, ow_value x);
 // An i64 for each row of this shape, from which random node number `ordinal` draws.
 ow_value ow_row_keys(ow_site *n, int64_t ordinal, ow_type shape);
+// [examples, points, channels] of an image that is 0 outside. `positions` has an [examples, points]
+// for each spatial axis.
+ow_value ow_sample_linearly(ow_graph *g, ow_value image, const ow_value *positions);
 // Cuts `x` into parts of the given sizes, which must add up.
 ow_value *ow_split(ow_graph *g, ow_value x, int axis, const ow_dim_list *sizes);
 

@@ -87,9 +87,10 @@ static activation named_activation(ow_graph *g, ProtobufCBinaryData name) {
 
 // Changes the defaults in `chosen`. Only those that have an alpha or a beta use one up.
 static void read_activations(ow_site *n, activation *chosen, size_t count) {
-    const ow_onnx_attribute *names = ow_attribute(n, "activations");
-    const ow_onnx_attribute *alphas = ow_attribute(n, "activation_alpha");
-    const ow_onnx_attribute *betas = ow_attribute(n, "activation_beta");
+    const ow_onnx_attribute *names = ow_typed_attribute(n, "activations", OW_STRINGS_ATTRIBUTE);
+    const ow_onnx_attribute *alphas =
+        ow_typed_attribute(n, "activation_alpha", OW_FLOATS_ATTRIBUTE);
+    const ow_onnx_attribute *betas = ow_typed_attribute(n, "activation_beta", OW_FLOATS_ATTRIBUTE);
     if (names && names->n_strings < count)
         ow_reject(n->g, OW_INVALID_MODEL, "it needs %zu activations", count);
     for (size_t i = 0, alpha = 0, beta = 0; names && i < count && !ow_failed(n->g); i++) {

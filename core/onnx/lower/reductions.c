@@ -38,14 +38,17 @@ static ow_value drop_axes(ow_site *n, ow_value y, ow_axes axes) {
 
 typedef ow_value reducer(ow_graph *g, ow_value x, ow_axes axes);
 
-static ow_value reduce(ow_site *n, reducer *formula) {
+// Integers are taken as floats by a formula that `needs_reals`.
+static ow_value reduce(ow_site *n, reducer *formula, bool needs_reals) {
     ow_value x = ow_arg(n, 0);
+    ow_dtype dtype = ow_dtype_of(x);
+    ow_dtype wide = needs_reals && !ow_is_float(dtype) ? OW_F64 : ow_wide_dtype(dtype);
     ow_dim_list list = ow_dims_arg(n, 1, "axes");
     bool none_means_all = !ow_int_attribute(n, "noop_with_empty_axes", false);
     ow_axes axes =
         list.count <= 0 && none_means_all ? OW_ALL_AXES : ow_axes_of(n->g, &list, ow_rank(x));
-    ow_value y = formula(n->g, ow_cast(n->g, x, ow_wide_dtype(ow_dtype_of(x))), axes);
-    return drop_axes(n, ow_cast(n->g, y, ow_dtype_of(x)), axes);
+    ow_value y = formula(n->g, ow_cast(n->g, x, wide), axes);
+    return drop_axes(n, ow_cast(n->g, y, dtype), axes);
 }
 
 static ow_value largest(ow_graph *g, ow_value x, ow_axes axes) {
@@ -100,21 +103,21 @@ static ow_value product(ow_graph *g, ow_value x, ow_axes axes) {
     return x;
 }
 
-#define REDUCTION(name, formula)                                                                   \
+#define REDUCTION(name, formula, needs_reals)                                                      \
     OW_LOWERING(name) {                                                                            \
         (void)g;                                                                                   \
-        return reduce(n, formula);                                                                 \
+        return reduce(n, formula, needs_reals);                                                    \
     }
-REDUCTION(reduce_l1, l1_norm)
-REDUCTION(reduce_l2, l2_norm)
-REDUCTION(reduce_log_sum, log_sum)
-REDUCTION(reduce_log_sum_exp, log_sum_exp)
-REDUCTION(reduce_max, largest)
-REDUCTION(reduce_mean, ow_mean)
-REDUCTION(reduce_min, smallest)
-REDUCTION(reduce_product, product)
-REDUCTION(reduce_sum, ow_sum)
-REDUCTION(reduce_sum_square, sum_of_squares)
+REDUCTION(reduce_l1, l1_norm, false)
+REDUCTION(reduce_l2, l2_norm, true)
+REDUCTION(reduce_log_sum, log_sum, true)
+REDUCTION(reduce_log_sum_exp, log_sum_exp, true)
+REDUCTION(reduce_max, largest, false)
+REDUCTION(reduce_mean, ow_mean, false)
+REDUCTION(reduce_min, smallest, false)
+REDUCTION(reduce_product, product, false)
+REDUCTION(reduce_sum, ow_sum, false)
+REDUCTION(reduce_sum_square, sum_of_squares, false)
 
 OW_LOWERING(arg_extreme) {
     ow_value x = ow_arg(n, 0);

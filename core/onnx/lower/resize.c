@@ -171,11 +171,14 @@ static void take_scale(ow_graph *g, scaling *s, double scale) {
     s->to = ow_dim_floor_div(ow_dim_mul(s->from, s->more), s->fewer);
 }
 
+static bool is_from_pytorch(const ow_site *n) {
+    return strcmp(n->scope->importer->request->model->proto->producer_name, "pytorch") == 0;
+}
+
 // Where a scale gives no whole length, ONNX has aligned the corners to that length, and has aligned
 // them to the elements that there are. PyTorch is known to mean the second.
 static void require_clear_corners(ow_site *n, const scaling *s) {
-    const char *producer = n->scope->importer->request->model->proto->producer_name;
-    if (strcmp(producer, "pytorch") != 0 &&
+    if (!is_from_pytorch(n) &&
         ow_dim_equals(ow_dim_mul(s->to, s->fewer), ow_dim_mul(s->from, s->more)) == OW_NO)
         ow_reject(n->g, OW_UNSUPPORTED,
                   "align_corners is ambiguous where a scale gives no whole length, as for axis %d; "
@@ -184,7 +187,8 @@ static void require_clear_corners(ow_site *n, const scaling *s) {
 }
 
 static void take_scales(ow_site *n, int input, scaling *list, int count) {
-    const ow_onnx_attribute *listed = ow_attribute(n, "scales"); // Upsample, before opset 9.
+    const ow_onnx_attribute *listed =
+        ow_typed_attribute(n, "scales", OW_FLOATS_ATTRIBUTE); // Upsample, before opset 9.
     ow_view given = {0};
     if (listed)
         given = ow_dense_view(listed->floats, OW_F32, 1, &(int64_t){(int64_t)listed->n_floats});
@@ -278,6 +282,10 @@ ow_value ow_lower_resize(ow_graph *g, ow_site *n) {
         take_scales(n, n->scope->opset < 11 || n->input_count == 2 ? 1 : 2, list, count);
     for (int i = 0; m.transform == ALIGN_CORNERS && !has_sizes && i < count; i++)
         require_clear_corners(n, &list[i]);
+    // PyTorch copies an axis that keeps its length, whatever the scale.
+    for (int i = 0; m.mode == LINEAR && is_from_pytorch(n) && !has_sizes && i < count; i++)
+        if (ow_dim_equals(list[i].to, list[i].from) == OW_YES)
+            list[i].more = list[i].fewer;
     if (m.transform == CROP)
         take_region(n, list, count);
     for (int i = count; i-- > 0 && !ow_failed(g);) // The last first: it has the shortest runs.

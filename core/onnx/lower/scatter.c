@@ -27,15 +27,18 @@ static ow_value smaller(ow_graph *g, ow_value a, ow_value b) {
     return ow_binary(g, OW_OP_Min, a, b);
 }
 
-// The mean of the elements that count.
+// The mean of the elements that count. That of integers is rounded down.
 static ow_value scatter_mean(ow_graph *g, ow_value base, ow_value base_counts, ow_value places,
                              ow_value rows, ow_value row_counts) {
-    ow_dtype wide = ow_wide_dtype(ow_dtype_of(base));
+    ow_dtype wide = ow_is_float(ow_dtype_of(base)) ? ow_wide_dtype(ow_dtype_of(base)) : OW_I64;
     ow_value sum = ow_only_where(g, base_counts, ow_cast(g, base, wide));
     sum = ow_scatter(g, sum, places, ow_only_where(g, row_counts, ow_cast(g, rows, wide)), true);
     ow_value count = ow_cast(g, base_counts, wide);
     count = ow_scatter(g, count, places, ow_cast(g, row_counts, wide), true);
-    return ow_cast(g, ow_div(g, sum, count), ow_dtype_of(base));
+    ow_value mean = ow_div(g, sum, count);
+    if (wide == OW_I64) // Div rounds towards 0.
+        mean = ow_sub(g, mean, ow_cast(g, ow_less(g, sum, ow_mul(g, mean, count)), wide));
+    return ow_cast(g, mean, ow_dtype_of(base));
 }
 
 // Equal extremes share the gradient, as in PyTorch.
@@ -59,9 +62,6 @@ ow_value ow_scatter_by(ow_graph *g, ow_scattering how, ow_value base, ow_value p
     case OW_SCATTER_MAX: return scatter_extreme(g, larger, base, places, rows);
     case OW_SCATTER_MIN: return scatter_extreme(g, smaller, base, places, rows);
     case OW_SCATTER_MEAN: {
-        if (!ow_is_float(ow_dtype_of(base)))
-            return ow_reject(g, OW_UNSUPPORTED,
-                             "the reduction 'mean' is supported for floats alone");
         ow_value base_counts = all_of(g, base);
         return scatter_mean(g, base, base_counts, places, rows, all_of(g, rows));
     }

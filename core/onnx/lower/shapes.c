@@ -15,11 +15,11 @@ static ow_value list_constant(ow_graph *g, const void *data, ow_dtype dtype, siz
 }
 
 OW_LOWERING(constant) {
-    const ow_onnx_attribute *tensor = ow_attribute(n, "value");
-    const ow_onnx_attribute *real = ow_attribute(n, "value_float");
-    const ow_onnx_attribute *reals = ow_attribute(n, "value_floats");
-    const ow_onnx_attribute *integer = ow_attribute(n, "value_int");
-    const ow_onnx_attribute *integers = ow_attribute(n, "value_ints");
+    const ow_onnx_attribute *tensor = ow_typed_attribute(n, "value", OW_TENSOR_ATTRIBUTE);
+    const ow_onnx_attribute *real = ow_typed_attribute(n, "value_float", OW_FLOAT_ATTRIBUTE);
+    const ow_onnx_attribute *reals = ow_typed_attribute(n, "value_floats", OW_FLOATS_ATTRIBUTE);
+    const ow_onnx_attribute *integer = ow_typed_attribute(n, "value_int", OW_INT_ATTRIBUTE);
+    const ow_onnx_attribute *integers = ow_typed_attribute(n, "value_ints", OW_INTS_ATTRIBUTE);
     return tensor     ? attribute_tensor(n, tensor)
            : real     ? ow_scalar(g, OW_F32, real->f)
            : reals    ? list_constant(g, reals->floats, OW_F32, reals->n_floats)
@@ -43,7 +43,7 @@ static ow_type shape_arg(ow_site *n, int index) {
 }
 
 OW_LOWERING(constant_of_shape) {
-    const ow_onnx_attribute *given = ow_attribute(n, "value");
+    const ow_onnx_attribute *given = ow_typed_attribute(n, "value", OW_TENSOR_ATTRIBUTE);
     ow_value element = given ? attribute_tensor(n, given) : ow_scalar(g, OW_F32, 0);
     element = ow_reshape(g, element, OW_SCALAR_SHAPE);
     return ow_expand(g, element, shape_arg(n, 0));
@@ -230,7 +230,7 @@ ow_value *ow_split(ow_graph *g, ow_value x, int axis, const ow_dim_list *sizes) 
 static bool find_part_sizes(ow_site *n, ow_dim whole, ow_dim *sizes) {
     int count = n->output_count;
     ow_value given = ow_optional_arg(n, 1);
-    const ow_onnx_attribute *listed = ow_attribute(n, "split");
+    const ow_onnx_attribute *listed = ow_typed_attribute(n, "split", OW_INTS_ATTRIBUTE);
     ow_view view;
     if (given && count <= OW_MAX_KNOWN_DIMS) {
         ow_dim_list list = ow_dims_arg(n, 1, NULL);

@@ -166,9 +166,9 @@ static sliding read_convolution(ow_site *n, ow_value x, ow_value w, bool is_tran
     return s;
 }
 
-static ow_value with_bias(ow_site *n, ow_value image) {
+static ow_value with_bias(ow_site *n, int index, ow_value image) {
     ow_graph *g = n->g;
-    ow_value bias = ow_optional_arg(n, 2);
+    ow_value bias = ow_optional_arg(n, index);
     if (!bias)
         return image;
     return ow_add(g, image, ow_reshape(g, ow_widened(g, bias), OW_SHAPE(ow_size(image, -1))));
@@ -180,7 +180,7 @@ OW_LOWERING(conv) {
     pad_automatically(&s, x);
     hold_padding(&s);
     ow_value image = pad_image(g, image_of(g, x), &s, 0);
-    return result_of(n, with_bias(n, ow_convolve(g, image, ow_widened(g, w), &s.window)));
+    return result_of(n, with_bias(n, 2, ow_convolve(g, image, ow_widened(g, w), &s.window)));
 }
 
 OW_LOWERING(conv_transpose) {
@@ -211,7 +211,59 @@ OW_LOWERING(conv_transpose) {
         type.dims[i + 1] = ow_dim_sub(type.dims[i + 1], ow_dim_of(axis->before + axis->after));
     }
     ow_value image = ow_convolve_back(g, y, ow_widened(g, w), &s.window, type);
-    return result_of(n, with_bias(n, crop_image(g, image, s)));
+    return result_of(n, with_bias(n, 2, crop_image(g, image, s)));
+}
+
+// Where each tap of each window lies along spatial axis `i`. `grid` is [taps..., windows...].
+static ow_value tap_positions(ow_graph *g, const sliding *s, int i, const ow_type *grid) {
+    const ow_window_axis *axis = &s->window.axes[i];
+    ow_value tap = ow_times(g, ow_positions(g, grid->dtype, grid, i), (double)axis->dilation);
+    ow_value start = ow_positions(g, grid->dtype, grid, s->rank + i);
+    start = ow_plus(g, ow_times(g, start, (double)axis->stride), (double)-axis->before);
+    return ow_flatten(g, ow_expand(g, ow_add(g, start, tap), *grid));
+}
+
+// What each shifted tap reads, as [examples, channels, taps, windows]. Each set of channels has its
+// own offsets, and is sampled as an image of its own.
+static ow_value deformed_taps(ow_site *n, const sliding *s, ow_value x, ow_value offsets) {
+    ow_graph *g = n->g;
+    ow_dim sets =
+        ow_dim_of(extent(g, ow_dim_of(ow_int_attribute(n, "offset_group", 1)), 1, "offset_group"));
+    ow_type grid = {ow_dtype_of(x)};
+    ow_append_axes(g, &grid, &ow_arg(n, 1)->type, 2, s->rank + 2);
+    ow_append_axes(g, &grid, &offsets->type, 2, s->rank + 2);
+    ow_dim taps = ow_type_product(&grid, 0, s->rank), images = ow_dim_mul(ow_size(x, 0), sets);
+    ow_dim windows = ow_type_product(&grid, s->rank, grid.rank);
+    ow_type points = OW_SHAPE(images, ow_dim_mul(taps, windows));
+    offsets = ow_reshape(g, offsets, OW_SHAPE(images, taps, ow_dim_of(s->rank), windows));
+    ow_value at[OW_WINDOW_AXES], mask = ow_optional_arg(n, 4);
+    for (int i = 0; i < s->rank; i++) {
+        at[i] = ow_reshape(g, ow_slice(g, offsets, 2, ow_dim_of(i), ow_dim_of(1), 1), points);
+        at[i] = ow_add(g, at[i], tap_positions(g, s, i, &grid));
+    }
+    ow_type apart = ow_with_size(x->type, 1, ow_dim_floor_div(ow_size(x, 1), sets));
+    ow_value image = ow_reshape(g, x, ow_with_size(apart, 0, images));
+    ow_value read = ow_failed(g) ? image : ow_sample_linearly(g, image, at);
+    if (mask)
+        read = ow_mul(g, read, ow_unsqueeze(g, ow_reshape(g, ow_widened(g, mask), points), -1));
+    return ow_reshape(g, ow_transpose(g, read),
+                      OW_SHAPE(ow_size(x, 0), ow_size(x, 1), taps, windows));
+}
+
+OW_LOWERING(deform_conv) {
+    ow_value x = ow_arg(n, 0), w = ow_arg(n, 1), offsets = ow_widened(g, ow_arg(n, 2));
+    sliding s = read_convolution(n, x, w, false);
+    if (ow_rank(offsets) != ow_rank(x) || s.rule != NOT_SET)
+        return ow_reject(g, OW_INVALID_MODEL, "it takes offsets with %d axes, and no auto_pad",
+                         ow_rank(x));
+    hold_padding(&s);
+    ow_value read = deformed_taps(n, &s, ow_widened(g, x), offsets);
+    ow_dim groups = ow_dim_of(s.window.groups), inner = ow_type_product(&w->type, 1, ow_rank(w));
+    read = ow_reshape(g, read, OW_SHAPE(ow_size(x, 0), groups, inner, ow_size(read, 3)));
+    ow_type filters = OW_SHAPE(groups, ow_dim_floor_div(ow_size(w, 0), groups), inner);
+    ow_value y = ow_matmul(g, ow_reshape(g, ow_widened(g, w), filters), read);
+    y = ow_reshape(g, y, ow_with_size(offsets->type, 1, ow_size(w, 0)));
+    return result_of(n, with_bias(n, 3, ow_channels_last(g, y)));
 }
 
 // Depthwise, over the end of the last call's input and then this one's.
@@ -228,7 +280,7 @@ OW_LOWERING(causal_conv_with_state) {
     past = past ? ow_require_size(g, past, 2, kept) : ow_full(g, ow_with_size(x->type, 2, kept), 0);
     ow_value all = ow_concat(g, (ow_value[]){past, x}, 2, 2), image = image_of(g, all);
     ow_set_output(n, 1, ow_slice(g, all, 2, ow_size(x, 2), kept, 1));
-    ow_value y = with_bias(n, ow_convolve(g, image, ow_widened(g, w), &window));
+    ow_value y = with_bias(n, 2, ow_convolve(g, image, ow_widened(g, w), &window));
     bool is_gated = ow_choice_attribute(n, "activation", "none|silu|swish") > 0;
     return result_of(n, is_gated ? ow_mul(g, y, ow_sigmoid(g, y)) : y);
 }
@@ -355,19 +407,23 @@ OW_LOWERING(global_pool) {
 
 // ---- From windows back to their places
 
-// The indices count places in the shape that the windows cover. A larger one is filled with zeros.
+// The indices that a graph computes are a MaxPool's, so they count places in the output_shape.
+// Those that it is given count, as in ONNX's operator tests, in the shape that the windows cover,
+// and a larger one is filled with zeros.
 OW_LOWERING(max_unpool) {
-    ow_value x = ow_arg(n, 0);
+    ow_value x = ow_arg(n, 0), indices = ow_arg(n, 1);
     sliding s = read_kernel(n, x);
     ow_type type = x->type;
     for (int i = 0; i < s.rank; i++)
         type.dims[i + 2] = ow_dim_sub(cover(&s.window.axes[i], type.dims[i + 2]),
                                       ow_dim_add(s.before[i], s.after[i]));
+    ow_dim_list wanted = ow_dims_arg(n, 2, NULL);
+    if (wanted.count == type.rank && indices->node->input_count > 0)
+        memcpy(type.dims, wanted.items, (size_t)type.rank * sizeof(ow_dim));
     ow_value zeros = ow_flatten(g, ow_full(g, type, 0));
-    ow_value places = ow_index(g, ow_reshape(g, ow_arg(n, 1), x->type), ow_size(zeros, 0), false,
+    ow_value places = ow_index(g, ow_reshape(g, indices, x->type), ow_size(zeros, 0), false,
                                "places of the result");
     ow_value y = ow_reshape(g, ow_scatter(g, zeros, places, x, false), type);
-    ow_dim_list wanted = ow_dims_arg(n, 2, NULL);
     for (int axis = 0; axis < wanted.count && !ow_failed(g); axis++) {
         ow_dim more = ow_dim_sub(wanted.items[axis], ow_size(y, axis));
         if (wanted.count != type.rank || ow_dim_at_most(ow_dim_of(0), more) == OW_NO)
@@ -428,6 +484,7 @@ const ow_operator ow_window_operators[] = {
     {"Col2Im", col2im},
     {"Conv", conv},
     {"ConvTranspose", conv_transpose},
+    {"DeformConv", deform_conv},
     {"GlobalAveragePool", global_pool, OW_OP_Add},
     {"GlobalLpPool", global_pool, OW_OP_Pow},
     {"GlobalMaxPool", global_pool, OW_OP_Max},

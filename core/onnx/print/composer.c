@@ -1,13 +1,6 @@
 #include "core/onnx/print/composer.h"
 
 enum { MAX_OUTPUTS = 2, MAX_ATTRIBUTES = 5, MAX_SHARED_CONSTANT_BYTES = 256 };
-enum {
-    INT_ATTRIBUTE = 2,
-    STRING_ATTRIBUTE = 3,
-    TENSOR_ATTRIBUTE = 4,
-    GRAPH_ATTRIBUTE = 5,
-    INTS_ATTRIBUTE = 7
-};
 
 static void *copy_of(ow_composer *c, const void *bytes, size_t size) {
     return ow_allocated(c->g, ow_arena_copy(&c->g->arena, bytes, size));
@@ -128,7 +121,8 @@ void ow_put_outputs(ow_composer *c, ow_name *names, size_t count) {
     }
 }
 
-static void set_attribute(ow_composer *c, const char *name, int type, ow_onnx_attribute value) {
+static void set_attribute(ow_composer *c, const char *name, ow_attribute_type type,
+                          ow_onnx_attribute value) {
     ow_onnx_attribute *attribute = OW_MESSAGE(c, attribute_proto);
     if (!attribute)
         return;
@@ -136,27 +130,28 @@ static void set_attribute(ow_composer *c, const char *name, int type, ow_onnx_at
     value.ref_attr_name = attribute->ref_attr_name;
     value.name = (char *)name;
     value.has_type = true;
-    value.type = type;
+    value.type = (int32_t)type;
     *attribute = value;
     ow_onnx_node *node = last_node(c);
     node->attribute[node->n_attribute++] = attribute;
 }
 
 void ow_put_int(ow_composer *c, const char *attribute, int64_t number) {
-    set_attribute(c, attribute, INT_ATTRIBUTE, (ow_onnx_attribute){.has_i = true, .i = number});
+    set_attribute(c, attribute, OW_INT_ATTRIBUTE, (ow_onnx_attribute){.has_i = true, .i = number});
 }
 
 void ow_put_ints(ow_composer *c, const char *attribute, const int64_t *numbers, size_t count) {
     int64_t *kept = copy_of(c, numbers, count * sizeof *numbers);
-    set_attribute(c, attribute, INTS_ATTRIBUTE, (ow_onnx_attribute){.n_ints = count, .ints = kept});
+    set_attribute(c, attribute, OW_INTS_ATTRIBUTE,
+                  (ow_onnx_attribute){.n_ints = count, .ints = kept});
 }
 
 void ow_put_graph(ow_composer *c, const char *attribute, ow_onnx_graph *graph) {
-    set_attribute(c, attribute, GRAPH_ATTRIBUTE, (ow_onnx_attribute){.g = graph});
+    set_attribute(c, attribute, OW_GRAPH_ATTRIBUTE, (ow_onnx_attribute){.g = graph});
 }
 
 void ow_put_string(ow_composer *c, const char *attribute, const char *text) {
-    set_attribute(c, attribute, STRING_ATTRIBUTE,
+    set_attribute(c, attribute, OW_STRING_ATTRIBUTE,
                   (ow_onnx_attribute){.has_s = true, .s = {strlen(text), (uint8_t *)text}});
 }
 
@@ -180,7 +175,7 @@ ow_onnx_tensor *ow_print_tensor(ow_composer *c, const ow_view *dense) {
 static ow_name add_constant(ow_composer *c, const ow_view *dense) {
     ow_onnx_tensor *tensor = ow_print_tensor(c, dense);
     ow_name result = ow_add_node(c, "Constant", NULL, 0);
-    set_attribute(c, "value", TENSOR_ATTRIBUTE, (ow_onnx_attribute){.t = tensor});
+    set_attribute(c, "value", OW_TENSOR_ATTRIBUTE, (ow_onnx_attribute){.t = tensor});
     return result;
 }
 
