@@ -9,6 +9,25 @@ bool ow_is_made_up(const char *name) {
     return name[0] == '/' || strstr(name, "::") || name[strspn(name, "0123456789")] == '\0';
 }
 
+bool ow_is_named_after(const char *name, const char *calls) {
+    for (size_t length = 0; *calls; calls += length + (calls[length] == '|')) {
+        length = strcspn(calls, "|");
+        const char *rest = strncmp(name, calls, length) == 0 ? name + length : "?";
+        if (!rest[strspn(rest, "_0123456789")])
+            return true;
+    }
+    return false;
+}
+
+// ONNX Runtime's optimizer drops all notes, but keeps the names of nodes.
+static bool looks_like_dynamos(const ow_onnx_model *proto) {
+    bool has_its_names = false;
+    for (size_t i = 0; i < proto->graph->n_node; i++)
+        has_its_names |= ow_starts_with(proto->graph->node[i]->name, "node_");
+    return has_its_names && (strcmp(proto->producer_name, "pytorch") == 0 ||
+                             ow_starts_with(proto->producer_name, "onnxruntime"));
+}
+
 // Cuts the next Python string out of the text at `*rest`. NULL if there is none.
 static char *next_string(char **rest) {
     char *open = strpbrk(*rest, "'\""), *close = open ? strchr(open + 1, *open) : NULL;
@@ -91,12 +110,15 @@ ow_status ow_export_read(const ow_model *model, ow_export *out, ow_error *err) {
     const char *signature =
         ow_onnx_entry(graph->metadata_props, graph->n_metadata_props, ow_signature_key);
     out->has_signature = signature != NULL;
+    out->lost_signature = !signature && looks_like_dynamos(model->proto);
     out->origins = OW_NEW(&out->arena, ow_origin, model->weights.count);
     if (!out->origins || (signature && !read_signature(out, signature)))
         return ow_out_of_memory(err);
     for (size_t i = 0; i < model->weights.count; i++) {
         const char *name = model->weights.items[i].info.name;
-        out->origins[i].is_folded = ow_is_made_up(name);
+        out->origins[i].is_folded =
+            ow_is_made_up(name) ||
+            (out->lost_signature && ow_is_named_after(name, OW_TRANSPOSING_CALLS));
         note_source(out, &out->origins[i], name);
     }
     for (size_t i = 0; i < graph->n_value_info; i++)

@@ -43,7 +43,8 @@ static bool add_own_names(lister *l) {
     for (size_t i = 0; ok && i < l->model->weights.count; i++) {
         const char *name = l->model->weights.items[i].info.name;
         const ow_torch_tensor *tensor = ow_table_find(&l->export->by_name, name);
-        if (l->export->has_signature ? tensor && !tensor->is_transient : !ow_is_made_up(name))
+        if (l->export->has_signature ? tensor && !tensor->is_transient
+                                     : !l->export->origins[i].is_folded)
             ok = add(l, (ow_state_entry){name, (int)i});
     }
     return ok;
@@ -59,17 +60,6 @@ static int folded_factor(const lister *l, const ow_onnx_node *node) {
 }
 
 // ---- Dynamo
-
-// A value is named after the call that made it, and a step inside a call is "val_" and a number.
-static bool is_named_as_transpose(const char *name) {
-    static const char *const stems[] = {"val", "t", "numpy_t", "permute", "transpose", NULL};
-    for (const char *const *stem = stems; *stem; stem++) {
-        const char *rest = ow_starts_with(name, *stem) ? name + strlen(*stem) : "?";
-        if (!rest[strspn(rest, "_0123456789")])
-            return true;
-    }
-    return false;
-}
 
 // The list of a node's scopes ends with its module and its own name.
 static ow_text dynamo_module(const ow_onnx_node *node) {
@@ -104,7 +94,7 @@ static bool name_dynamo_node(lister *l, const ow_onnx_node *node) {
         ow_state_entry entry = {weight->torch_name, index, .is_transposed = true};
         if (weight->transpose_of >= 0) // Its name is listed, as the original's.
             l->by_weight[index] = entry;
-        else if (is_named_as_transpose(weight->info.name))
+        else if (ow_is_named_after(weight->info.name, OW_TRANSPOSING_CALLS))
             ok = add(l, entry);
     }
     for (size_t slot = 0; ok && slot < node->n_input; slot++)

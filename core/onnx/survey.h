@@ -28,6 +28,7 @@ typedef struct ow_origin {
 typedef struct ow_export {
     ow_arena arena;
     bool has_signature;
+    bool lost_signature; // The dynamo exporter wrote the file, and another tool has rewritten it.
     OW_LIST(ow_torch_tensor *) tensors;
     ow_table by_name, by_placeholder;
     ow_origin *origins; // One for each weight.
@@ -37,6 +38,10 @@ typedef struct ow_export {
 OW_MUST_USE ow_status ow_export_read(const ow_model *model, ow_export *out, ow_error *err);
 // Whether a value's name is an exporter's invention, and so cannot be a parameter's.
 bool ow_is_made_up(const char *name);
+// Dynamo names a value after the call that made it, as in "permute_3", and a step inside a call
+// "val_" and a number. Whether the call is one of `calls`, which are parted by '|'.
+bool ow_is_named_after(const char *name, const char *calls);
+#define OW_TRANSPOSING_CALLS "val|t|numpy_t|permute|transpose"
 
 // Sets each weight's is_parameter and torch_name.
 OW_MUST_USE ow_status ow_onnx_find_parameters(ow_model *model, ow_export *export, ow_error *err);

@@ -8,6 +8,7 @@
 enum {
     MAX_MERGED_ELEMENTS = 1024, // The dynamo exporter merges no larger weights.
     MAX_LAYER_INPUTS = 8,
+    FIRST_OPSET_THAT_DROPS = 12, // It gave Dropout its training_mode.
 };
 
 static const char fx_node_key[] = "pkg.torch.onnx.fx_node";
@@ -37,6 +38,11 @@ static void found(evidence *e, const char *format, ...) {
 
 static const ow_weight *weight_at(const evidence *e, const ow_onnx_node *node, size_t slot) {
     return ow_table_find(&e->model->weight_names, ow_onnx_input_name(node, slot));
+}
+
+static int64_t opset_of(const evidence *e) {
+    const ow_onnx_model *proto = e->model->proto;
+    return ow_onnx_standard_opset(proto->opset_import, proto->n_opset_import, 0);
 }
 
 static bool is_lost(const ow_torch_tensor *tensor) {
@@ -177,9 +183,13 @@ static ow_status find_stopped_batch_norms(evidence *e) {
 static ow_status note_idle_dropout(void *context, void *message, ow_error *err) {
     (void)err;
     const ow_onnx_node *node = message;
-    if (ow_onnx_node_is(node, "Dropout") && *ow_onnx_input_name(node, 1) &&
-        !*ow_onnx_input_name(node, 2))
-        found(context, "node '%s'", node->name);
+    evidence *e = context;
+    if (!ow_onnx_node_is(node, "Dropout"))
+        return OW_OK;
+    bool is_idle = opset_of(e) < FIRST_OPSET_THAT_DROPS ||
+                   (*ow_onnx_input_name(node, 1) && !*ow_onnx_input_name(node, 2));
+    if (is_idle)
+        found(e, "node '%s'", node->name);
     return OW_OK;
 }
 
@@ -198,11 +208,49 @@ static ow_status find_integer_weights(evidence *e) {
     return OW_OK;
 }
 
+// Moving a parameter's elements changes nothing about how they train. Any other call does.
+static ow_status find_folded_formulas(evidence *e) {
+    static const char moves[] = OW_TRANSPOSING_CALLS
+        "|view|_unsafe_view|reshape|squeeze|unsqueeze|"
+        "slice|select|embedding|split|getitem|cat|clone|contiguous|to|_to_copy";
+    for (size_t i = 0; i < e->model->weights.count; i++) {
+        const ow_weight *weight = &e->model->weights.items[i];
+        const ow_origin *origin = &e->export->origins[i];
+        if (weight->is_parameter && origin->source_count > 0 && !strchr(weight->info.name, '.') &&
+            !ow_table_find(&e->export->by_name, weight->info.name) &&
+            !ow_is_named_after(weight->info.name, moves))
+            found(e, "'%s' is computed from '%s'", weight->info.name, origin->parameter);
+    }
+    return OW_OK;
+}
+
+static ow_status find_lost_signature(evidence *e) {
+    if (!e->export->lost_signature)
+        return OW_OK;
+    for (size_t i = 0; i < e->model->weights.count; i++)
+        if (e->model->weights.items[i].is_frozen)
+            found(e, "in doubt and frozen: '%s'", e->model->weights.items[i].info.name);
+    if (e->count == 0)
+        found(e, "as ONNX Runtime's optimizer does");
+    return OW_OK;
+}
+
+static ow_status find_newer_opset(evidence *e) {
+    if (opset_of(e) > OW_NEWEST_OPSET)
+        found(e, "%" PRId64 ", and it knows those up to %d", opset_of(e), OW_NEWEST_OPSET);
+    return OW_OK;
+}
+
 static const struct change {
     ow_status (*find)(evidence *e);
     const char *what, *effect;
     const char *advice; // NULL for the sound call of the exporter that wrote the file.
 } changes[] = {
+    {find_lost_signature, "a tool removed the exporter's list of parameters",
+     "Onward goes by names, so a module's buffers train too",
+     "train the file as it was exported, and optimize the result"},
+    {find_folded_formulas, "the exporter folded formulas of parameters",
+     "Their results train in the parameters' place"},
     {find_cut_ties, "the exporter cut a tie between weights", "Onward ties them again"},
     {find_merged_parameters, "the exporter merged parameters that were equal",
      "They can no longer train apart"},
@@ -212,14 +260,18 @@ static const struct change {
     {find_stopped_batch_norms, "the exporter put batch normalisation in inference mode",
      "It uses its running statistics and leaves them as they are", WITH_TORCHSCRIPT},
     {find_idle_dropouts, "a Dropout has a ratio but no training_mode",
-     "It drops nothing, which is how scaled_dot_product_attention is exported",
-     "use eager attention (attn_implementation=\"eager\" in transformers)"},
+     "It drops nothing. Opsets before 12 have it so, and so has scaled_dot_product_attention",
+     "use a later opset, and eager attention (attn_implementation=\"eager\" in transformers)"},
+    {find_newer_opset, "the opset is newer than this Onward",
+     "An operator whose meaning has changed keeps its old one",
+     "export with an opset_version that it knows"},
     {find_integer_weights, "weights are quantized to integers", "They cannot train",
      OW_FLOAT_FILE_ADVICE},
 };
 
 ow_status ow_onnx_warn_of_changes(ow_model *model, ow_export *export, ow_error *err) {
-    const char *sound_call = export->has_signature ? WITH_DYNAMO : WITH_TORCHSCRIPT;
+    const char *sound_call =
+        export->has_signature || export->lost_signature ? WITH_DYNAMO : WITH_TORCHSCRIPT;
     for (const struct change *c = changes; c < changes + OW_COUNT(changes); c++) {
         evidence e = {model, export, model->proto->graph, err};
         OW_CHECK(c->find(&e));

@@ -49,7 +49,7 @@ static ow_onnx_graph *from_torchscript(const char *text, char *made_up) {
     return graph;
 }
 
-// `sources`, unless NULL, is what the initializer "folded" was folded from.
+// `sources`, unless NULL, is what the initializer "folded" was folded from. It becomes "val_7".
 static ow_onnx_graph *from_dynamo(const char *text, const char *sources) {
     ow_onnx_graph *graph = parse(text);
     ADD_ENTRY(graph, metadata_props, "pkg.torch.export.ExportedProgram.graph_signature",
@@ -59,7 +59,7 @@ static ow_onnx_graph *from_dynamo(const char *text, const char *sources) {
               "\n# outputs\ngetitem_3: BUFFER_MUTATION target='n.running_mean'\n");
     static Ow__Onnx__ValueInfoProto info, *infos = &info;
     ow__onnx__value_info_proto__init(&info);
-    info.name = "folded";
+    rename_value(graph, "folded", info.name = "val_7");
     graph->value_info = &infos;
     graph->n_value_info = sources != NULL;
     if (sources)
@@ -84,11 +84,11 @@ START_TEST(a_signature_names_the_parameters)
     from_dynamo(text, "['val_0', \"a.weight\"]");
     assert_warns(NULL);
     ow_text names = parameter_names();
-    ck_assert_str_eq(names.chars, "folded a.bias ");
+    ck_assert_str_eq(names.chars, "val_7 a.bias ");
     ck_assert_str_eq(model->weights.items[0].torch_name, "a.weight");
     from_dynamo(text, "['a.weight', 'b.weight']");
     assert_warns(NULL);
-    ck_assert_str_eq(model->weights.items[0].torch_name, "folded");
+    ck_assert_str_eq(model->weights.items[0].torch_name, "val_7");
     from_dynamo(text, "['n.running_mean']");
     assert_warns(NULL);
     ck_assert(!model->weights.items[0].is_parameter);
@@ -140,6 +140,33 @@ START_TEST(a_cut_tie_is_found)
     from_dynamo(tied, "['a.weight']");
     transpose_first_weight();
     assert_warns("optimize=False");
+}
+END_TEST
+
+START_TEST(a_file_that_lost_its_signature_keeps_its_constants_and_ties)
+{
+    ow_onnx_graph *graph =
+        parse("weight a.weight: T[9,5]; weight val_2: T[5,9]; weight val_0: T[]; weight cos: T[9];"
+              "y = Mul(MatMul(Mul(Gather(a.weight, x), val_0), val_2), cos)");
+    draft.proto.producer_name = "pytorch";
+    graph->node[0]->name = "node_embedding";
+    transpose_first_weight();
+    ASSERT_OK(load_draft());
+    ck_assert(strstr(ow_model_warning(model, 0), "in doubt and frozen: 'cos')"));
+    const ow_weight *w = model->weights.items;
+    ck_assert(w[1].transpose_of == 0 && !w[0].is_frozen && !w[1].is_frozen);
+    ck_assert(!w[2].is_parameter && w[3].is_frozen);
+}
+END_TEST
+
+START_TEST(a_folded_formula_is_noticed)
+{
+    char *const names[] = {"unsqueeze_3", "exp_1"};
+    for (int i = 0; i < 2; i++) {
+        ow_onnx_graph *graph = from_dynamo("weight folded: T[2]; y = Mul(x, folded)", "['a.bias']");
+        rename_value(graph, "val_7", graph->value_info[0]->name = names[i]);
+        assert_warns(i ? "'exp_1' is computed from 'a.bias'" : NULL);
+    }
 }
 END_TEST
 
@@ -227,6 +254,18 @@ START_TEST(a_dropout_that_cannot_drop_is_noticed)
     assert_warns(", and 1 more");
     parse("y = Dropout(Dropout(x), 0.1, false)");
     assert_warns(NULL);
+    parse("opset 11; y = Dropout<ratio=0.1>(x)");
+    assert_warns("Opsets before 12");
+}
+END_TEST
+
+START_TEST(the_highest_opset_counts_and_an_unknown_one_is_noticed)
+{
+    parse("opset 29; y = Neg(x)");
+    assert_warns(NULL);
+    draft.proto.opset_import[1]->domain = "ai.onnx";
+    draft.proto.opset_import[1]->version = 99;
+    assert_warns("newer than this Onward (99,");
 }
 END_TEST
 
@@ -251,7 +290,7 @@ START_TEST(dynamos_notes_give_the_state_dict)
     char *const names[] = {"val_7", "exp"};
     for (int i = 0; i < 2; i++) {
         ow_onnx_graph *graph = from_dynamo(text, "['a.weight']");
-        rename_value(graph, "folded", graph->value_info[0]->name = names[i]);
+        rename_value(graph, "val_7", graph->value_info[0]->name = names[i]);
         assert_state_dict(i ? "n.running_mean:1 exp:0? " : "n.running_mean:1 a.weight:0' ");
     }
     ow_onnx_graph *graph = from_dynamo("weight b.weight: T[2,3]; y = Gather(b.weight, x)", NULL);
@@ -297,6 +336,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, dynamos_notes_give_the_state_dict);
     tcase_add_loop_test(tests, torchscripts_node_names_give_the_state_dict, 0, OW_COUNT(scopes));
     tcase_add_test(tests, a_cut_tie_is_found);
+    tcase_add_test(tests, a_file_that_lost_its_signature_keeps_its_constants_and_ties);
+    tcase_add_test(tests, a_folded_formula_is_noticed);
     tcase_add_test(tests, a_transposed_matrix_is_not_always_a_tie);
     tcase_add_test(tests, merged_parameters_are_noticed);
     tcase_add_test(tests, a_dropped_bias_is_noticed);
@@ -304,4 +345,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_stopped_batch_norm_is_noticed);
     tcase_add_test(tests, quantized_weights_are_noticed);
     tcase_add_test(tests, a_dropout_that_cannot_drop_is_noticed);
+    tcase_add_test(tests, the_highest_opset_counts_and_an_unknown_one_is_noticed);
 }
