@@ -54,6 +54,8 @@ static ow_status find_verb(const char *name, const struct verb **verb, ow_error 
             return OW_OK;
         ow_cli_offer(&guess, (*verb)->name);
     }
+    if (strcmp(name, "data") == 0 || strcmp(name, "export") == 0)
+        return ow_cli_misuse(err, "'%s' comes with the Python package: pip install '.[hub]'", name);
     ow_cli_offer(&guess, "--version");
     if (guess.best)
         return ow_cli_misuse(err, "unknown verb '%s'; did you mean '%s'?", name, guess.best);

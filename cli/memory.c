@@ -28,12 +28,23 @@ static ow_status size_of_axis(const char *const *given, const ow_value_info *val
         value->name, axis, name);
 }
 
+// Exporters make up names for an output's dynamic axes, which are mostly the first input's.
+static bool follows_first_input(const ow_cli_job *job, const ow_value_info *output, int axis) {
+    const ow_value_info *first = ow_model_value(job->model, OW_INPUTS, 0);
+    int64_t size = 0;
+    ow_error ignored;
+    return first && axis < first->rank && first->shape[axis] < 0 &&
+           size_of_axis(job->settings.axes, output, axis, &size, &ignored) != OW_OK;
+}
+
 // An attached loss's labels go with the first output, whose last axis a class label stands for.
 static ow_status describe_input(const ow_cli_job *job, size_t index, ow_tensor *tensor,
                                 ow_error *err) {
     const ow_value_info *value = ow_model_value(job->model, OW_INPUTS, index);
     ow_loss loss = job->settings.trainer.loss;
-    bool has_classes = !value && loss != OW_LOSS_MSE && loss != OW_LOSS_L1 && loss != OW_LOSS_BCE;
+    bool are_labels = !value;
+    bool has_classes =
+        are_labels && loss != OW_LOSS_MSE && loss != OW_LOSS_L1 && loss != OW_LOSS_BCE;
     value = value ? value : ow_model_value(job->model, OW_OUTPUTS, 0);
     if (!value || value->rank < has_classes)
         return ow_cli_misuse(
@@ -41,7 +52,10 @@ static ow_status describe_input(const ow_cli_job *job, size_t index, ow_tensor *
     *tensor = (ow_tensor){ow_trainer_input_names(job->trainer)[index],
                           has_classes ? OW_I64 : value->dtype, value->rank - has_classes};
     for (int axis = 0; axis < tensor->rank; axis++)
-        OW_CLI_CHECK(size_of_axis(job->settings.axes, value, axis, &tensor->shape[axis], err));
+        if (are_labels && follows_first_input(job, value, axis))
+            tensor->shape[axis] = job->batch[0].shape[axis];
+        else
+            OW_CLI_CHECK(size_of_axis(job->settings.axes, value, axis, &tensor->shape[axis], err));
     return OW_OK;
 }
 

@@ -13,6 +13,7 @@ static const struct {
 } refusals[] = {
     {"", 2, "Usage: onward VERB"},
     {"trian", 2, "did you mean 'train'?"},
+    {"export gpt2", 2, "comes with the Python package"},
     {"model.onnx", 2, "lists the verbs"},
     {"train --data data.safetensors", 2, "needs a model"},
     {"train model.onnx", 2, "needs --data"},

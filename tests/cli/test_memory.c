@@ -24,6 +24,16 @@ START_TEST(a_plan_goes_by_axes_or_by_data)
 }
 END_TEST
 
+START_TEST(an_axis_that_the_exporter_named_needs_no_size)
+{
+    const char *axes = "--axis batch=10 --axis sequence=12";
+    double total = planned(axes, "total");
+    run_command(0, "env LC_ALL=C sed -zEi 's/(logits.{1,16})batch/\\1dim_0/' model.onnx");
+    ASSERT_SAYS(run_command(0, INSPECT).out, "logits  f32[dim_0, ");
+    ck_assert_double_eq(planned(axes, "total"), total);
+}
+END_TEST
+
 START_TEST(the_least_memory_that_is_named_is_enough)
 {
     outcome refused = run_command(1, ONWARD "train" MODEL_AND_DATA "--memory-limit 1000");
@@ -58,6 +68,7 @@ END_TEST
 void add_tests(TCase *tests) {
     use_command_folders(tests);
     tcase_add_test(tests, a_plan_goes_by_axes_or_by_data);
+    tcase_add_test(tests, an_axis_that_the_exporter_named_needs_no_size);
     tcase_add_test(tests, the_least_memory_that_is_named_is_enough);
     tcase_add_test(tests, a_run_saves_what_it_fetches);
     tcase_add_test(tests, a_run_that_diverges_names_a_node);
