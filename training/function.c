@@ -81,8 +81,7 @@ static void build_forward(const ow_function *f, ow_executable *executable) {
                                  OW_SCRATCH(g, ow_value, model->weights.count),
                                  .is_training = true,
                                  .random_key = ow_setting(g, OW_SETTING_RANDOM_KEY, OW_I64),
-                                 .examples = ow_dim_of(1),
-                                 .logger = &f->setup.logger};
+                                 .examples = ow_dim_of(1)};
     request.first_example = ow_scalar(g, OW_I64, 0);
     if (ow_failed(g))
         return;

@@ -94,7 +94,7 @@ static ow_node *append_node(ow_graph *g, ow_node draft, const ow_type *types) {
     *node = draft;
     node->id = (int)g->nodes.count - 1;
     for (int i = 0; i < node->output_count; i++) {
-        node->outputs[i] = (struct ow_value_data){node, i, g->value_count++, types[i]};
+        node->outputs[i] = (struct ow_value_data){node, g->value_count++, types[i]};
         inherit_traits(&node->outputs[i]);
     }
     return node;

@@ -13,8 +13,7 @@ typedef struct ow_node ow_node;
 
 typedef struct ow_value_data {
     ow_node *node;
-    int index; // Among the node's outputs.
-    int id;    // Below the graph's value_count, for tables on the side.
+    int id; // Below the graph's value_count, for tables on the side.
     ow_type type;
     const char *name;      // What the ONNX file calls it, or NULL.
     bool needs_gradient;   // A gradient can pass from it to a trained input.

@@ -58,8 +58,7 @@ static bool read_signature_line(ow_export *export, char *line) {
     if (!name)
         return true;
     ow_arena *arena = &export->arena;
-    ow_torch_tensor read = {placeholder, name, is_parameter,
-                            strstr(rest, "persistent=False") != NULL};
+    ow_torch_tensor read = {name, is_parameter, strstr(rest, "persistent=False") != NULL};
     ow_torch_tensor *tensor = ow_arena_copy(arena, &read, sizeof read);
     return tensor && OW_PUSH(arena, &export->tensors, tensor) &&
            ow_table_set(&export->by_name, arena, name, tensor) &&

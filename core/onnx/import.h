@@ -14,7 +14,6 @@ typedef struct ow_import_request {
     // first example in the whole batch, whose examples lie along axes of size `examples`.
     ow_value random_key, first_example;
     ow_dim examples;
-    const ow_logger *logger;
 } ow_import_request;
 
 // A node in training mode asks that `running` become momentum * running + (1 - momentum) *

@@ -147,18 +147,17 @@ static ow_status open_data_file(ow_model *model, const char *location, const ow_
         return ow_fail(err, OW_INVALID_MODEL, "a model in memory has no folder; load it by path");
     char resolved[PATH_MAX];
     OW_CHECK(resolve(model, location, resolved, err));
-    ow_data_file *data = OW_NEW(&model->arena, ow_data_file, 1);
+    ow_file *data = OW_NEW(&model->arena, ow_file, 1);
     if (!data || !OW_PUSH(&model->arena, &storage->data_files, data) ||
-        !ow_table_set(&storage->locations, &model->arena, location, &data->file))
+        !ow_table_set(&storage->locations, &model->arena, location, data))
         return ow_out_of_memory(err);
-    data->location = location;
-    *out = &data->file;
-    OW_CHECK(ow_file_open(resolved, &data->file, err));
+    *out = data;
+    OW_CHECK(ow_file_open(resolved, data, err));
     ow_format_guess guess; // Raw elements may look like any other format.
-    OW_CHECK(ow_guess_format(&data->file, &guess, err));
+    OW_CHECK(ow_guess_format(data, &guess, err));
     if (guess.format == OW_LFS_POINTER)
         return ow_fail(err, OW_INVALID_MODEL, "it is %s", guess.description);
-    return storage->data_files.count > MAX_OPEN_DATA_FILES ? ow_file_map(&data->file, err) : OW_OK;
+    return storage->data_files.count > MAX_OPEN_DATA_FILES ? ow_file_map(data, err) : OW_OK;
 }
 
 // Leaves `value` as it is where the key is absent.
@@ -231,6 +230,6 @@ ow_status ow_onnx_locate_tensors(ow_model *model, ow_error *err) {
 
 void ow_onnx_storage_close(ow_onnx_storage *storage) {
     for (size_t i = 0; i < storage->data_files.count; i++)
-        ow_file_close(&storage->data_files.items[i]->file);
+        ow_file_close(storage->data_files.items[i]);
     ow_file_close(&storage->file);
 }

@@ -5,15 +5,10 @@
 
 enum { OW_ONNX_EXTERNAL = 1 }; // A tensor's data_location.
 
-typedef struct ow_data_file {
-    ow_file file;
-    const char *location; // As the model spells it.
-} ow_data_file;
-
 typedef struct ow_onnx_storage {
     ow_file file;
     const char *path; // NULL for a model in memory.
-    OW_LIST(ow_data_file *) data_files;
+    OW_LIST(ow_file *) data_files;
     ow_table locations;
 } ow_onnx_storage;
 

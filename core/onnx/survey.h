@@ -10,7 +10,7 @@ extern const char ow_signature_key[]; // Of the graph's note that holds the sign
 
 // A parameter or buffer of the PyTorch module, as the dynamo exporter's signature lists it.
 typedef struct ow_torch_tensor {
-    const char *placeholder, *name; // Such as p_fc_weight and fc.weight.
+    const char *name; // Such as fc.weight, whose placeholder is p_fc_weight.
     bool is_parameter;
     bool is_transient; // A buffer that the state_dict leaves out.
     bool is_updated;   // A buffer that the forward pass changed.

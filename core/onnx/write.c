@@ -80,7 +80,7 @@ static ow_status move_to_data(void *context, void *message, ow_error *err) {
 static bool source_reads(const writing *w, const char *path) {
     const ow_onnx_storage *storage = w->source->storage;
     for (size_t i = 0; i < storage->data_files.count; i++)
-        if (ow_file_is_at(&storage->data_files.items[i]->file, path))
+        if (ow_file_is_at(storage->data_files.items[i], path))
             return true;
     return false;
 }

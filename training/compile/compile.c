@@ -71,12 +71,11 @@ static void build_forward(ow_graph *g, const ow_compile_request *request, ow_com
                           report numbers) {
     const ow_setup *setup = request->setup;
     const ow_batch *batch = request->batch;
-    const ow_logger *logger = request->logger;
     ow_job job = request->recipe.job;
     ow_executable *executable = compiled->executable;
     ow_begin_readings(g, batch, &executable->readings);
     ow_forward forward =
-        ow_build_forward(g, setup, batch, job != OW_JOB_INFER && job != OW_JOB_EVALUATE, logger);
+        ow_build_forward(g, setup, batch, job != OW_JOB_INFER && job != OW_JOB_EVALUATE);
     ow_end_readings(g);
     executable->input_count = batch->count;
     executable->input_types = OW_LASTING(g, ow_type, batch->count);
@@ -92,7 +91,7 @@ static void build_forward(ow_graph *g, const ow_compile_request *request, ow_com
     output_fetches(g, request, &forward, compiled);
     if (ow_has_loss(job)) {
         compiled->share =
-            ow_share_loss(g, ow_build_loss(g, setup, &forward, logger), forward.examples);
+            ow_share_loss(g, ow_build_loss(g, setup, &forward, request->logger), forward.examples);
         numbers[OW_REPORT_LOSS] = compiled->share.loss;
         compiled->share.loss = NULL;
         if (!compiled->share.interaction)

@@ -121,7 +121,7 @@ ow_value *ow_trained_inputs(ow_graph *g, const ow_setup *setup) {
 }
 
 ow_forward ow_build_forward(ow_graph *g, const ow_setup *setup, const ow_batch *batch,
-                            bool is_training, const ow_logger *logger) {
+                            bool is_training) {
     const ow_model *model = setup->model;
     g->compilation->dims.has_batch = batch != NULL;
     ow_forward forward = {batch ? batch->count : model->inputs.count,
@@ -135,9 +135,8 @@ ow_forward ow_build_forward(ow_graph *g, const ow_setup *setup, const ow_batch *
     if (ow_failed(g))
         return forward;
     forward.examples = count_examples(setup, &forward);
-    ow_import_request request = {
-        model,           forward.inputs, weights, is_training, .examples = forward.examples,
-        .logger = logger};
+    ow_import_request request = {model, forward.inputs, weights, is_training,
+                                 .examples = forward.examples};
     request.random_key = ow_setting(g, OW_SETTING_RANDOM_KEY, OW_I64);
     request.first_example = ow_setting(g, OW_SETTING_FIRST_EXAMPLE, OW_I64);
     forward.model = ow_import(g, &request);

@@ -36,7 +36,7 @@ ow_type *ow_input_types(ow_graph *g, const ow_setup *setup, const ow_batch *batc
 // With a batch, the graph serves those like it. Without one, it serves all that the model declares,
 // and has no input for attached labels yet.
 ow_forward ow_build_forward(ow_graph *g, const ow_setup *setup, const ow_batch *batch,
-                            bool is_training, const ow_logger *logger);
+                            bool is_training);
 
 // The model's own loss, or the attached one, as a scalar.
 ow_value ow_build_loss(ow_graph *g, const ow_setup *setup, ow_forward *forward,

@@ -47,7 +47,7 @@ static ow_text outputs_text(const ow_model *model) {
 static const ow_type *type_of(study *s, const char **name) {
     ow_graph *g = &s->executable->graph, *memory = &s->revision.memory;
     if (!ow_failed(g) && !s->forward.inputs)
-        s->forward = ow_build_forward(g, &s->setup, NULL, false, NULL);
+        s->forward = ow_build_forward(g, &s->setup, NULL, false);
     ow_value value = ow_imported_value(&s->forward.model, *name);
     if (!value)
         ow_reject(g, OW_INVALID_MODEL, "its main graph has no tensor '%s'; its outputs are %s",
