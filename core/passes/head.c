@@ -3,7 +3,12 @@
 // backward pass, so that one chunk of logits exists at a time.
 #include "core/passes/rules.h"
 
+#include <math.h>
+
 enum { MAX_CHUNKS = 64 };
+
+// A GPU's fastest products need rows that are a multiple of 16 bytes, and 50,257 logits are not.
+enum { ALIGNED_CLASSES = 8, FEWEST_PADDED_CLASSES = 1024, PADDED_CLASSES = 128 };
 
 // The product that `logits` is, perhaps with a bias added. Or NULL.
 static ow_value product_under(ow_value logits, ow_value *bias) {
@@ -22,6 +27,17 @@ static bool is_widening(ow_value product) {
     ow_dim inner = ow_size(ow_operand(product, 0), 1), width = ow_size(product, 1);
     return ow_dim_is_constant(inner) && ow_dim_is_constant(width) &&
            width.constant > inner.constant;
+}
+
+bool ow_is_wide_head(ow_value logits) {
+    ow_value bias = NULL, product = product_under(logits, &bias);
+    return product && is_widening(product);
+}
+
+// The same for the logits of a CrossEntropy that nothing else reads.
+static ow_value head_of(const ow_rewriter *r, const ow_node *node, ow_value *bias) {
+    bool is_loss = node->op == OW_OP_CrossEntropy && r->uses[node->inputs[0]->id] == 1;
+    return is_loss ? product_under(r->values[node->inputs[0]->id], bias) : NULL;
 }
 
 // logits[:, :-1] becomes the head of hidden[:, :-1], so that nothing parts the head from its loss.
@@ -51,6 +67,33 @@ void ow_slice_before_heads(ow_graph *g) {
     ow_rewrite(g, slice_first, NULL);
 }
 
+// Adds classes whose weights are 0 and whose bias is -inf, so that they are never likely.
+static void pad_head(ow_rewriter *r, const ow_node *node, const ow_value *inputs,
+                     ow_value *outputs) {
+    ow_graph *g = r->to;
+    ow_value bias = NULL, product = head_of(r, node, &bias);
+    int64_t classes = product && is_widening(product) ? ow_size(product, 1).constant : 0;
+    if (classes < FEWEST_PADDED_CLASSES || classes % ALIGNED_CLASSES == 0) {
+        ow_copy_node(r, node, inputs, outputs);
+        return;
+    }
+    g->origin = product->node->origin;
+    ow_dim none = ow_dim_of(0), more = ow_dim_of(ow_round_up(classes, PADDED_CLASSES) - classes);
+    ow_value weights = ow_operand(product, 1), zero = ow_like(g, product, 0);
+    weights = ow_is(weights, OW_OP_Permute) // As they are stored, so that no copy transposes.
+                  ? ow_transpose(g, ow_pad(g, ow_transpose(g, weights), 0, none, more, zero))
+                  : ow_pad(g, weights, 1, none, more, zero);
+    bias = ow_expand(g, bias ? bias : zero, OW_SHAPE(ow_dim_of(1), ow_dim_of(classes)));
+    bias = ow_pad(g, bias, 1, none, more, ow_like(g, product, -INFINITY));
+    ow_value logits = ow_add(g, ow_matmul(g, ow_operand(product, 0), weights), bias);
+    g->origin = node->origin;
+    ow_copy_node(r, node, (ow_value[]){logits, inputs[1]}, outputs);
+}
+
+void ow_pad_heads(ow_graph *g) {
+    ow_rewrite(g, pad_head, NULL);
+}
+
 // A count of listed rows is not known when a batch is bound, so its guards go by the whole matrix.
 static ow_dim most_rows(const ow_graph *g, ow_dim rows) {
     for (size_t i = 0; i < g->nodes.count; i++) {
@@ -75,9 +118,7 @@ static void split_head(ow_rewriter *r, const ow_node *node, const ow_value *inpu
                        ow_value *outputs) {
     ow_graph *g = r->to;
     ow_value bias = NULL, parts[3][MAX_CHUNKS];
-    ow_value product = node->op == OW_OP_CrossEntropy && r->uses[node->inputs[0]->id] == 1
-                           ? product_under(inputs[0], &bias)
-                           : NULL;
+    ow_value product = head_of(r, node, &bias);
     int count = product ? count_chunks(g, product, *(const int64_t *)r->context) : 1;
     if (count == 1) {
         ow_copy_node(r, node, inputs, outputs);

@@ -94,6 +94,8 @@ void ow_run_passes(ow_graph *g, ow_pass_stage stage, const ow_pass_options *opti
             ow_slice_before_heads(g);
         if (is_on(options, ROWS))
             ow_pack_rows(g, options->is_for_host ? 1 : GPU_ROW_MULTIPLE);
+        if (is_on(options, HEAD) && !options->is_for_host)
+            ow_pad_heads(g);
         if (is_on(options, HEAD))
             ow_split_heads(g, options->chunk_bytes   ? options->chunk_bytes
                               : options->is_for_host ? CPU_CHUNK_BYTES

@@ -24,7 +24,9 @@ static bool narrows(const ow_node *node, int input) {
     case OW_OP_AttentionGrad: return input < 3 || input == 6 || input == 8;
     case OW_OP_Attention: return input < 3;
     case OW_OP_CrossEntropy:
-    case OW_OP_CrossEntropyGrad: return input == 0 && ow_is(node->inputs[0], OW_OP_MatMul);
+    case OW_OP_CrossEntropyGrad:
+        return input == 0 &&
+               (ow_is(node->inputs[0], OW_OP_MatMul) || ow_is_wide_head(node->inputs[0]));
     case OW_OP_Silu:
     case OW_OP_SiluGrad:
     case OW_OP_Gelu:

@@ -15,6 +15,7 @@ void ow_fuse(ow_graph *g, ow_fusion_options options);
 
 void ow_pack_rows(ow_graph *g, int64_t row_multiple);
 void ow_slice_before_heads(ow_graph *g);
+void ow_pad_heads(ow_graph *g);
 void ow_split_heads(ow_graph *g, int64_t chunk_bytes);
 void ow_defer_heads(ow_graph *g);
 void ow_recompute(ow_graph *g);
@@ -24,6 +25,9 @@ void ow_put_weights_last(ow_graph *g);
 static inline bool ow_is(ow_value x, ow_op op) {
     return ow_op_of(x) == op;
 }
+
+// Whether the logits are a product that is wider than its input, perhaps with a bias added.
+bool ow_is_wide_head(ow_value logits);
 
 static inline bool ow_is_head_chunk(const ow_node *node) {
     return node->op == OW_OP_CrossEntropy && node->attrs.index > 0;

@@ -4,6 +4,7 @@
 #include "core/cuda/device.h"
 #include "tests/support/subject.h"
 #include "tests/training/language_model.h"
+#include "training/trainer.h"
 
 #include <stdlib.h>
 
@@ -92,9 +93,49 @@ START_TEST(a_checkpoint_in_bf16_goes_on_with_the_same_bits)
 }
 END_TEST
 
+#define ODD_HEAD(weights, logits)                                                                  \
+    "input ids: i64[B,S] below 1027; input labels: i64[B,S] below 1027 holed -100;"                \
+    "weight tokens: T[1027,8];" weights "h = Tanh(Gather(tokens, ids));"                           \
+    "loss = SoftmaxCrossEntropyLoss<ignore_index=-100>(Reshape(" logits ", [-1, 1027]), "          \
+    "Reshape(labels, [-1]))"
+
+static const struct {
+    const char *text;
+    ow_precision precision;
+    int64_t chunk_bytes;
+} odd_heads[] = {
+    {ODD_HEAD("", "MatMul(h, Transpose(tokens))"), OW_PRECISION_BF16, 1 << 16},
+    {ODD_HEAD("weight w: T[8,1027]; weight b: T[1027];", "Add(MatMul(h, w), b)"),
+     OW_PRECISION_FP32},
+};
+
+START_TEST(an_odd_vocabulary_gets_aligned_products)
+{
+    subject plain, padded;
+    ow_trainer_options options = subject_options();
+    options.loss_scale = 256;
+    setenv("STAND_IN_DECLINES", "0", 1);
+    options.device = "cpu";
+    subject_open(&plain, odd_heads[_i].text, options, EXAMPLES, LENGTH);
+    options.device = "cuda";
+    options.precision = odd_heads[_i].precision;
+    subject_open(&padded, odd_heads[_i].text, options, EXAMPLES, LENGTH);
+    padded.trainer->setup.passes.chunk_bytes = odd_heads[_i].chunk_bytes;
+    for (int step = 0; step < 2; step++) {
+        subject_step(&plain);
+        subject_step(&padded);
+        assert_stepped_alike(&plain, &padded, options.precision == OW_PRECISION_FP32 ? 1e-4 : 3e-2);
+    }
+    ck_assert(!counters() || (counters()->products_issued > 0 && counters()->slow_products == 0));
+    subject_close(&plain);
+    subject_close(&padded);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, open_gpu, close_gpu);
     tcase_add_loop_test(tests, data_may_lie_on_the_device_and_use_the_callers_stream, 0, 2);
     tcase_add_test(tests, parts_and_recomputation_give_the_same_step);
+    tcase_add_loop_test(tests, an_odd_vocabulary_gets_aligned_products, 0, OW_COUNT(odd_heads));
     tcase_add_test(tests, a_checkpoint_in_bf16_goes_on_with_the_same_bits);
 }

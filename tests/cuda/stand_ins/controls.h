@@ -15,6 +15,8 @@ typedef struct stand_in_counters {
     _Atomic long compilations;
     long searches; // For an algorithm of cuBLASLt.
     long kernels_issued, products_issued, kernels_run;
+    long
+        slow_products; // Of those issued, with a row or an address that is no multiple of 16 bytes.
     long captures, graph_launches, waits;
     long contexts; // That are current, on all threads.
 } stand_in_counters;

@@ -220,6 +220,17 @@ static void check_memory(const product *p, const algorithm *a) {
     }
 }
 
+// The manual's conditions for the fastest kernels.
+static bool suits_tensor_cores(const product *p) {
+    uintptr_t bytes = 0;
+    for (int i = 0; i < MATRIX_COUNT; i++) {
+        const layout *l = &p->layouts[i];
+        bytes |=
+            (uintptr_t)p->matrices[i] | (uintptr_t)((l->rows | l->ld) * element_bytes(l->type));
+    }
+    return bytes % 16 == 0;
+}
+
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t computeDesc,
                               const void *alpha, const void *A, cublasLtMatrixLayout_t Adesc,
                               const void *B, cublasLtMatrixLayout_t Bdesc, const void *beta,
@@ -244,6 +255,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     stand_in_require_on_device(workspace, workspaceSizeInBytes, "the workspace");
     check_memory(&p, &a);
     stand_in_counts.products_issued++;
+    stand_in_counts.slow_products += !suits_tensor_cores(&p);
     stand_in_enqueue(stream, product_run, &p, sizeof p);
     return CUBLAS_STATUS_SUCCESS;
 }
