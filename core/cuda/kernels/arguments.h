@@ -125,7 +125,7 @@ typedef struct ow_cuda_window_axis {
 typedef struct ow_window_arguments {
     const void *from;
     void *other, *to;                          // `other` is a second operand, or the winners.
-    long long count;                           // Of the elements at `to`.
+    ow_cuda_pieces pieces;                     // Of `to`. Only patches move in packs.
     long long groups, channels, taps, windows; // The channels of a group; the windows of a batch.
     ow_cuda_window_axis axes[OW_CUDA_WINDOW_AXES];
 } ow_window_arguments;

@@ -18,13 +18,6 @@ template <class T> OW_DEVICE const T *element_of(const ow_cuda_array &matrix, i6
     return (const T *)matrix.data + row * matrix.strides[0] + column * matrix.strides[1];
 }
 
-// Calls body(width, row, column) if this thread has a piece.
-template <class T, class Body>
-OW_DEVICE void with_own_piece(const ow_cuda_pieces &pieces, Body body) {
-    if (thread_in_grid() < pieces.count)
-        with_piece<PACK_WIDTH<T>>(pieces, thread_in_grid(), body);
-}
-
 template <class T> OW_DEVICE T *row_in(void *dense, const ow_cuda_pieces &pieces, i64 row) {
     return (T *)dense + row * pieces.per_row * pieces.width;
 }

@@ -27,6 +27,13 @@ OW_DEVICE void with_piece(const ow_cuda_pieces &pieces, u64 index, Body body) {
         body(width_tag<1>(), row, piece);
 }
 
+// Calls body(width, row, column) if this thread has a piece.
+template <class T, class Body>
+OW_DEVICE void with_own_piece(const ow_cuda_pieces &pieces, Body body) {
+    if (thread_in_grid() < pieces.count)
+        with_piece<PACK_WIDTH<T>>(pieces, thread_in_grid(), body);
+}
+
 // ---- Warps. These need blockDim.x to be a multiple of the warp.
 
 OW_DEVICE int lane() {

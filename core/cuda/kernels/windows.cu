@@ -1,5 +1,5 @@
 // Convolution and pooling. A pixel is a place of an image, counted through the batch, and each
-// element of a result has one thread.
+// element of a result, or each piece of its channels, has one thread.
 #include "core/cuda/kernels/threads.cuh"
 
 // The pixel of x under a tap of a pixel of y, or -1.
@@ -33,38 +33,51 @@ OW_DEVICE void each_window_over(const ow_window_arguments &a, const i64 *places,
     }
 }
 
+template <class Body>
+OW_DEVICE void each_window_over_pixel(const ow_window_arguments &a, i64 pixel, Body body) {
+    i64 places[OW_CUDA_WINDOW_AXES];
+    for (int i = OW_CUDA_WINDOW_AXES - 1; i >= 0; pixel /= a.axes[i--].size)
+        places[i] = pixel % a.axes[i].size;
+    each_window_over(a, places, pixel, 0, body);
+}
+
 // Writes this thread's element of dx: the sum of term(window, tap, channel) over its windows.
 template <class T, class Term>
 OW_DEVICE void sum_over_windows(const ow_window_arguments &a, Term term) {
     const i64 at = thread_in_grid(), width = a.groups * a.channels;
-    if (at >= a.count)
+    if (at >= a.pieces.count)
         return;
-    i64 places[OW_CUDA_WINDOW_AXES], rest = at / width;
-    for (int i = OW_CUDA_WINDOW_AXES - 1; i >= 0; rest /= a.axes[i--].size)
-        places[i] = rest % a.axes[i].size;
     wide<T> sum = 0;
-    each_window_over(a, places, rest, 0,
-                     [&](i64 window, i64 tap) { sum += term(window, tap, at % width); });
+    each_window_over_pixel(a, at / width,
+                           [&](i64 window, i64 tap) { sum += term(window, tap, at % width); });
     ((T *)a.to)[at] = narrow<T>(sum);
 }
 
-// x -> patches[groups, windows, channels, taps], whose rows match those of the weights.
+// x -> patches[groups, windows, taps, channels]
 template <class T> OW_DEVICE void unfold(const ow_window_arguments &a) {
-    const i64 at = thread_in_grid();
-    if (at >= a.count)
-        return;
-    const i64 row = at / a.taps / a.channels, group = row / a.windows;
-    const i64 pixel = pixel_under(a, row % a.windows, at % a.taps);
-    const i64 channel = at / a.taps % a.channels;
-    ((T *)a.to)[at] =
-        pixel < 0 ? T() : ((const T *)a.from)[(pixel * a.groups + group) * a.channels + channel];
+    with_own_piece<T>(a.pieces, [&](auto width, i64 row, i64 channel) {
+        constexpr int W = WIDTH_OF(width);
+        const i64 patch = row / a.taps, group = patch / a.windows;
+        const i64 pixel = pixel_under(a, patch - group * a.windows, row - patch * a.taps);
+        pack<T, W> items = {};
+        if (pixel >= 0)
+            items = read<W>((const T *)a.from + (pixel * a.groups + group) * a.channels + channel);
+        write((T *)a.to + row * a.channels + channel, items);
+    });
 }
 
 // The gradient of that.
 template <class T> OW_DEVICE void fold(const ow_window_arguments &a) {
-    sum_over_windows<T>(a, [&](i64 window, i64 tap, i64 channel) {
-        const i64 row = channel / a.channels * a.windows + window;
-        return widen(((const T *)a.from)[(row * a.channels + channel % a.channels) * a.taps + tap]);
+    with_own_piece<T>(a.pieces, [&](auto width, i64 row, i64 channel) {
+        constexpr int W = WIDTH_OF(width);
+        const i64 pixel = row / a.groups, first = (row - pixel * a.groups) * a.windows;
+        pack<wide<T>, W> sums = {};
+        each_window_over_pixel(a, pixel, [&](i64 window, i64 tap) {
+            const i64 at = ((first + window) * a.taps + tap) * a.channels + channel;
+            const auto items = read_wide<W>((const T *)a.from + at);
+            each<W>([&](int i) { sums[i] += items[i]; });
+        });
+        write_each<W>((T *)a.to + row * a.channels + channel, [&](int i) { return sums[i]; });
     });
 }
 
@@ -72,7 +85,7 @@ template <class T> OW_DEVICE void fold(const ow_window_arguments &a) {
 
 template <class T> OW_DEVICE void depthwise(const ow_window_arguments &a) {
     const i64 at = thread_in_grid(), channel = at % a.groups;
-    if (at >= a.count)
+    if (at >= a.pieces.count)
         return;
     wide<T> sum = 0;
     for (u32 tap = 0; tap < a.taps; tap++) {
@@ -94,7 +107,7 @@ template <class T> OW_DEVICE void depthwise_back(const ow_window_arguments &a) {
 // (x, dy) -> [chunks of the windows, channels, taps]
 template <class T> OW_DEVICE void depthwise_filters(const ow_window_arguments &a) {
     const i64 at = thread_in_grid(), channel = at % a.groups;
-    if (at >= a.count)
+    if (at >= a.pieces.count)
         return;
     const i64 tap = at / a.groups % a.taps, chunk = at / a.groups / a.taps;
     const i64 end = smaller((chunk + 1) * OW_FILTER_CHUNK, a.windows);
@@ -112,7 +125,7 @@ template <class T> OW_DEVICE void depthwise_filters(const ow_window_arguments &a
 
 OW_DEVICE void max_pool(const ow_window_arguments &a) {
     const i64 at = thread_in_grid();
-    if (at >= a.count)
+    if (at >= a.pieces.count)
         return;
     f32 best = -infinity();
     i32 winner = -1;

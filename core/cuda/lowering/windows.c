@@ -20,14 +20,15 @@ static ow_window_arguments arguments_of(const ow_geometry *g, int64_t examples) 
     return a;
 }
 
-// `type` is empty for a kernel that is no template.
+// `type` is empty for a kernel that is no template. Unless `a` has pieces, they are elements.
 static void launch(ow_lowering *l, const char *function, const char *type, ow_window_arguments a,
                    const ow_view *from, const ow_view *to) {
     a.from = from->data;
     a.to = to->data;
-    a.count = ow_view_elements(to);
-    ow_launch(l, ow_kernel(l, "windows.cu", function, "%s", type), ow_grid_of_threads(a.count), &a,
-              sizeof a);
+    if (!a.pieces.width)
+        a.pieces = ow_cut_rows(ow_view_elements(to), 1, 1);
+    ow_launch(l, ow_kernel(l, "windows.cu", function, "%s", type),
+              ow_grid_of_threads(a.pieces.count), &a, sizeof a);
 }
 
 static ow_view stack_in_scratch(ow_lowering *l, ow_dtype dtype, int64_t count, int64_t rows,
@@ -54,26 +55,47 @@ static ow_view transposed(const ow_view *stack) {
                      {stack->strides[0], stack->strides[2], stack->strides[1]}};
 }
 
+// Whether the patches are the image itself.
+static bool is_pointwise(const ow_geometry *g) {
+    bool is = g->taps == 1 && g->groups == 1;
+    for (int i = 0; i < OW_WINDOW_AXES; i++)
+        is &= g->axes[i].stride == 1 && g->axes[i].before == 0 && g->counts[i] == g->sizes[i];
+    return is;
+}
+
+// Between an image and its patches, which are both dense rows of one group's channels.
+static void move_patches(ow_lowering *l, const char *function, ow_window_arguments a,
+                         const ow_view *from, const ow_view *to) {
+    if (from->data == to->data || a.channels == 0)
+        return;
+    int width = OW_CUDA_PACK_WIDTH(ow_dtype_size(to->dtype));
+    bool in_packs = a.channels % width == 0 &&
+                    ((uintptr_t)from->data | (uintptr_t)to->data) % OW_CUDA_PACK_BYTES == 0;
+    a.pieces = ow_cut_rows(ow_view_elements(to) / a.channels, a.channels, in_packs ? width : 1);
+    launch(l, function, ow_kernel_type(to->dtype), a, from, to);
+}
+
 // Each operand is a stack of matrices, with one for each group.
 static void convolve_examples(ow_lowering *l, const ow_task *task, const ow_geometry *g,
-                              int64_t first, int64_t count) {
+                              void *weights, int64_t first, int64_t count) {
     const ow_window_arguments a = arguments_of(g, count);
-    int64_t depth = g->channels * g->taps;
+    int64_t depth = g->taps * g->channels;
     ow_view x = examples_of(g->x, first, count);
     ow_view y = {examples_of(g->y, first, count).data,
                  g->y->dtype,
                  3,
                  {g->groups, a.windows, g->features},
                  {g->features, g->groups * g->features, 1}};
-    ow_view w =
-        ow_dense_view(g->w->data, g->w->dtype, 3, (int64_t[]){g->groups, g->features, depth});
-    ow_view patches = stack_in_scratch(l, x.dtype, g->groups, a.windows, depth);
+    ow_view w = ow_dense_view(weights, g->w->dtype, 3, (int64_t[]){g->groups, g->features, depth});
+    ow_view patches = is_pointwise(g)
+                          ? ow_dense_view(x.data, x.dtype, 3, (int64_t[]){1, a.windows, depth})
+                          : stack_in_scratch(l, x.dtype, g->groups, a.windows, depth);
     if (task->op == OW_OP_ConvInputGrad) {
         ow_lower_product(l, &y, &w, false, &patches);
-        launch(l, "fold", ow_kernel_type(x.dtype), a, &patches, &x);
+        move_patches(l, "fold", a, &patches, &x);
         return;
     }
-    launch(l, "unfold", ow_kernel_type(x.dtype), a, &x, &patches);
+    move_patches(l, "unfold", a, &x, &patches);
     if (task->op == OW_OP_ConvWeightGrad) {
         y = transposed(&y);
         ow_lower_product(l, &y, &patches, first > 0, &w);
@@ -87,17 +109,39 @@ static void convolve_examples(ow_lowering *l, const ow_task *task, const ow_geom
         ow_lower_copy(l, &sums, &y);
 }
 
-static void convolve_by_patches(ow_lowering *l, const ow_task *task, const ow_geometry *g) {
+static void convolve_in_turns(ow_lowering *l, const ow_task *task, const ow_geometry *g,
+                              void *weights) {
     int64_t each = ow_max_i64(g->windows * g->groups * g->channels * g->taps, 1);
     int64_t step = ow_max_i64(PATCH_ELEMENTS / each, 1), first = 0;
-    size_t most_scratch = 0;
+    size_t kept_scratch = l->scratch_bytes, most_scratch = 0;
     do { // Even for no examples, since a weight gradient is then zeros.
-        l->scratch_bytes = 0;
-        convolve_examples(l, task, g, first, ow_min_i64(step, g->batch - first));
+        l->scratch_bytes = kept_scratch;
+        convolve_examples(l, task, g, weights, first, ow_min_i64(step, g->batch - first));
         most_scratch = first ? most_scratch : l->scratch_bytes;
         first += step;
     } while (first < g->batch);
     l->scratch_bytes = most_scratch;
+}
+
+// A patch keeps the image's channels together, so that they move in packs. The weights, which are
+// far fewer, are put in that order.
+static void convolve_by_patches(ow_lowering *l, const ow_task *task, const ow_geometry *g) {
+    int64_t filters = g->groups * g->features;
+    ow_view stored = {g->w->data,
+                      g->w->dtype,
+                      3,
+                      {filters, g->taps, g->channels},
+                      {g->channels * g->taps, 1, g->taps}};
+    if (ow_view_is_dense(&stored)) {
+        convolve_in_turns(l, task, g, stored.data);
+        return;
+    }
+    ow_view ordered = stack_in_scratch(l, stored.dtype, filters, g->taps, g->channels);
+    if (task->op != OW_OP_ConvWeightGrad)
+        ow_lower_copy(l, &stored, &ordered);
+    convolve_in_turns(l, task, g, ordered.data);
+    if (task->op == OW_OP_ConvWeightGrad)
+        ow_lower_copy(l, &ordered, &stored);
 }
 
 // ---- The operations
