@@ -100,6 +100,7 @@ ow_status ow_cuda_compile(const ow_cuda_compiler *compiler, const char *text, ow
         target.chars,
         "--std=c++17",
         "--disable-warnings",
+        "--modify-stack-limit=false", // The limit is the whole process's.
         "--fmad=false", // Only fma() fuses, so each instruction of a Map rounds as on the CPU.
         "--device-as-default-execution-space", // Generic lambdas need it.
     };

@@ -2,6 +2,7 @@
 
 #include "core/base/numbers.h"
 
+#include <locale.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -60,6 +61,17 @@ static void compile_all(workshop *shop) {
         pthread_join(threads[--started], NULL);
 }
 
+// NVRTC before 12.6.2 changes the thread's locale, and the process's for numbers.
+static void compile_keeping_locale(workshop *shop) {
+    locale_t of_thread = uselocale((locale_t)0);
+    ow_text of_numbers = {0};
+    ow_text_append(&of_numbers, "%s", setlocale(LC_NUMERIC, NULL));
+    compile_all(shop);
+    uselocale(of_thread);
+    if (strcmp(of_numbers.chars, setlocale(LC_NUMERIC, NULL)) != 0)
+        (void)setlocale(LC_NUMERIC, of_numbers.chars);
+}
+
 static ow_status load(ow_cuda *cuda, const job *done, ow_error *err) {
     ow_cuda_kernel *kernel = done->kernel;
     CUfunction function = NULL;
@@ -95,7 +107,7 @@ ow_status ow_cuda_load_kernels(ow_cuda *cuda, ow_error *err) {
     if (!shop.jobs)
         return ow_out_of_memory(err);
     list_jobs(cuda, shop.jobs);
-    compile_all(&shop);
+    compile_keeping_locale(&shop);
     ow_status status = OW_OK;
     for (job *done = shop.jobs; done < shop.jobs + shop.count; done++) {
         if (status == OW_OK)

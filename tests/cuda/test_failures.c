@@ -4,6 +4,7 @@
 #include "core/cuda/libraries.h"
 
 #include <glob.h>
+#include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -125,7 +126,18 @@ START_TEST(a_cache_that_cannot_be_written_is_no_error)
 }
 END_TEST
 
+START_TEST(compiling_leaves_the_locale_as_it_was)
+{
+    setenv("ONWARD_CACHE_DIR", "", 1);
+    ck_assert_ptr_nonnull(setlocale(LC_ALL, "C.UTF-8"));
+    ck_assert_int_eq(compilations_for_a_run(), 1);
+    ck_assert(uselocale((locale_t)0) == LC_GLOBAL_LOCALE);
+    ck_assert_str_eq(setlocale(LC_NUMERIC, NULL), "C.UTF-8");
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, compiling_leaves_the_locale_as_it_was);
     tcase_add_loop_test(tests, a_machine_that_falls_short_is_told_how, 0, OW_COUNT(machines));
     tcase_add_test(tests, a_missing_library_is_named);
     tcase_add_test(tests, heads_too_large_for_shared_memory_are_refused);

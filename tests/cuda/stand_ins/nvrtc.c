@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <locale.h>
 #include <nvrtc.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -195,11 +196,17 @@ static bool run_compiler(int architecture, const char *source, const char *libra
 nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int numOptions, const char *const *options) {
     static const char target[] = "--gpu-architecture=sm_";
     int architecture = 0;
-    for (int i = 0; i < numOptions; i++)
+    bool keeps_stack_limit = false;
+    for (int i = 0; i < numOptions; i++) {
         if (strncmp(options[i], target, strlen(target)) == 0)
             architecture = (int)strtol(options[i] + strlen(target), NULL, 10);
+        keeps_stack_limit |= strcmp(options[i], "--modify-stack-limit=false") == 0;
+    }
+    REQUIRE(keeps_stack_limit, "NVRTC would change the process's limit on its stack");
     REQUIRE(architecture > 0, "without a real architecture NVRTC gives no cubin");
     stand_in_counts.compilations++;
+    uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0)); // As version 12.0 does.
+    (void)setlocale(LC_NUMERIC, "C");
 
     char folder[] = P_tmpdir "/onward-kernel-XXXXXX", source[64], library[64], log[64];
     REQUIRE(mkdtemp(folder), "cannot make a folder in " P_tmpdir);
