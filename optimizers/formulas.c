@@ -25,7 +25,8 @@ static ow_value moving_average(ow_graph *g, ow_value average, ow_value sample, d
 }
 
 // factor * (m / c1) / (sqrt(v / c2) + epsilon), with the scalars gathered first.
-static ow_value adam_direction(ow_graph *g, const ow_operands *s, ow_value gradient, ow_value factor) {
+static ow_value adam_direction(ow_graph *g, const ow_operands *s, ow_value gradient,
+                               ow_value factor) {
     ow_value of_mean = ow_div(g, factor, s->corrections[0]), root = ow_sqrt(g, s->corrections[1]);
     ow_value of_spread = ow_div(g, ow_like(g, root, 1), root);
     ow_value *m = s->moments;

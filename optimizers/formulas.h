@@ -14,7 +14,7 @@ typedef struct ow_operands {
 } ow_operands;
 
 typedef struct ow_formula {
-    const char *name; // In flags and checkpoints.
+    const char *name;                              // In flags and checkpoints.
     ow_value (*build)(ow_graph *g, ow_operands s); // Returns the new weight; replaces the moments.
     int moment_count;
     double default_decay;
