@@ -66,8 +66,39 @@ static void run_blocks(const void *context, ow_range blocks, void *workspace) {
     }
 }
 
+static bool is_one_element(const ow_view *view) {
+    for (int axis = 0; axis < view->rank; axis++)
+        if (view->shape[axis] == 0 || (view->shape[axis] > 1 && view->strides[axis] != 0))
+            return false;
+    return true;
+}
+
+// The task's program without each Where whose condition is one for all, as an update's is.
+static ow_program with_choices_made(const ow_task *task, ow_instruction *instructions) {
+    ow_program program = *task->attrs.program;
+    int sources[OW_MAX_REGISTERS];
+    for (int at = 0; at < program.instruction_count; at++) {
+        ow_instruction *instruction = &instructions[at];
+        *instruction = program.instructions[at];
+        int *operands = instruction->operands;
+        for (int i = ow_instruction_arity(instruction); i-- > 0;)
+            operands[i] = sources[operands[i]];
+        sources[at] = at;
+        if (instruction->op == OW_OP_Where && operands[0] < program.input_count &&
+            is_one_element(&task->inputs[operands[0]])) {
+            sources[at] = operands[*(const uint8_t *)task->inputs[operands[0]].data ? 1 : 2];
+            *instruction = (ow_instruction){OW_OP_Constant, instruction->dtype};
+        }
+    }
+    for (int i = 0; i < program.output_count; i++)
+        program.outputs[i] = sources[program.outputs[i]];
+    program.instructions = instructions;
+    return program;
+}
+
 static void run(const ow_task *task, ow_pool *pool) {
-    const ow_program *program = task->attrs.program;
+    ow_instruction instructions[OW_MAX_REGISTERS];
+    const ow_program program = with_choices_made(task, instructions);
     map_job job;
     ow_block operands[OW_MAX_OPERANDS];
     job.count = task->input_count + task->output_count;
@@ -81,14 +112,14 @@ static void run(const ow_task *task, ow_pool *pool) {
     int rank = job.views[0].rank;
     job.rows = job.views[0].shape[rank - 2];
     job.columns = job.views[0].shape[rank - 1];
-    ow_plan_routine(program, operands, job.rows == 1, &job.routine);
+    ow_plan_routine(&program, operands, job.rows == 1, &job.routine);
     bool is_square = transposes && job.rows >= OW_LANES;
     job.width = ow_min_i64(job.columns, is_square ? TRANSPOSED_WIDTH : BLOCK_ELEMENTS);
     job.height = ow_min_i64(job.rows, BLOCK_ELEMENTS / job.width);
     job.down = ow_ceil_div(job.rows, job.height);
     job.across = ow_ceil_div(job.columns, job.width);
     int64_t blocks = ow_shape_elements(rank - 2, job.views[0].shape) * job.down * job.across;
-    int64_t cost = job.height * job.width * program->instruction_count;
+    int64_t cost = job.height * job.width * program.instruction_count;
     ow_pool_split(pool, blocks, job.routine.method == OW_BY_EVALUATING ? cost * OW_LANES : cost,
                   run_blocks, &job);
 }

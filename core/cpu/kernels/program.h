@@ -29,6 +29,10 @@ typedef struct ow_routine {
     ow_step steps[5 * OW_MAX_REGISTERS + 2 * OW_MAX_OPERANDS];
 } ow_routine;
 
+static inline bool ow_has_bit(uint64_t bits, int at) {
+    return bits >> at & 1;
+}
+
 // `operands` are the program's inputs and then its outputs. The blocks that it is run on must
 // repeat and overlap as these do. If they `stream`, each is followed in memory by the next.
 void ow_plan_routine(const ow_program *program, const ow_block *operands, bool stream,

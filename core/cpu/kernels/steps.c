@@ -134,6 +134,9 @@ OW_INLINE void run_steps(const ow_step *step, const ow_step *end, const ow_place
         STEP(OW_STEP_ROUND,        rounded(step->instruction->dtype, a))
         STEP(OW_STEP_FROM_INTEGER, __builtin_convertvector((ow_vi)a, ow_vf))
         STEP(OW_STEP_LOAD,         b)
+        STEP(OW_STEP_ADD_PRODUCT,           a + b * c)
+        STEP(OW_STEP_SUBTRACT_PRODUCT,      a - b * c)
+        STEP(OW_STEP_SUBTRACT_FROM_PRODUCT, b * c - a)
             // clang-format on
         case OW_STEP_STORE:
             EACH(i)

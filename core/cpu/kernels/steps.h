@@ -1,6 +1,6 @@
 // The machine that runs elementwise programs. Its one accumulator is several vectors, which stay in
-// the processor's registers from step to step, so most results never touch memory and choosing a
-// step costs little beside doing it. Lanes have the form of ow_load_block.
+// the processor's registers from step to step, so most results never touch memory and one
+// choice of a step serves them all. Lanes have the form of ow_load_block.
 #pragma once
 
 #include "core/cpu/vector/vector.h"
@@ -18,6 +18,9 @@ enum {
     OW_STEP_PREFETCH, // What lies some way on from a place.
     OW_STEP_ROUND,    // To the instruction's type: a 16-bit float or bool.
     OW_STEP_FROM_INTEGER,
+    OW_STEP_ADD_PRODUCT, // Of the two places. It is rounded first, as two steps would round it.
+    OW_STEP_SUBTRACT_PRODUCT,
+    OW_STEP_SUBTRACT_FROM_PRODUCT,
 };
 
 typedef struct ow_step {
