@@ -32,6 +32,8 @@ add_test(NAME cuda/profile
          COMMAND ${on_either} env ONWARD_TEST_DEVICE=cuda $<TARGET_FILE:test_training_profile>)
 add_test(NAME cuda/custom
          COMMAND ${on_either} env ONWARD_TEST_DEVICE=cuda $<TARGET_FILE:test_training_custom>)
+add_test(NAME cuda/random COMMAND ${on_either} env ONWARD_TEST_DEVICE=cuda ONWARD_TEST_GRAPHS=2
+                                  $<TARGET_FILE:test_passes_random>)
 foreach(name failures stand_ins)
   add_test(NAME cuda/${name} COMMAND ${on_stand_ins} $<TARGET_FILE:test_cuda_${name}>)
 endforeach()

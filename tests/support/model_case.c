@@ -248,19 +248,24 @@ static void check_step(trial *t, const test_device *device, int shape, int parts
     ow_trainer_destroy(trainer);
 }
 
-static void check_export(trial *t) {
-    ow_error err = {0};
+ow_status test_export_gradients(const ow_model *model, ow_model **out, ow_error *err) {
     ow_trainer_options options = test_options();
     char path[] = "/tmp/onward-gradients-XXXXXX";
     ck_assert_int_eq(close(mkstemp(path)), 0);
+    ow_status status = ow_model_export_gradients(model, &options, path, err);
+    if (status == OW_OK)
+        status = ow_model_load(path, out, err);
+    remove(path);
+    return status;
+}
+
+static void check_export(trial *t) {
+    ow_error err = {0};
+    ow_trainer_options options = test_options();
     t->where = (ow_text){"exported"};
     t->is_exported = true;
     ow_model *exported = NULL;
-    ow_status status = ow_model_export_gradients(test_model_load(&t->single), &options, path, &err);
-    if (status == OW_OK)
-        status = ow_model_load(path, &exported, &err);
-    remove(path);
-    if (status != OW_OK)
+    if (test_export_gradients(test_model_load(&t->single), &exported, &err) != OW_OK)
         FAIL(t, 0, "%s", err.message);
     ow_trainer *trainer = test_trainer(exported, &options);
     for (int shape = 0; shape < SHAPES; shape++)

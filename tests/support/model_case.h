@@ -22,6 +22,8 @@ void model_case_check(const model_case *row);
 // One batch of the model's own data. The caller destroys the result.
 ow_tensors *test_model_run(test_model *model, ow_trainer *trainer, ow_run_mode mode, int64_t batch,
                            int64_t sequence);
+// The model that ow_model_export_gradients writes. The caller destroys it.
+ow_status test_export_gradients(const ow_model *model, ow_model **out, ow_error *err);
 // For one thread on the CPU, so that no test depends on the machine.
 ow_trainer_options test_options(void);
 ow_trainer *test_trainer(const ow_model *model, const ow_trainer_options *options);

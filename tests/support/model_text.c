@@ -6,7 +6,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-enum { MOST_ITEMS = 256, MOST_NUMBERS = 16 }; // Of any repeated field, and of a literal.
+enum { FIRST_ROOM = 16, MOST_NUMBERS = 16 }; // Of any repeated field, and of a literal.
 enum { FLOAT = 1, INT, STRING, TENSOR, GRAPH, FLOATS, INTS, STRINGS }; // AttributeProto's types.
 
 typedef struct parser {
@@ -21,13 +21,18 @@ typedef struct parser {
     ((Ow__Onnx__##Type *)ow_arena_copy((p)->arena, &(Ow__Onnx__##Type)OW__ONNX__##TYPE##__INIT,    \
                                        sizeof(Ow__Onnx__##Type)))
 
+// A repeated field keeps no capacity, so its room doubles whenever its count is a power of two.
+static void *with_room(parser *p, void *items, size_t count, size_t size) {
+    if (items && (count < FIRST_ROOM || (count & (count - 1)) != 0))
+        return items;
+    void *larger = ow_arena_allocate(p->arena, items ? 2 * count : FIRST_ROOM, size);
+    return items ? memcpy(larger, items, count * size) : larger;
+}
+
 #define ADD(p, message, field, item)                                                               \
     do {                                                                                           \
-        if (!(message)->field)                                                                     \
-            (message)->field = OW_NEW((p)->arena, __typeof__(*(message)->field), MOST_ITEMS);      \
         __typeof__(*(message)->field) item_ = (item);                                              \
-        if ((message)->n_##field == MOST_ITEMS)                                                    \
-            ck_abort_msg("too many of " #field);                                                   \
+        (message)->field = with_room(p, (message)->field, (message)->n_##field, sizeof item_);     \
         (message)->field[(message)->n_##field++] = item_;                                          \
     } while (0)
 
