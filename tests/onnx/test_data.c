@@ -73,6 +73,9 @@ static const struct {
     {"input x: T[2,2]; y = Softmax<axis=[1]>(x)", "'axis' must be an integer"},
     {"opset 17; input x: T[2,2]; y = ReduceMean<axes=1>(x)", "'axes' must be a list of integers"},
     {"input x: i32[2,2]; y = Gemm<alpha=0.5>(x, x)", "must be whole"},
+    {"input q: T[1,1,2]; weight k: T[1,3,2];"
+     "y = Ms_MultiHeadAttention<num_heads=1 unidirectional=1>(q, k, k)",
+     "a key for each query"},
 };
 
 START_TEST(an_attribute_that_would_be_misread_is_refused)
@@ -93,6 +96,14 @@ START_TEST(pytorch_copies_an_axis_that_keeps_its_length)
     trainer = test_trainer(test_model_load(&model), &options);
     const float *y = run(OW_RUN_INFERENCE, 1, 1, "y")->data;
     ck_assert_float_eq_tol(y[2], _i ? 4 : 3, 1e-6F);
+}
+END_TEST
+
+START_TEST(a_state_may_meet_its_size_in_another_form)
+{
+    begin("opset 27; input q: T[B,3,4]; input k: T[2,3,4];"
+          "y = LinearAttention<q_num_heads=1 kv_num_heads=1 update_rule='linear'>(q, k, k)");
+    ck_assert_int_eq(run(OW_RUN_INFERENCE, 2, 1, "y")->shape[0], 2);
 }
 END_TEST
 
@@ -194,6 +205,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_kink_has_pytorchs_slope, 0, OW_COUNT(kinks));
     tcase_add_loop_test(tests, an_attribute_that_would_be_misread_is_refused, 0, OW_COUNT(misread));
     tcase_add_loop_test(tests, pytorch_copies_an_axis_that_keeps_its_length, 0, 2);
+    tcase_add_test(tests, a_state_may_meet_its_size_in_another_form);
     tcase_add_test(tests, a_gradient_passes_through_the_levels_that_are_in_range);
     tcase_add_loop_test(tests, random_numbers_have_their_mean_and_deviation, 0, OW_COUNT(draws));
     tcase_add_test(tests, a_shape_from_the_batch_is_compiled_once_for_each_value);

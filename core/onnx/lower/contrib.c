@@ -106,8 +106,11 @@ static ow_value attend(ow_site *n, const ow_value *heads, ow_dim past, ow_value 
     if (mask)
         bias = ow_where(g, shown_keys(g, mask, &scores->type), bias, ow_like(g, scores, hidden));
     bias = plus_optional(n, bias, 5);
-    if (ow_int_attribute(n, "unidirectional", false))
+    if (ow_int_attribute(n, "unidirectional", false)) {
+        if (ow_dim_equals(ow_dim_add(past, ow_size(scores, -2)), ow_size(scores, -1)) == OW_NO)
+            return ow_reject(g, OW_UNSUPPORTED, "'unidirectional' needs a key for each query");
         bias = ow_within_window(g, bias, &scores->type, ow_dim_scalar(g, past), -1, 0);
+    }
     ow_value weights = ow_attention_weights(g, ow_add(g, scores, ow_expand(g, bias, scores->type)));
     return ow_merge_heads(g, ow_matmul(g, weights, heads[2]));
 }

@@ -55,7 +55,7 @@ OW_LOWERING(linear_attention) {
         value = ow_sub(g, value, ow_matmul(g, key, next));
         value = ow_mul(g, value, ow_loop_element(&loop, betas));
     }
-    next = ow_add(g, next, ow_mul(g, ow_transpose(g, key), value));
+    next = ow_reshape(g, ow_add(g, next, ow_mul(g, ow_transpose(g, key), value)), type);
     ow_loop_set_state(&loop, state, next);
     ow_loop_end(&loop);
 
