@@ -97,12 +97,9 @@ static void add_text(option_texts *list, const char *name, const char *value) {
 }
 
 static void add_number(option_texts *list, const char *name, double value) {
-    char text[32] = "";
-    snprintf(text, sizeof text, "%.15g", value);
-    char *comma = strchr(text, ','); // The caller's locale must not make it differ.
-    if (comma)
-        *comma = '.';
-    add_text(list, name, text);
+    ow_text text = {0};
+    ow_text_append(&text, "%.15g", value);
+    add_text(list, name, text.chars);
 }
 
 static option_texts list_options(const ow_trainer_options *o) {
