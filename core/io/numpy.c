@@ -6,6 +6,7 @@
 #include "core/io/readers.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <zip.h>
@@ -50,6 +51,10 @@ static ow_status archive_error(zip_error_t *problem, ow_error *err) {
         zip_error_code_zip(problem) == ZIP_ER_NOPASSWD)
         return ow_fail(err, OW_UNSUPPORTED,
                        "it is encrypted, or compressed in a rare way; save it with numpy.savez");
+    if (zip_error_system_type(problem) == ZIP_ET_SYS && zip_error_code_system(problem) != EINVAL) {
+        errno = zip_error_code_system(problem);
+        return ow_system_error(err);
+    }
     return ow_fail(err, OW_INVALID_DATA, "the archive is damaged or cut off (%s)",
                    zip_error_strerror(problem));
 }
@@ -330,19 +335,34 @@ static ow_status visit_members(const ow_loading *loading, zip_t *archive, const 
                      : ow_fail(loading->err, OW_INVALID_DATA, "the archive holds no .npy file");
 }
 
+static ow_status read_archive(const ow_loading *loading, const ow_file *mapped, zip_t *archive) {
+    OW_CHECK(visit_members(loading, archive, mapped, false));
+    return visit_members(loading, archive, mapped, true);
+}
+
+// libzip calls an archive damaged when it cannot read it or runs out of memory, so the stream is
+// ours.
 ow_status ow_read_npz(const ow_loading *loading, const ow_file *mapped, const char *path) {
-    int code = 0;
-    zip_t *archive = zip_open(path, ZIP_RDONLY, &code);
-    if (archive) {
-        ow_status status = visit_members(loading, archive, mapped, false);
-        if (status == OW_OK)
-            status = visit_members(loading, archive, mapped, true);
-        zip_discard(archive);
-        return status;
-    }
+    FILE *stream = fopen(path, "re");
+    if (!stream)
+        return ow_system_error(loading->err);
     zip_error_t problem;
-    zip_error_init_with_code(&problem, code);
-    ow_status status = archive_error(&problem, loading->err);
+    zip_error_init(&problem);
+    errno = 0;
+    zip_source_t *owner = zip_source_filep_create(stream, 0, -1, &problem);
+    zip_t *archive = owner ? zip_open_from_source(owner, ZIP_RDONLY, &problem) : NULL;
+    ow_status status =
+        archive ? read_archive(loading, mapped, archive) : archive_error(&problem, loading->err);
+    if (status == OW_INVALID_DATA && errno == ENOMEM)
+        status = ow_out_of_memory(loading->err);
+    if (status != OW_OK && ferror(stream))
+        status = ow_fail(loading->err, OW_IO_ERROR, "the system cannot read it");
+    if (archive)
+        zip_discard(archive);
+    else if (owner)
+        zip_source_free(owner);
+    else
+        fclose(stream);
     zip_error_fini(&problem);
     return status;
 }

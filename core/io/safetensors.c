@@ -1,10 +1,10 @@
 // A safetensors file is the length of a JSON header in 8 bytes, the header, and then the elements.
 // The header gives each tensor's "dtype", "shape" and "data_offsets", counted from its own end.
 #include "core/base/numbers.h"
+#include "core/io/json.h"
 #include "core/io/readers.h"
 
 #include <errno.h>
-#include <jansson.h>
 #include <stdlib.h>
 
 enum { MAX_HEADER_BYTES = 32 << 20, LENGTH_BYTES = sizeof(uint64_t) };
@@ -120,14 +120,10 @@ ow_status ow_read_safetensors(const ow_loading *loading, const ow_file *mapped) 
         return ow_fail(err, OW_UNSUPPORTED, "its header is larger than the limit of %s",
                        ow_bytes_text(MAX_HEADER_BYTES).chars);
     const unsigned char *text = mapped->bytes + LENGTH_BYTES;
-    json_error_t problem = {0};
-    errno = 0;
-    json_t *header =
-        json_loadb((const char *)text, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &problem);
-    if (!header)
-        return jansson_ran_out()
-                   ? ow_out_of_memory(err)
-                   : ow_fail(err, OW_INVALID_DATA, "its header is damaged: %s", problem.text);
+    json_t *header = NULL;
+    ow_status parsed = ow_json_parse(text, length, OW_INVALID_DATA, &header, err);
+    OW_CHECK(parsed == OW_OUT_OF_MEMORY ? parsed
+                                        : ow_context(err, parsed, "its header is damaged"));
 
     ow_file body = ow_file_in_memory(text + length, (size_t)mapped->size - LENGTH_BYTES - length);
     entry *entries = calloc(json_object_size(header) + 1, sizeof *entries);

@@ -3,7 +3,7 @@
 // may have lost the part that had them.
 #include "core/onnx/survey.h"
 
-#include <jansson.h>
+#include "core/io/json.h"
 
 static const char note_key[] = "onward.training";
 
@@ -86,8 +86,10 @@ ow_status ow_onnx_follow_training_note(ow_model *model, ow_error *err) {
     const char *text = ow_onnx_entry(proto->metadata_props, proto->n_metadata_props, note_key);
     if (!text)
         return OW_OK;
-    json_t *note = json_loads(text, JSON_REJECT_DUPLICATES, NULL);
-    ow_status status = follow(model, note, err);
+    json_t *note = NULL;
+    ow_status status = ow_json_parse(text, strlen(text), OW_INVALID_MODEL, &note, err);
+    if (status != OW_OUT_OF_MEMORY)
+        status = follow(model, note, err);
     json_decref(note);
     return status;
 }

@@ -6,6 +6,7 @@
 #include "core/base/text.h"
 #include "core/onnx/storage.h"
 
+#include <errno.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -35,7 +36,9 @@ static ow_status choose_data_path(writing *w, ow_error *err) {
     w->data_path = ow_arena_format(&w->arena, "%s%s", w->path, data_extension);
     for (int number = 1; w->data_path && lstat(w->data_path, &taken) == 0; number++)
         w->data_path = ow_arena_format(&w->arena, "%s.%d%s", w->path, number, data_extension);
-    return w->data_path ? OW_OK : ow_out_of_memory(err);
+    if (!w->data_path)
+        return ow_out_of_memory(err);
+    return errno == ENOENT ? OW_OK : ow_system_error(err);
 }
 
 static bool point_to_data(writing *w, ow_onnx_tensor *tensor, int64_t offset, int64_t size) {

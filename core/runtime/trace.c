@@ -1,8 +1,8 @@
 #include "core/runtime/trace.h"
 
 #include "core/base/clock.h"
+#include "core/io/json.h"
 
-#include <jansson.h>
 #include <string.h>
 
 void ow_trace_put(ow_trace *trace, const char *bytes, size_t count) {
@@ -17,13 +17,12 @@ static void put_text(ow_trace *trace, const char *text) {
 
 // Takes over `event`, which is NULL if memory ran out.
 static void put_event(ow_trace *trace, const char *separator, json_t *event) {
-    char *text = json_dumps(event, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(16));
-    json_decref(event);
+    enum { FLAGS = JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(16) };
+    char *text = NULL;
     put_text(trace, separator);
-    if (text)
+    if (trace->error.status == OW_OK && ow_json_print(event, FLAGS, &text, &trace->error) == OW_OK)
         put_text(trace, text);
-    else if (trace->error.status == OW_OK)
-        trace->error.status = ow_out_of_memory(&trace->error);
+    json_decref(event);
     free(text);
 }
 

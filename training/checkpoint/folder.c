@@ -118,6 +118,20 @@ void ow_folder_release(ow_folder *folder) {
 
 // ---- Reading
 
+// Only the first save can be cut short before there is any manifest.
+static ow_status refuse_later_saves(DIR *listing, ow_error *err) {
+    for (;;) {
+        errno = 0;
+        const struct dirent *entry = readdir(listing);
+        if (!entry)
+            return errno ? ow_system_error(err) : OW_OK;
+        if (ow_starts_with(entry->d_name, PART_PREFIX) &&
+            strtoll(entry->d_name + strlen(PART_PREFIX), NULL, 10) > 1)
+            return ow_fail(err, OW_INVALID_CHECKPOINT, "it holds '%s', but '%s' is missing",
+                           entry->d_name, OW_MANIFEST_NAME);
+    }
+}
+
 ow_status ow_folder_has_checkpoint(const char *path, bool *has, ow_error *err) {
     DIR *listing = opendir(path);
     if (!listing)
@@ -125,12 +139,8 @@ ow_status ow_folder_has_checkpoint(const char *path, bool *has, ow_error *err) {
     struct stat facts;
     *has = fstatat(dirfd(listing), OW_MANIFEST_NAME, &facts, AT_SYMLINK_NOFOLLOW) == 0;
     ow_status status = *has || errno == ENOENT ? OW_OK : ow_system_error(err);
-    // Only the first save can be cut short before there is any manifest.
-    for (const struct dirent *entry; !*has && status == OW_OK && (entry = readdir(listing));)
-        if (ow_starts_with(entry->d_name, PART_PREFIX) &&
-            strtoll(entry->d_name + strlen(PART_PREFIX), NULL, 10) > 1)
-            status = ow_fail(err, OW_INVALID_CHECKPOINT, "it holds '%s', but '%s' is missing",
-                             entry->d_name, OW_MANIFEST_NAME);
+    if (!*has && status == OW_OK)
+        status = refuse_later_saves(listing, err);
     closedir(listing);
     return status;
 }

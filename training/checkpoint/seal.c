@@ -1,7 +1,8 @@
 // A manifest as text. Its first line, the same in every version, is the checksum of all the rest.
 #include "training/checkpoint/manifest.h"
 
-#include <errno.h>
+#include "core/io/json.h"
+
 #include <stdlib.h>
 #include <xxhash.h>
 
@@ -27,9 +28,10 @@ static ow_status check_length(size_t length, ow_error *err) {
 }
 
 ow_status ow_manifest_print(const json_t *manifest, char **text, ow_error *err) {
-    char *plain = json_dumps(manifest, JSON_INDENT(1));
-    const char *rest = plain ? plain + strlen("{\n") : "";
-    int length = plain ? asprintf(text, "%s%s", first_line(rest, strlen(rest)).chars, rest) : -1;
+    char *plain = *text = NULL;
+    OW_CHECK(ow_json_print(manifest, JSON_INDENT(1), &plain, err));
+    const char *rest = plain + strlen("{\n");
+    int length = asprintf(text, "%s%s", first_line(rest, strlen(rest)).chars, rest);
     free(plain);
     if (length >= 0)
         return check_length((size_t)length, err);
@@ -43,10 +45,9 @@ ow_status ow_manifest_parse(const char *text, size_t length, json_t **out, ow_er
     if (length < head || memcmp(text, first_line(text + head, length - head).chars, head) != 0)
         return ow_fail(err, OW_INVALID_CHECKPOINT,
                        "its manifest is damaged: it does not match its checksum");
-    errno = 0;
-    *out = json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL);
-    if (!*out && errno == ENOMEM)
-        return ow_out_of_memory(err);
+    ow_status status = ow_json_parse(text, length, OW_INVALID_CHECKPOINT, out, err);
+    OW_CHECK(status == OW_OUT_OF_MEMORY ? status
+                                        : ow_context(err, status, "its manifest is damaged"));
     json_object_del(*out, "checksum");
     json_int_t version = json_integer_value(json_object_get(*out, "version")),
                save = json_integer_value(json_object_get(*out, "save"));

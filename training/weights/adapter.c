@@ -1,6 +1,7 @@
 #include "training/weights/adapter.h"
 
 #include "core/base/file.h"
+#include "core/io/json.h"
 #include "training/parallel/assemble.h"
 #include "training/parallel/settle.h"
 #include "training/setup/lora.h"
@@ -10,9 +11,9 @@
 #include "training/weights/save.h"
 
 #include <errno.h>
-#include <jansson.h>
 #include <math.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define CONFIGURATION "adapter_config.json"
 
@@ -110,11 +111,12 @@ static ow_status write_configuration(const saver *s, FILE *stream) {
                              "fan_in_fan_out", s->are_all_fan_in,
                              "target_modules", s->targets);
     // clang-format on
-    if (!json)
-        return ow_out_of_memory(s->err);
-    bool is_written = json_dumpf(json, stream, JSON_INDENT(2) | JSON_ENSURE_ASCII) == 0 &&
-                      fputc('\n', stream) != EOF && fflush(stream) == 0;
-    ow_status status = is_written ? OW_OK : ow_system_error(s->err);
+    char *text = NULL;
+    ow_status status = ow_json_print(json, JSON_INDENT(2) | JSON_ENSURE_ASCII, &text, s->err);
+    if (status == OW_OK &&
+        (fprintf(stream, "%s\n", text) < 0 || fflush(stream) != 0 || fsync(fileno(stream)) != 0))
+        status = ow_system_error(s->err);
+    free(text);
     json_decref(json);
     return status;
 }
@@ -182,19 +184,28 @@ static ow_status read_scale(const ow_trainer_options *options, const json_t *jso
                    rank, *scale * rank, options->lora_rank, options->lora_alpha);
 }
 
+static ow_status read_configuration(const ow_trainer_options *options, const char *path,
+                                    double *scale, ow_error *err) {
+    ow_status status = OW_OK;
+    ow_file file = {0};
+    json_t *json = NULL;
+    OW_TRY(ow_file_open(path, &file, err));
+    OW_TRY(ow_file_map(&file, err));
+    OW_TRY(ow_json_parse(file.bytes, (size_t)file.size, OW_INVALID_DATA, &json, err));
+    status = read_scale(options, json, scale, err);
+done:
+    json_decref(json);
+    ow_file_close(&file);
+    return status;
+}
+
 ow_status ow_take_adapter(ow_trainer *trainer, const ow_tensors *tensors, const char *folder,
                           const char *source, ow_error *err) {
     const char *path = ow_arena_format(&trainer->call_memory, "%s" CONFIGURATION, folder);
     if (!path)
         return ow_group_give_up(trainer->layout.everyone, ow_out_of_memory(err), err);
-    json_error_t fault;
-    errno = 0;
-    json_t *json = json_load_file(path, 0, &fault);
     double scale = 0;
-    ow_status status = json              ? read_scale(&trainer->setup.options, json, &scale, err)
-                       : errno == ENOMEM ? ow_out_of_memory(err)
-                                         : ow_fail(err, OW_INVALID_DATA, "%s", fault.text);
-    json_decref(json);
+    ow_status status = read_configuration(&trainer->setup.options, path, &scale, err);
     OW_CHECK(ow_group_agree(trainer->layout.everyone, ow_context(err, status, CONFIGURATION), err));
     return ow_take_weights(trainer, ow_tensors_items(tensors), ow_tensors_count(tensors), scale,
                            source, err);

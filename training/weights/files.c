@@ -4,18 +4,25 @@
 #include "training/weights/adapter.h"
 #include "training/weights/load.h"
 
+#include <errno.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 // Hugging Face gives the file in a model's folder, or an adapter's, a fixed name.
-static const char *file_at(ow_arena *arena, const char *path) {
+static ow_status find_file(ow_arena *arena, const char *path, const char **out, ow_error *err) {
     struct stat facts;
-    if (stat(path, &facts) != 0 || !S_ISDIR(facts.st_mode))
-        return path;
-    const char *adapter = ow_arena_format(arena, "%s/" OW_ADAPTER_WEIGHTS, path);
-    return !adapter || access(adapter, F_OK) == 0
-               ? adapter
-               : ow_arena_format(arena, "%s/model.safetensors", path);
+    *out = path;
+    if (stat(path, &facts) != 0)
+        return ow_context(err, ow_system_error(err), "loading '%s'", path);
+    if (!S_ISDIR(facts.st_mode))
+        return OW_OK;
+    const char *file = ow_arena_format(arena, "%s/" OW_ADAPTER_WEIGHTS, path);
+    if (file && access(file, F_OK) != 0 && errno == ENOENT)
+        file = ow_arena_format(arena, "%s/model.safetensors", path);
+    if (!file)
+        return ow_out_of_memory(err);
+    *out = file;
+    return OW_OK;
 }
 
 ow_status ow_trainer_load_weights(ow_trainer *trainer, const char *path, ow_error *err) {
@@ -23,12 +30,14 @@ ow_status ow_trainer_load_weights(ow_trainer *trainer, const char *path, ow_erro
         return ow_fail(err, OW_INVALID_ARGUMENT, "ow_trainer_load_weights needs a path");
     ow_arena *arena = &trainer->call_memory;
     ow_arena_reset(arena);
-    const char *file = file_at(arena, path), *name = file ? ow_file_name(file) : NULL;
-    const char *folder = file ? ow_arena_format(arena, "%.*s", (int)(name - file), file) : NULL;
+    const char *file = NULL;
+    ow_status status = find_file(arena, path, &file, err);
+    const char *name = ow_file_name(file);
+    const char *folder = ow_arena_format(arena, "%.*s", (int)(name - file), file);
     const char *source = ow_arena_format(arena, "'%s'", path);
     ow_tensors *set = NULL;
-    ow_status status =
-        folder && source ? ow_tensors_load(file, NULL, &set, err) : ow_out_of_memory(err);
+    if (status == OW_OK)
+        status = folder && source ? ow_tensors_load(file, NULL, &set, err) : ow_out_of_memory(err);
     status = ow_group_agree(trainer->layout.everyone, status, err);
     if (status != OW_OK || !set) {
         ow_tensors_destroy(set);
