@@ -39,6 +39,8 @@ typedef struct ow_cuda {
     ow_table fault_sites;
     bool may_have_fault; // Whether an Index has run since the last download.
 
+    bool is_spoilt; // See ow_cuda_work.
+
     _Atomic bool has_lost_transfer; // A link has been broken off, for this reason:
     ow_error loss;
 } ow_cuda;
@@ -53,6 +55,13 @@ static inline ow_status ow_cuda_enter(ow_cuda *cuda, ow_error *err) {
 static inline ow_status ow_cuda_leave(ow_cuda *cuda, ow_status status) {
     CUcontext ours = NULL;
     cuda->driver.cuCtxPopCurrent(&ours);
+    return status;
+}
+
+// Takes the status of a launch, a copy or a wait. If one fails, a step may be half done, or done
+// and not counted. So no result is given from then on, and none can reach a checkpoint.
+static inline ow_status ow_cuda_work(ow_cuda *cuda, ow_status status) {
+    cuda->is_spoilt |= status != OW_OK;
     return status;
 }
 

@@ -83,7 +83,7 @@ static ow_status receive(ow_cuda *cuda, void *to, const void *from, size_t bytes
 static ow_status report_fault(ow_cuda *cuda, ow_error *err) {
     ow_index_fault fault = {0};
     if (cuda->may_have_fault)
-        OW_CHECK(receive(cuda, &fault, cuda->fault, sizeof fault, err));
+        OW_CHECK(ow_cuda_work(cuda, receive(cuda, &fault, cuda->fault, sizeof fault, err)));
     cuda->may_have_fault = false;
     if (!fault.site)
         return OW_OK;
@@ -128,14 +128,19 @@ static size_t free_bytes(ow_backend *self) {
 static ow_status upload(ow_backend *self, void *to, const void *from, size_t bytes, ow_error *err) {
     ow_cuda *cuda = (ow_cuda *)self;
     OW_CHECK(ow_cuda_enter(cuda, err));
-    return ow_cuda_leave(cuda, send(cuda, address_of(to), from, bytes, err));
+    return ow_cuda_leave(cuda, ow_cuda_work(cuda, send(cuda, address_of(to), from, bytes, err)));
 }
 
 static ow_status download(ow_backend *self, void *to, const void *from, size_t bytes,
                           ow_error *err) {
     ow_cuda *cuda = (ow_cuda *)self;
+    if (cuda->is_spoilt && !cuda->has_lost_transfer)
+        return ow_fail(err, OW_DEVICE_ERROR,
+                       "%s has failed before, so what it holds is lost; go on from a checkpoint, "
+                       "in a new trainer",
+                       self->description.chars);
     OW_CHECK(ow_cuda_enter(cuda, err));
-    ow_status status = receive(cuda, to, from, bytes, err);
+    ow_status status = ow_cuda_work(cuda, receive(cuda, to, from, bytes, err));
     if (cuda->has_lost_transfer)
         status = ow_fail(err, cuda->loss.status, "%s", cuda->loss.message);
     return ow_cuda_leave(cuda, status == OW_OK ? report_fault(cuda, err) : status);
@@ -146,8 +151,9 @@ static ow_status copy(ow_backend *self, void *to, const void *from, size_t bytes
     if (bytes == 0)
         return OW_OK;
     OW_CHECK(ow_cuda_enter(cuda, err));
-    return ow_cuda_leave(cuda, OW_CUDA(cuda, err, cuMemcpyDtoDAsync, address_of(to),
-                                       address_of(from), bytes, cuda->stream));
+    ow_status status = OW_CUDA(cuda, err, cuMemcpyDtoDAsync, address_of(to), address_of(from),
+                               bytes, cuda->stream);
+    return ow_cuda_leave(cuda, ow_cuda_work(cuda, status));
 }
 
 ow_status ow_cuda_memory_open(ow_cuda *cuda, ow_error *err) {

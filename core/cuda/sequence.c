@@ -94,7 +94,7 @@ static ow_status issue_task(ow_cuda *cuda, ow_sequence *sequence, size_t task, C
         return ow_run_custom(&cuda->backend, &sequence->tasks[task], stream, &sequence->staging,
                              err);
     for (size_t i = sequence->first_steps[task]; i < sequence->first_steps[task + 1]; i++)
-        OW_CHECK(issue_step(cuda, &sequence->steps[i], stream, err));
+        OW_CHECK(ow_cuda_work(cuda, issue_step(cuda, &sequence->steps[i], stream, err)));
     return OW_OK;
 }
 
@@ -113,7 +113,7 @@ static ow_status run_observed(ow_cuda *cuda, ow_sequence *sequence, const ow_obs
         observer->begin(observer->context, task);
         ow_status status = issue_task(cuda, sequence, i, cuda->stream, err);
         if (status == OW_OK)
-            status = OW_CUDA(cuda, err, cuStreamSynchronize, cuda->stream);
+            status = ow_cuda_work(cuda, OW_CUDA(cuda, err, cuStreamSynchronize, cuda->stream));
         observer->end(observer->context, task);
         OW_CHECK(in_task(task, status, err));
     }
@@ -127,7 +127,9 @@ static ow_status capture(ow_cuda *cuda, ow_sequence *sequence, ow_error *err) {
     ow_error failure;
     OW_CHECK(OW_CUDA(cuda, err, cuStreamBeginCapture, cuda->own_stream,
                      CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    bool was_spoilt = cuda->is_spoilt;
     ow_status status = issue_all(cuda, sequence, cuda->own_stream, &failure);
+    cuda->is_spoilt = was_spoilt; // Nothing has run.
     CUresult ended = cuda->driver.cuStreamEndCapture(cuda->own_stream, &graph);
     if (ended == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
         return OW_OK;
@@ -143,8 +145,9 @@ static ow_status capture(ow_cuda *cuda, ow_sequence *sequence, ow_error *err) {
 static ow_status run_unobserved(ow_cuda *cuda, ow_sequence *sequence, ow_error *err) {
     if (!sequence->graph && sequence->has_run && sequence->steps && !sequence->has_custom)
         OW_CHECK(capture(cuda, sequence, err));
-    return sequence->graph ? OW_CUDA(cuda, err, cuGraphLaunch, sequence->graph, cuda->stream)
-                           : issue_all(cuda, sequence, cuda->stream, err);
+    if (!sequence->graph)
+        return issue_all(cuda, sequence, cuda->stream, err);
+    return ow_cuda_work(cuda, OW_CUDA(cuda, err, cuGraphLaunch, sequence->graph, cuda->stream));
 }
 
 static ow_status run(ow_backend *self, ow_sequence *sequence, const ow_observer *observer,

@@ -421,6 +421,7 @@ OW_API OW_MUST_USE ow_status ow_model_export_gradients(const ow_model *model,
 // A batch or a data set is an array with a tensor for each of the model's inputs, in any order.
 // Other tensors are ignored, and element types are converted where no value is lost by it. The
 // tensors are read during the call and not kept. A call that fails leaves the weights as they were.
+// But once a GPU has failed in a launch or a copy, every call that would read from it fails too.
 
 // Holds the weights and the optimizer's state. Use each trainer from one thread at a time.
 typedef struct ow_trainer ow_trainer;

@@ -12,13 +12,13 @@ static bool may_work_ahead(const ow_trainer *trainer, const ow_split_batch *runn
 
 ow_status ow_await_report(ow_trainer *trainer, const ow_split_batch *running, double *report,
                           ow_error *err) {
-    if (!may_work_ahead(trainer, running))
-        return ow_run_fetch(&running->work.run, 0, report, err);
     ow_backend *backend = trainer->backend;
     ow_ahead *ahead = &trainer->ahead;
     const size_t bytes = OW_REPORT_LENGTH * sizeof *report;
-    if (!ahead->report)
-        OW_CHECK(backend->allocate(backend, bytes, &ahead->report, err));
+    // The weights have moved by now, so a lack of memory must not fail the step.
+    if (!may_work_ahead(trainer, running) ||
+        (!ahead->report && backend->allocate(backend, bytes, &ahead->report, NULL) != OW_OK))
+        return ow_run_fetch(&running->work.run, 0, report, err);
     OW_CHECK(backend->copy(backend, ahead->report, ow_run_result(&running->work.run, 0)->data,
                            bytes, err));
     // A failure here belongs to the next step, which will meet it again.

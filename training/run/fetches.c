@@ -59,18 +59,32 @@ const ow_tensor *ow_trainer_fetched(const ow_trainer *trainer, const char *name)
     return NULL;
 }
 
+static ow_status reserve(ow_fetches *fetches, size_t index, size_t bytes, size_t spare,
+                         ow_error *err) {
+    if (bytes < fetches->capacities[index])
+        return OW_OK;
+    void *larger = realloc((void *)fetches->tensors[index].data, bytes + spare + 1);
+    if (!larger)
+        return ow_out_of_memory(err);
+    fetches->tensors[index].data = larger;
+    fetches->capacities[index] = bytes + spare + 1;
+    return OW_OK;
+}
+
+ow_status ow_reserve_fetches(ow_trainer *trainer, const ow_work *work, ow_error *err) {
+    for (size_t i = 0; i < trainer->fetches.count; i++) {
+        const ow_view *value = ow_run_result(&work->run, work->compiled.first_fetch + i);
+        OW_CHECK(reserve(&trainer->fetches, i, ow_view_bytes(value), 0, err));
+    }
+    return OW_OK;
+}
+
 static ow_status keep(ow_fetches *fetches, size_t index, const ow_run *run, size_t output,
                       bool appends, ow_error *err) {
     ow_tensor *tensor = &fetches->tensors[index];
     const ow_view *part = ow_run_result(run, output), so_far = ow_tensor_view(tensor);
-    size_t offset = appends ? ow_view_bytes(&so_far) : 0, bytes = offset + ow_view_bytes(part);
-    if (bytes >= fetches->capacities[index]) {
-        void *larger = realloc((void *)tensor->data, bytes + offset + 1);
-        if (!larger)
-            return ow_out_of_memory(err);
-        tensor->data = larger;
-        fetches->capacities[index] = bytes + offset + 1;
-    }
+    size_t offset = appends ? ow_view_bytes(&so_far) : 0;
+    OW_CHECK(reserve(fetches, index, offset + ow_view_bytes(part), offset, err));
     tensor->dtype = part->dtype;
     tensor->rank = part->rank;
     memcpy(tensor->shape, part->shape, sizeof part->shape);

@@ -12,6 +12,8 @@ typedef struct ow_fetches {
     bool are_current;
 } ow_fetches;
 
+// Before a run that moves the weights, after which keeping its fetches must not fail.
+OW_MUST_USE ow_status ow_reserve_fetches(ow_trainer *trainer, const ow_work *work, ow_error *err);
 OW_MUST_USE ow_status ow_keep_fetches(ow_trainer *trainer, const ow_work *work, bool is_first_part,
                                       ow_error *err);
 OW_MUST_USE ow_status ow_join_fetches(ow_trainer *trainer, ow_group *group, bool has_own,

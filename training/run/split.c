@@ -129,6 +129,8 @@ static ow_status run_parts(ow_trainer *trainer, ow_split_batch *split, ow_error 
         if (split->parts > 1) // A lone part has already begun.
             OW_CHECK(ow_begin_part(trainer, split, index, &trainer->runtime, err));
         OW_CHECK(ow_load_part(trainer, split, index, err));
+        if (split->recipe.job == OW_JOB_STEP)
+            OW_CHECK(ow_reserve_fetches(trainer, &split->work, err));
         OW_CHECK(ow_run_to_sums(trainer, &split->work, OW_FORWARD, index + 1 == split->parts, err));
         OW_CHECK(ow_collect_part(trainer, split, index, err));
     }

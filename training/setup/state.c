@@ -154,6 +154,23 @@ ow_status ow_state_read(ow_state *state, int kind, size_t slot, const ow_view *t
     return status;
 }
 
+// In pieces, so that no lack of memory can stop a caller halfway through the weights.
+static ow_status renew_narrow_copy(ow_state *state, size_t slot, const ow_view *dense,
+                                   ow_error *err) {
+    enum { PIECE = 1 << 15 };
+    uint16_t piece[PIECE];
+    const ow_view *copy = ow_state_view(state, OW_NARROW_WEIGHTS, slot);
+    for (int64_t at = 0, total = ow_view_elements(copy); at < total; at += PIECE) {
+        int64_t count = ow_min_i64(PIECE, total - at);
+        ow_view wide = ow_dense_view(ow_view_at(dense, at), dense->dtype, 1, &count);
+        ow_view narrow = ow_dense_view(piece, copy->dtype, 1, &count);
+        ow_view_copy(&wide, &narrow);
+        OW_CHECK(state->backend->upload(state->backend, ow_view_at(copy, at), piece,
+                                        ow_view_bytes(&narrow), err));
+    }
+    return OW_OK;
+}
+
 ow_status ow_state_write(ow_state *state, int kind, size_t slot, const ow_view *from,
                          ow_error *err) {
     if (kind == OW_WEIGHTS)
@@ -171,7 +188,7 @@ ow_status ow_state_write(ow_state *state, int kind, size_t slot, const ow_view *
         bool has_copy = kind == OW_WEIGHTS && state->memory[OW_NARROW_WEIGHTS] &&
                         ow_is_present(ow_state_view(state, OW_NARROW_WEIGHTS, slot));
         if (has_copy)
-            OW_CHECK(ow_state_write(state, OW_NARROW_WEIGHTS, slot, from, err));
+            OW_CHECK(renew_narrow_copy(state, slot, from, err));
         return backend->upload(backend, held->data, held_part(state, kind, slot, from),
                                ow_view_bytes(held), err);
     }
