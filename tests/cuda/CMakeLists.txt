@@ -37,6 +37,12 @@ add_test(NAME cuda/random COMMAND ${on_either} env ONWARD_TEST_DEVICE=cuda ONWAR
 foreach(name failures stand_ins)
   add_test(NAME cuda/${name} COMMAND ${on_stand_ins} $<TARGET_FILE:test_cuda_${name}>)
 endforeach()
+add_test(NAME cuda/host
+         COMMAND ${on_either} env ONWARD_TEST_DEVICE=cuda $<TARGET_FILE:test_training_host>)
+set_tests_properties(cuda/host PROPERTIES FIXTURES_REQUIRED locale)
+# An older GPU has a smaller workspace, which each trial fills.
+add_test(NAME cuda/faults COMMAND ${on_stand_ins} env ONWARD_TEST_DEVICE=cuda STAND_IN_CAPABILITY=80
+                                  $<TARGET_FILE:test_faults_programs>)
 if(TARGET stand_in_nccl AND TARGET test_parallel_communicator)
   add_test(NAME cuda/nccl COMMAND ${on_stand_ins} env ONWARD_TEST_DEVICE=cuda
                                   ONWARD_TEST_STAND_INS=1 $<TARGET_FILE:test_parallel_communicator>)

@@ -11,7 +11,7 @@
 static const char pattern[] = "/tmp/onward-test-XXXXXX";
 static char scratch[sizeof pattern];
 
-static void enter_folder(void) {
+void enter_scratch_folder(void) {
     memcpy(scratch, pattern, sizeof pattern);
     ck_assert(mkdtemp(scratch) && chdir(scratch) == 0);
 }
@@ -21,12 +21,12 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return remove(path);
 }
 
-static void leave_folder(void) {
+void leave_scratch_folder(void) {
     ck_assert_int_eq(nftw(scratch, remove_entry, 4, FTW_DEPTH | FTW_PHYS), 0);
 }
 
 void use_scratch_folders(TCase *tests) {
-    tcase_add_checked_fixture(tests, enter_folder, leave_folder);
+    tcase_add_checked_fixture(tests, enter_scratch_folder, leave_scratch_folder);
 }
 
 void put_file(const char *path, const void *bytes, size_t size) {

@@ -4,6 +4,9 @@
 #include "tests/support/check.h"
 
 void use_scratch_folders(TCase *tests);
+// The same for a part of a test.
+void enter_scratch_folder(void);
+void leave_scratch_folder(void);
 
 void put_file(const char *path, const void *bytes, size_t size);
 size_t get_file(const char *path, void *bytes, size_t capacity); // Which must be enough.

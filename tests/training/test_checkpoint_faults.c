@@ -1,4 +1,4 @@
-// What is refused changes nothing, and no failure costs the last good checkpoint.
+// A checkpoint or a folder that is refused changes nothing. tests/faults makes saves fail.
 #include "tests/training/small_run.h"
 #include "training/checkpoint/manifest.h"
 
@@ -126,28 +126,6 @@ START_TEST(a_checkpoint_in_memory_that_is_cut_off_is_refused)
 }
 END_TEST
 
-static const int64_t room[] = {0, 100, 600}; // The last is enough for all but the manifest.
-
-START_TEST(a_full_disk_leaves_the_last_checkpoint)
-{
-    ow_error err;
-    small_run run;
-    train_and_save(NULL, 2);
-    run_open_resuming(&run, WEIGHTS CLASSIFIER, test_options());
-    run.fit.on_step = NULL;
-    ASSERT_OK(ow_trainer_load_checkpoint(run.trainer, "saved", &err));
-    snapshot good = snapshot_of(run.trainer);
-    limit_file_size(room[_i]);
-    ow_status status = run_fit(&run, &err);
-    limit_file_size(-1);
-    ASSERT_FAILS(status, OW_IO_ERROR, "saving a checkpoint in 'saved'");
-    ck_assert_int_eq(count_files("saved"), FILES_OF_ADAM);
-    ASSERT_OK(ow_trainer_load_checkpoint(run.trainer, "saved", &err));
-    assert_state_is(run.trainer, good);
-    run_close(&run);
-}
-END_TEST
-
 START_TEST(what_a_kill_left_is_removed_and_nothing_else)
 {
     static const char *const leftovers[] = {"saved/onward-save-000001.weights.safetensors",
@@ -215,7 +193,6 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_manifest_with_a_true_checksum_is_still_checked, 0,
                         OW_COUNT(edits));
     tcase_add_test(tests, a_checkpoint_in_memory_that_is_cut_off_is_refused);
-    tcase_add_loop_test(tests, a_full_disk_leaves_the_last_checkpoint, 0, OW_COUNT(room));
     tcase_add_test(tests, what_a_kill_left_is_removed_and_nothing_else);
     tcase_add_test(tests, two_runs_cannot_share_a_folder);
     tcase_add_test(tests, a_folder_that_is_taken_or_impossible_is_refused_before_a_step);
