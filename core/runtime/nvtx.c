@@ -4,9 +4,17 @@
 
 #if __has_include(<nvtx3/nvToolsExt.h>)
 #include <nvtx3/nvToolsExt.h>
+#include <pthread.h>
+
+// NVTX would start itself, but other threads then read its table while it is being filled.
+static void start(void) {
+    nvtxInitialize(NULL);
+}
 
 // Every trainer gets the same domain, so none may destroy it.
 ow_nvtx *ow_nvtx_open(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start);
     return nvtxDomainCreateA("onward");
 }
 

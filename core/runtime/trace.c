@@ -43,10 +43,11 @@ ow_status ow_trace_open(const char *path, const ow_trace_row *row, ow_trace *tra
 }
 
 void ow_trace_begin(ow_trace *trace, const char *category, const char *name, const char *detail) {
+    json_t *arguments = detail ? json_pack("{s:s}", "detail", detail) : json_object();
     put_event(trace, ",\n",
-              json_pack("{s:s, s:i, s:i, s:f, s:s, s:s, s:{s:s*}}", "ph", "B", "pid",
-                        trace->row.process, "tid", trace->row.process, "ts", microseconds(trace),
-                        "cat", category, "name", name, "args", "detail", detail));
+              json_pack("{s:s, s:i, s:i, s:f, s:s, s:s, s:o}", "ph", "B", "pid", trace->row.process,
+                        "tid", trace->row.process, "ts", microseconds(trace), "cat", category,
+                        "name", name, "args", arguments));
 }
 
 void ow_trace_end(ow_trace *trace) {
