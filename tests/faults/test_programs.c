@@ -5,6 +5,7 @@
 #include "tests/training/language_model.h"
 #include "tests/training/small_run.h"
 
+#include <fnmatch.h>
 #include <jansson.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -447,6 +448,10 @@ static bool is_on_gpu(void) {
     return strcmp(test_device_at(0)->option, "cuda") == 0;
 }
 
+static const char *const titles[FAULT_KINDS] = {
+    "allocations",   "arena pieces", "file calls",  "interrupted reads", "short writes",
+    "thread starts", "driver calls", "NVRTC calls", "cuBLASLt calls"};
+
 // Every request is too many for CI, and every arena piece too many for any run.
 static extent extent_for(fault_kind kind) {
     if (getenv("ONWARD_TEST_EVERY_FAULT"))
@@ -460,9 +465,6 @@ static bool makes(size_t row, fault_kind kind) {
 
 START_TEST(any_request_may_fail)
 {
-    static const char *const titles[FAULT_KINDS] = {
-        "allocations",   "arena pieces", "file calls",  "interrupted reads", "short writes",
-        "thread starts", "driver calls", "NVRTC calls", "cuBLASLt calls"};
     long struck = 0;
     for (size_t row = 0; row < OW_COUNT(rows); row++)
         if (makes(row, _i))
@@ -498,11 +500,12 @@ START_TEST(a_steady_step_allocates_nothing)
 END_TEST
 
 void add_tests(TCase *tests) {
+    const char *glob = getenv("ONWARD_TEST_EVERY_FAULT");
     for (int kind = 0; kind < FAULT_KINDS; kind++) {
         bool is_made = false;
         for (size_t row = 0; row < OW_COUNT(rows); row++)
             is_made |= makes(row, kind);
-        if (is_made)
+        if (is_made && (!glob || fnmatch(glob, titles[kind], 0) == 0))
             tcase_add_loop_test(tests, any_request_may_fail, kind, kind + 1);
     }
     if (!is_on_gpu())
