@@ -1,7 +1,7 @@
 # What makes requests fail. It runs before the sanitizers have started, so they must keep out of it.
 add_library(fault_hooks OBJECT faults.c system.c)
 target_link_libraries(fault_hooks PUBLIC test_support PkgConfig::ONWARD_LIBRARIES)
-target_compile_options(fault_hooks PRIVATE -fno-sanitize=all)
+target_compile_options(fault_hooks PRIVATE -O2 -fno-sanitize=all)
 set_target_properties(fault_hooks PROPERTIES C_VISIBILITY_PRESET default)
 
 add_library(trials OBJECT pieces.c trial.c)

@@ -6,9 +6,16 @@ fault the_fault;
 static _Thread_local int system_depth;
 static _Atomic long holdings[RESOURCES];
 
+// A sanitizer cannot bear a failure while it starts another thread.
+static _Thread_local bool is_main_thread;
+
+__attribute__((constructor)) static void mark_main_thread(void) {
+    is_main_thread = true;
+}
+
 bool fault_strikes(fault_kind kind, const char *function) {
     fault *f = &the_fault;
-    if (!f->is_armed || kind != f->kind || system_depth > 0)
+    if (!f->is_armed || kind != f->kind || system_depth > 0 || !is_main_thread)
         return false;
     long number = ++f->requests;
     if (f->on_request) {

@@ -30,7 +30,7 @@ typedef struct fault {
 
 extern fault the_fault;
 
-// Counts a request, and says whether to refuse it.
+// Counts a request of the main thread, and says whether to refuse it.
 bool fault_strikes(fault_kind kind, const char *function);
 void fault_lift(void);
 

@@ -34,7 +34,9 @@ void *HEAP(malloc)(size_t), *HEAP(calloc)(size_t, size_t), *HEAP(realloc)(void *
 void *HEAP(memalign)(size_t, size_t), HEAP(free)(void *);
 
 static void *counted(void *block) {
+#ifndef OW_SANITIZED // It takes a tail call for LeakSanitizer to know the loader's own blocks.
     count_held(HEAP_BLOCKS, block != NULL);
+#endif
     return block;
 }
 

@@ -4,7 +4,6 @@
 
 #include <execinfo.h>
 #include <ftw.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -247,9 +246,6 @@ static void run_trial(const trial *start, fault with) {
     for (resource r = 0; r < RESOURCES; r++)
         before[r] = held(r);
     run_program(start, with);
-#ifdef OW_SANITIZED // ASan makes some blocks behind our back, and looks for leaks itself.
-    before[HEAP_BLOCKS] = held(HEAP_BLOCKS);
-#endif
     for (resource r = 0; r < RESOURCES; r++)
         REQUIRE(held(r) <= before[r], "%ld %s leak", held(r) - before[r], names[r]);
     REQUIRE(count_files("/proc/self/fd") == descriptors, "%s", "a descriptor leaks");
@@ -262,17 +258,15 @@ static void run_trial(const trial *start, fault with) {
 // ---- All trials
 
 static struct {
-    pthread_mutex_t lock;
     bool takes_all;
     ow_table places;
     OW_LIST(long) numbers;
     ow_arena arena;
-} survey = {PTHREAD_MUTEX_INITIALIZER};
+} survey;
 
 static void note_request(long number) {
     enum { OWN_FRAMES = 3, CALLERS = 3 };
     void *frames[OWN_FRAMES + CALLERS] = {0};
-    pthread_mutex_lock(&survey.lock);
     if (!survey.takes_all)
         backtrace(frames, OW_COUNT(frames));
     if (survey.takes_all || !ow_table_get(&survey.places, frames, sizeof frames)) {
@@ -281,7 +275,6 @@ static void note_request(long number) {
             !OW_PUSH(&survey.arena, &survey.numbers, number))
             abort();
     }
-    pthread_mutex_unlock(&survey.lock);
 }
 
 long run_trials(const program *p, const char *device, fault_kind kind, extent how_many) {
