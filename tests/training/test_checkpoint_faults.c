@@ -91,20 +91,41 @@ static const struct {
     {"progress", "loss_scale", 0, "damaged"},
 };
 
-START_TEST(a_manifest_with_a_true_checksum_is_still_checked)
-{
+static void edit_manifest(const char *object, const char *key, json_t *value) {
     ow_error err;
     json_t *manifest = NULL;
     char *text = NULL;
-    train_and_save(NULL, 1);
     ASSERT_OK(ow_manifest_read("saved", &manifest, &err));
-    json_object_set_new(edits[_i].object ? json_object_get(manifest, edits[_i].object) : manifest,
-                        edits[_i].key, json_integer(edits[_i].value));
+    json_object_set_new(object ? json_object_get(manifest, object) : manifest, key, value);
     ASSERT_OK(ow_manifest_print(manifest, &text, &err));
     put_file(MANIFEST, text, strlen(text));
     free(text);
     json_decref(manifest);
+}
+
+START_TEST(a_manifest_with_a_true_checksum_is_still_checked)
+{
+    train_and_save(NULL, 1);
+    edit_manifest(edits[_i].object, edits[_i].key, json_integer(edits[_i].value));
     assert_refused(WEIGHTS CLASSIFIER, test_options(), OW_INVALID_CHECKPOINT, edits[_i].cause);
+}
+END_TEST
+
+START_TEST(a_manifest_with_a_decimal_comma_opens)
+{
+    ow_error err;
+    small_run run;
+    ow_trainer_options options = test_options();
+    options.lora_rank = 2;
+    options.lora_alpha = 2.5;
+    run_open(&run, WEIGHTS CLASSIFIER, options);
+    ASSERT_OK(ow_trainer_save_checkpoint(run.trainer, "saved", &err));
+    edit_manifest(NULL, "lora", json_string("rank 2 and alpha 2,5"));
+    ASSERT_OK(ow_trainer_load_checkpoint(run.trainer, "saved", &err));
+    edit_manifest(NULL, "lora", json_string("rank 2 and alpha 2,55"));
+    ASSERT_FAILS(ow_trainer_load_checkpoint(run.trainer, "saved", &err), OW_INVALID_CHECKPOINT,
+                 "for LoRA");
+    run_close(&run);
 }
 END_TEST
 
@@ -192,6 +213,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_file_that_is_damaged_cut_off_or_missing_is_refused, 0, OW_PARTS);
     tcase_add_loop_test(tests, a_manifest_with_a_true_checksum_is_still_checked, 0,
                         OW_COUNT(edits));
+    tcase_add_test(tests, a_manifest_with_a_decimal_comma_opens);
     tcase_add_test(tests, a_checkpoint_in_memory_that_is_cut_off_is_refused);
     tcase_add_test(tests, what_a_kill_left_is_removed_and_nothing_else);
     tcase_add_test(tests, two_runs_cannot_share_a_folder);

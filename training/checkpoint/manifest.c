@@ -239,6 +239,13 @@ ow_status ow_manifest_describe(ow_trainer *trainer, int64_t save, json_t **out, 
     return describe_frozen(trainer, json_object_get(*out, "frozen"), err);
 }
 
+// A manifest of version 1 may have its numbers with the decimal comma of the program that saved it.
+static bool says_the_same(const char *saved, const char *now) {
+    while (*saved && (*saved == *now || (*saved == ',' && *now == '.')))
+        saved++, now++;
+    return *saved == *now;
+}
+
 ow_status ow_manifest_check(ow_trainer *trainer, const json_t *manifest, ow_error *err) {
     const ow_setup *setup = &trainer->setup;
     ow_progress progress;
@@ -254,7 +261,7 @@ ow_status ow_manifest_check(ow_trainer *trainer, const json_t *manifest, ow_erro
                        text_at(manifest, "optimizer"), optimizer.chars);
     ow_text lora = lora_text(&setup->options);
     const char *saved_lora = text_at(manifest, "lora");
-    if (strcmp(saved_lora, lora.chars) != 0)
+    if (!says_the_same(saved_lora, lora.chars))
         return ow_fail(err, OW_INVALID_CHECKPOINT, "for LoRA it has %s, and this run has %s",
                        *saved_lora ? saved_lora : "none", *lora.chars ? lora.chars : "none");
     return check_frozen(trainer, json_object_get(manifest, "frozen"), err);
@@ -266,7 +273,7 @@ void ow_manifest_apply(ow_trainer *trainer, const json_t *manifest) {
     option_texts options = list_options(own);
     for (size_t i = 0; i < options.count; i++) {
         const char *before = text_at(saved, options.items[i].name);
-        if (*before && strcmp(before, options.items[i].value) != 0)
+        if (*before && !says_the_same(before, options.items[i].value))
             ow_log(&trainer->setup.logger, OW_LOG_WARNING,
                    "%s was %s in the checkpoint, and is now %s", options.items[i].name, before,
                    options.items[i].value);

@@ -45,8 +45,8 @@ static void begin_block(block_run *run, int64_t width, float *workspace) {
         bool is_input = i < program->input_count;
         bool down = !is_input || operand->row_stride, across = !is_input || operand->column_stride;
         int64_t row_step = ow_has_bit(run->is_direct, i) ? operand->row_stride
-                           : across                   ? width
-                                                      : OW_LANES;
+                           : across                      ? width
+                                                         : OW_LANES;
         run->places[i] = (ow_place){workspace, down * row_step, across, across * OW_LANES};
         workspace += OW_TILE_LANES + OW_TEMPORARY_LANES; // Not in step with the cache's sets.
         if (!down && !across)
