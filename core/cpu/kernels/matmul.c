@@ -158,7 +158,7 @@ static void multiply_piece(const block_job *block) {
         int64_t rows = ow_min_i64(OW_STRIP_ROWS, now->rows - first);
         ow_block a = ow_block_from(now->a, first, 0);
         if (block->job->packs_a)
-            a = ow_pack_rows(a, rows, now->depth, workspace->strip);
+            a = ow_pack_strip(a, rows, now->depth, workspace->strip);
         for (int64_t row = 0; row < rows; row += block->band_rows)
             multiply_band(block, ow_block_from(a, row, 0), first + row);
     }

@@ -29,8 +29,7 @@ static ow_block pair_up(ow_block from, int64_t rows, int64_t depth, float *to) {
     return ow_block_transposed(ow_block_of_floats(to, stride));
 }
 
-ow_block ow_pack_rows(ow_block a, int64_t rows, int64_t depth, float *strip) {
-
+ow_block ow_pack_strip(ow_block a, int64_t rows, int64_t depth, float *strip) {
     if (ow_is_paired(a.dtype))
         return pair_up(a, rows, depth, strip);
     if (a.column_stride != 1 && a.row_stride == 1) { // The kernel reads it transposed just as well.

@@ -3,7 +3,7 @@
 
 #include "core/cpu/kernels/product.h"
 
-#define ow_pack_rows OW_ISA(ow_pack_rows)
+#define ow_pack_strip OW_ISA(ow_pack_strip)
 #define ow_pack_panels OW_ISA(ow_pack_panels)
 
 enum {
@@ -28,7 +28,7 @@ static inline int64_t ow_packed_depth(ow_dtype dtype, int64_t depth) {
 }
 
 // Puts at most a strip of a[rows, depth] in `strip`.
-ow_block ow_pack_rows(ow_block a, int64_t rows, int64_t depth, float *strip);
+ow_block ow_pack_strip(ow_block a, int64_t rows, int64_t depth, float *strip);
 
 // b[depth, columns] as panel after panel, each [packed depth, OW_TILE_COLUMNS]. Overwrites `strip`.
 void ow_pack_panels(ow_block b, int64_t depth, int64_t columns, float *strip, float *panels);
