@@ -30,7 +30,7 @@ typedef struct instruction_set {
 } instruction_set;
 
 static ow_status choose_instruction_set(instruction_set *out, ow_error *err) {
-    ow_kernel_finder *avx512 = NULL, *avx2 = NULL, *neon = NULL;
+    ow_kernel_finder *amx = NULL, *avx512 = NULL, *avx2 = NULL, *neon = NULL;
 #ifdef __x86_64__
     // Every processor with AVX2 and FMA has F16C too.
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
@@ -39,11 +39,14 @@ static ow_status choose_instruction_set(instruction_set *out, ow_error *err) {
     if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
         avx512 = ow_find_kernel_avx512;
+    if (avx512 && ow_has_amx())
+        amx = ow_find_kernel_amx;
 #endif
 #else
     neon = ow_find_kernel_neon;
 #endif
-    const instruction_set sets[] = {{"avx512", "AVX-512", avx512},
+    const instruction_set sets[] = {{"amx", "AVX-512 and AMX", amx},
+{"avx512", "AVX-512", avx512},
                                     {"avx2", "AVX2", avx2},
                                     {"neon", "NEON", neon},
                                     {"baseline", "baseline", ow_find_kernel_baseline}};
@@ -57,7 +60,7 @@ static ow_status choose_instruction_set(instruction_set *out, ow_error *err) {
         }
     }
     return ow_fail(err, OW_INVALID_ARGUMENT,
-                   "ONWARD_ISA is '%s', but must be avx512, avx2, neon or baseline", cap);
+                   "ONWARD_ISA is '%s', but must be amx, avx512, avx2, neon or baseline", cap);
 }
 
 // ---- Memory

@@ -118,3 +118,20 @@ void ow_pages_unmap(void *pages, size_t bytes) {
     if (pages)
         munmap(pages, whole_pages(bytes));
 }
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#include <sys/syscall.h>
+
+bool ow_has_amx(void) {
+    enum { EXTENDED_FEATURES = 7, AMX_BF16 = 1 << 22, AMX_TILE = 1 << 24 };
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+    __get_cpuid_count(EXTENDED_FEATURES, 0, &eax, &ebx, &ecx, &edx);
+    return (edx & AMX_BF16) && (edx & AMX_TILE);
+}
+
+bool ow_may_use_amx(void) {
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 }; // Headers before Linux 5.16 lack these.
+    return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
+#endif

@@ -1,10 +1,16 @@
 // What the operating system lets this process have.
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 int ow_usable_cores(void);    // By the affinity mask and the cgroup's quota.
 size_t ow_usable_bytes(void); // What the machine and the cgroup can still give.
+
+// On x86-64: whether the processor has AMX for bf16, and whether Linux grants it. A grant enlarges
+// the signal frames of the whole process, so it is asked for only when there is a use for it.
+bool ow_has_amx(void);
+bool ow_may_use_amx(void);
 
 enum { OW_HUGE_PAGE = 2 << 20 };
 

@@ -1,6 +1,7 @@
 #include "tests/support/devices.h"
 
 #include "core/cpu/cpu.h"
+#include "core/cpu/machine.h"
 #include "core/cuda/cuda.h"
 #include "tests/support/check.h"
 
@@ -30,6 +31,7 @@ static ow_status cuda_create(int threads, ow_backend **out, ow_error *err) {
 
 static const test_device devices[] = {
 #ifdef __x86_64__
+    {"amx", "cpu", ow_has_amx, ow_cpu_create, .isa = "amx"},
     {"avx512", "cpu", has_avx512, ow_cpu_create, .isa = "avx512"},
     {"avx2", "cpu", has_avx2, ow_cpu_create, .isa = "avx2"},
 #elif defined(__aarch64__)

@@ -1,5 +1,7 @@
 #include "core/cpu/kernels/kernels.h"
 
+#include "core/cpu/machine.h"
+
 const ow_kernel *OW_ISA(ow_find_kernel)(const ow_task *task) {
     bool of_floats = task->input_count > 0 && ow_is_vector_float(task->inputs[0].dtype);
     switch (task->op) {
@@ -31,3 +33,10 @@ const ow_kernel *OW_ISA(ow_find_kernel)(const ow_task *task) {
     default: return NULL;
     }
 }
+
+#ifdef OW_HAS_AMX
+const ow_kernel *ow_find_kernel_amx(const ow_task *task) {
+    bool fits = task->op == OW_OP_MatMul && task->inputs[0].dtype == OW_BF16;
+    return fits && ow_may_use_amx() ? &ow_matmul_amx : OW_ISA(ow_find_kernel)(task);
+}
+#endif

@@ -1,12 +1,11 @@
 // Each item of work owns a block of the result. It packs a piece of b into panels that stay in L2,
 // and runs the rows of a past them, a band at a time. The program follows on each band. Meanwhile
 // the kernel prefetches what comes next.
+#include "core/cpu/kernels/amx.h"
 #include "core/cpu/kernels/kernels.h"
-#include "core/cpu/kernels/pack.h"
 #include "core/cpu/kernels/program.h"
 
 enum {
-    PACKED_B_FLOATS = 96 * 1024,
     MOST_COLUMNS = 512,           // Of a block.
     SUM_FLOATS = 256 * 1024,      // A block's sums, while they may not lie in the output.
     LEAST_BAND_WORK = 512 * 1024, // Multiply-adds.
@@ -18,7 +17,7 @@ enum {
 };
 
 typedef struct matmul_workspace {
-    float packed_b[PACKED_B_FLOATS];
+    float packed_b[OW_MOST_PANEL_FLOATS];
     float strip[OW_STRIP_FLOATS];
     float registers[OW_PROGRAM_FLOATS];
     float sums[SUM_FLOATS];
@@ -26,6 +25,7 @@ typedef struct matmul_workspace {
 
 typedef struct matmul_job {
     const ow_task *task;
+    ow_multiplier multiplier;
     int64_t batches, m, n, k;
     int64_t depth;        // Of a piece. It decides how sums round, so threads have no say in it.
     int64_t down, across; // The number of blocks.
@@ -56,7 +56,7 @@ static piece piece_of(const matmul_job *job, int64_t item, int64_t k) {
     int64_t batch = item / job->across / job->down;
     if (batch == job->batches)
         return piece_of(job, 0, 0);
-    ow_range rows = part_in_units(job->m, OW_TILE_ROWS, job->down, item / job->across % job->down);
+    ow_range rows = part_in_units(job->m, job->multiplier.tile_rows, job->down, item / job->across % job->down);
     ow_range columns = part_in_units(job->n, OW_TILE_COLUMNS, job->across, item % job->across);
     ow_block a = ow_matrix_of(&job->task->inputs[0], batch);
     return (piece){batch,
@@ -94,11 +94,12 @@ static int list_operands(const ow_task *task, const piece *at, ow_block *operand
 // Each band fetches its share of the next rows of a, and the last bands the next piece of b.
 static void wish_for_factors(const block_job *block, int64_t row, ow_wishes *wishes) {
     const piece *now = &block->now, *next = &block->next;
-    int64_t band = block->band_rows, last_rows = ow_min_i64(now->rows, 6 * OW_STRIP_ROWS);
+    int64_t band = block->band_rows, strip = block->job->multiplier.strip_rows;
+    int64_t last_rows = ow_min_i64(now->rows, 6 * OW_STRIP_ROWS);
     if (now->rows - row <= last_rows && next->b.data != now->b.data)
         ow_wish_for_part(wishes, &next->b, next->depth, next->columns, ow_ceil_div(last_rows, band),
                          (now->rows - 1 - row) / band);
-    int64_t height = now->a.column_stride == 1 && now->a.dtype == OW_F32 ? band : OW_STRIP_ROWS;
+    int64_t height = now->a.column_stride == 1 && now->a.dtype == OW_F32 ? band : strip;
     int64_t first = row - row % height + height;
     const piece *of_a = first < now->rows ? now : next;
     first = first < now->rows ? first : 0;
@@ -129,7 +130,7 @@ static void multiply_band(const block_job *block, ow_block a, int64_t row) {
     ow_block b =
         job->in_place ? now->b : ow_block_of_floats(block->workspace->packed_b, OW_TILE_COLUMNS);
     ow_product product = {.rows = rows,
-                          .depth = ow_packed_depth(now->b.dtype, now->depth),
+                          .depth = job->multiplier.packed_depth(now->depth),
                           .a = ow_block_floats(a),
                           .a_row_stride = a.row_stride,
                           .a_depth_stride = a.column_stride,
@@ -137,13 +138,13 @@ static void multiply_band(const block_job *block, ow_block a, int64_t row) {
                           .c_stride = operands[0].row_stride,
                           .adds = now->k > 0,
                           .wishes = &wishes,
-                          .of_pairs = ow_is_paired(now->b.dtype)};
+                          .of_pairs = job->multiplier.of_pairs};
     int64_t column_step = job->in_place ? b.column_stride : product.depth;
     for (int64_t column = 0; column < now->columns; column += OW_TILE_COLUMNS) {
         product.columns = ow_min_i64(OW_TILE_COLUMNS, now->columns - column);
         product.b = ow_block_floats(b) + column * column_step;
         product.c = ow_block_floats(operands[0]) + column;
-        (job->by_dots ? ow_multiply_by_dots : ow_multiply)(&product);
+        (job->by_dots ? ow_multiply_by_dots : job->multiplier.multiply)(&product);
     }
     if (runs_program)
         ow_run_routine(&job->routine, operands, rows, now->columns, block->workspace->registers);
@@ -151,14 +152,15 @@ static void multiply_band(const block_job *block, ow_block a, int64_t row) {
 
 static void multiply_piece(const block_job *block) {
     matmul_workspace *workspace = block->workspace;
+    const ow_multiplier *multiplier = &block->job->multiplier;
     const piece *now = &block->now;
     if (!block->job->in_place)
-        ow_pack_panels(now->b, now->depth, now->columns, workspace->strip, workspace->packed_b);
-    for (int64_t first = 0; first < now->rows; first += OW_STRIP_ROWS) {
-        int64_t rows = ow_min_i64(OW_STRIP_ROWS, now->rows - first);
+        multiplier->pack_panels(now->b, now->depth, now->columns, workspace->strip, workspace->packed_b);
+    for (int64_t first = 0; first < now->rows; first += multiplier->strip_rows) {
+        int64_t rows = ow_min_i64(multiplier->strip_rows, now->rows - first);
         ow_block a = ow_block_from(now->a, first, 0);
         if (block->job->packs_a)
-            a = ow_pack_strip(a, rows, now->depth, workspace->strip);
+            a = multiplier->pack_strip(a, rows, now->depth, workspace->strip);
         for (int64_t row = 0; row < rows; row += block->band_rows)
             multiply_band(block, ow_block_from(a, row, 0), first + row);
     }
@@ -167,8 +169,8 @@ static void multiply_piece(const block_job *block) {
 static void multiply_block(const matmul_job *job, int64_t item, matmul_workspace *workspace) {
     block_job block = {job, workspace, piece_of(job, item, 0)};
     // Shallow products take more rows at once, to spread the cost of starting on a band.
-    block.band_rows = job->by_dots ? THIN_ROWS : OW_TILE_ROWS;
-    while (block.band_rows < OW_STRIP_ROWS &&
+    block.band_rows = job->by_dots ? THIN_ROWS : job->multiplier.tile_rows;
+    while (block.band_rows < job->multiplier.strip_rows &&
            block.band_rows * block.now.columns * job->depth < LEAST_BAND_WORK)
         block.band_rows *= 2;
     block.operand_count = list_operands(job->task, &block.now, block.operands);
@@ -184,8 +186,13 @@ static void multiply_block(const matmul_job *job, int64_t item, matmul_workspace
 }
 
 static void multiply_blocks(const void *job, ow_range items, void *workspace) {
+    const ow_multiplier *multiplier = &((const matmul_job *)job)->multiplier;
+    if (multiplier->begin)
+        multiplier->begin();
     for (int64_t item = items.first; item < items.end; item++)
         multiply_block(job, item, workspace);
+    if (multiplier->end)
+        multiplier->end();
 }
 
 // ---- The whole
@@ -198,17 +205,18 @@ static int64_t cost_of(const matmul_job *job, int64_t rows, int64_t columns) {
 // Blocks are as large as the workspace allows, unless that leaves threads idle. Cutting across
 // rows costs another packing of b, and cutting between columns another reading of a.
 static void choose_blocks(matmul_job *job, const ow_pool *pool) {
-    int64_t tiles = ow_ceil_div(job->m, OW_TILE_ROWS),
+    const ow_multiplier *multiplier = &job->multiplier;
+    int64_t tiles = ow_ceil_div(job->m, multiplier->tile_rows),
             panels = ow_ceil_div(job->n, OW_TILE_COLUMNS);
-    int64_t depth = ow_packed_depth(job->task->inputs[1].dtype, job->depth);
-    int64_t most_columns = ow_min_i64(PACKED_B_FLOATS / depth, MOST_COLUMNS);
+    int64_t depth = multiplier->packed_depth(job->depth);
+    int64_t most_columns = ow_min_i64(multiplier->panel_floats / depth, MOST_COLUMNS);
     job->across = ow_ceil_div(panels, most_columns / OW_TILE_COLUMNS);
-    int64_t tile_floats = ow_ceil_div(panels, job->across) * OW_TILE_COLUMNS * OW_TILE_ROWS;
+    int64_t tile_floats = ow_ceil_div(panels, job->across) * OW_TILE_COLUMNS * multiplier->tile_rows;
     bool keeps_sums = !job->is_plain && job->k > job->depth;
     job->down = keeps_sums ? ow_ceil_div(tiles, SUM_FLOATS / tile_floats) : 1;
 
     int64_t threads = ow_pool_threads(pool),
-            tile_cost = cost_of(job, OW_TILE_ROWS, OW_TILE_COLUMNS);
+            tile_cost = cost_of(job, multiplier->tile_rows, OW_TILE_COLUMNS);
     int64_t wanted = ow_pool_items(pool, job->batches * tiles * panels, tile_cost);
     for (;;) {
         int64_t items = job->batches * job->down * job->across;
@@ -245,15 +253,16 @@ static int64_t depth_for(const matmul_job *job, const ow_view *a) {
     bool is_costly = job->packs_a || (job->m * k > CACHED_FLOATS && k > 8 * OW_MOST_DEPTH);
     if (job->in_place && !job->by_dots)
         most = job->m <= THIN_ROWS ? THIN_DEPTH : most / 3;
-    else if (!ow_is_paired(a->dtype))
+    else if (!job->multiplier.of_pairs)
         most /= is_costly ? 3 : a->strides[a->rank - 1] != 1 ? 2 : 1;
     return ow_round_up(ow_ceil_div(k, ow_ceil_div(k, most)), OW_LANES);
 }
 
-static void run(const ow_task *task, ow_pool *pool) {
+static void multiply(const ow_task *task, ow_pool *pool, ow_multiplier multiplier) {
     const ow_view *a = &task->inputs[0], *b = &task->inputs[1];
     const ow_program *program = task->attrs.program;
     matmul_job job = {.task = task,
+.multiplier = multiplier,
                       .batches = ow_shape_elements(a->rank - 2, a->shape),
                       .m = a->shape[a->rank - 2],
                       .n = ow_row_length(b),
@@ -280,4 +289,16 @@ static size_t workspace_bytes(const ow_task *task) {
     return sizeof(matmul_workspace);
 }
 
+static void run(const ow_task *task, ow_pool *pool) {
+    multiply(task, pool, ow_vector_multiplier(task->inputs[0].dtype));
+}
+
 const ow_kernel OW_ISA(ow_matmul) = {run, NULL, workspace_bytes};
+
+#ifdef OW_HAS_AMX
+static void run_on_amx(const ow_task *task, ow_pool *pool) {
+    multiply(task, pool, ow_amx_multiplier);
+}
+
+const ow_kernel ow_matmul_amx = {run_on_amx, NULL, workspace_bytes};
+#endif

@@ -29,9 +29,7 @@ static ow_block pair_up(ow_block from, int64_t rows, int64_t depth, float *to) {
     return ow_block_transposed(ow_block_of_floats(to, stride));
 }
 
-ow_block ow_pack_strip(ow_block a, int64_t rows, int64_t depth, float *strip) {
-    if (ow_is_paired(a.dtype))
-        return pair_up(a, rows, depth, strip);
+static ow_block widen(ow_block a, int64_t rows, int64_t depth, float *strip) {
     if (a.column_stride != 1 && a.row_stride == 1) { // The kernel reads it transposed just as well.
         ow_block lines = ow_block_transposed(a);
         ow_load_block(&lines, depth, rows, strip, OW_STRIP_ROWS);
@@ -42,20 +40,48 @@ ow_block ow_pack_strip(ow_block a, int64_t rows, int64_t depth, float *strip) {
     return ow_block_of_floats(strip, stride);
 }
 
-void ow_pack_panels(ow_block b, int64_t depth, int64_t columns, float *strip, float *panels) {
+static bool is_paired(ow_dtype dtype) {
+#ifdef OW_HAS_PAIRS
+    return dtype == OW_BF16 && ow_pairs_are_fast();
+#else
+    (void)dtype;
+    return false;
+#endif
+}
+
+static int64_t whole(int64_t depth) {
+    return depth;
+}
+
+static int64_t half(int64_t depth) {
+    return (depth + 1) / 2;
+}
+
+static void pack_panels(ow_block b, int64_t depth, int64_t columns, float *strip, float *panels) {
+    int64_t (*packed)(int64_t) = is_paired(b.dtype) ? half : whole;
     // A few rows of every panel at a time, so that rows of b are read from end to end.
-    int64_t step = b.column_stride == 1 ? 16 : depth,
-            packed_depth = ow_packed_depth(b.dtype, depth);
+    int64_t step = b.column_stride == 1 ? 16 : depth;
     for (int64_t k = 0; k < depth; k += step)
         for (int64_t column = 0; column < columns; column += OW_TILE_COLUMNS) {
             int64_t rows = ow_min_i64(step, depth - k);
             int64_t width = ow_min_i64(OW_TILE_COLUMNS, columns - column);
             ow_block part = ow_block_from(b, k, column);
-            if (ow_is_paired(b.dtype))
+            if (is_paired(b.dtype))
                 part = ow_block_transposed(pair_up(ow_block_transposed(part), width, rows, strip));
-            ow_load_block(&part, ow_packed_depth(b.dtype, rows), width,
-                          panels + column * packed_depth +
-                              ow_packed_depth(b.dtype, k) * OW_TILE_COLUMNS,
+            ow_load_block(&part, packed(rows), width,
+                          panels + column * packed(depth) + packed(k) * OW_TILE_COLUMNS,
                           OW_TILE_COLUMNS);
         }
+}
+
+ow_multiplier ow_vector_multiplier(ow_dtype dtype) {
+    bool of_pairs = is_paired(dtype);
+    return (ow_multiplier){.of_pairs = of_pairs,
+                           .tile_rows = OW_TILE_ROWS,
+                           .strip_rows = OW_STRIP_ROWS,
+                           .panel_floats = OW_MOST_PANEL_FLOATS / 2,
+                           .packed_depth = of_pairs ? half : whole,
+                           .pack_strip = of_pairs ? pair_up : widen,
+                           .pack_panels = pack_panels,
+                           .multiply = ow_multiply};
 }

@@ -21,22 +21,6 @@ void ow_wish_for_part(ow_wishes *wishes, const ow_block *block, int64_t rows, in
 // Bytes prefetched with each step of the depth: about what memory delivers to one core meanwhile.
 enum { WISH_STEP = OW_TILE_COLUMNS };
 
-// Takes a run of bytes off the wishes, for at most `*steps` steps. NULL if nothing is wanted.
-OW_INLINE const char *next_wish(ow_wishes *wishes, int64_t *steps) {
-    if (!wishes || wishes->count == 0)
-        return NULL;
-    ow_wish *wish = &wishes->list[wishes->count - 1];
-    const char *run = wish->row + wish->done;
-    *steps = ow_min_i64(*steps, (wish->length - wish->done + WISH_STEP - 1) / WISH_STEP);
-    wish->done += *steps * WISH_STEP;
-    if (wish->done >= wish->length) {
-        wish->done = 0;
-        wish->row += wish->stride;
-        wishes->count -= --wish->rows == 0;
-    }
-    return run;
-}
-
 // In these functions the tile's form is a constant, so that the sums are registers.
 typedef struct tile_form {
     int rows, vectors;
@@ -87,7 +71,7 @@ OW_INLINE void multiply_tile(const ow_product *p, int64_t row, int64_t column, t
     }
     int64_t left = p->depth;
     for (int64_t steps = left; left > 0; steps = left) {
-        const char *wish = next_wish(p->wishes, &steps);
+        const char *wish = ow_next_wish(p->wishes, WISH_STEP, &steps);
         if (!wish)
             break;
         for (left -= steps; steps > 0; steps--, a += a_depth_stride, b += b_stride) {

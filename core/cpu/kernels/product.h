@@ -32,6 +32,22 @@ static inline void ow_wish_for(ow_wishes *wishes, ow_block block, int64_t rows, 
     ow_wish_for_part(wishes, &block, rows, columns, 1, 0);
 }
 
+// Takes at most `*steps` times `step` contiguous bytes off the wishes. NULL if nothing is wanted.
+OW_INLINE const char *ow_next_wish(ow_wishes *wishes, int64_t step, int64_t *steps) {
+    if (!wishes || wishes->count == 0)
+        return NULL;
+    ow_wish *wish = &wishes->list[wishes->count - 1];
+    const char *run = wish->row + wish->done;
+    *steps = ow_min_i64(*steps, (wish->length - wish->done + step - 1) / step);
+    wish->done += *steps * step;
+    if (wish->done >= wish->length) {
+        wish->done = 0;
+        wish->row += wish->stride;
+        wishes->count -= --wish->rows == 0;
+    }
+    return run;
+}
+
 // c[rows, columns] = a[rows, depth] b[depth, columns], or c plus that if it `adds`. Each element
 // is one chain of multiply-adds, so its bits do not depend on where it lies.
 typedef struct ow_product {
