@@ -26,3 +26,12 @@ foreach(set ${sets})
   target_sources(onward_static PRIVATE $<TARGET_OBJECTS:onward_${set}>)
   target_sources(onward_shared PRIVATE $<TARGET_OBJECTS:onward_${set}>)
 endforeach()
+
+# AMX adds one kernel to those of AVX-512. Compilers use it only where it is spelled out.
+include(CheckCCompilerFlag)
+check_c_compiler_flag(-mamx-bf16 ONWARD_COMPILER_HAS_AMX)
+if(TARGET onward_avx512 AND ONWARD_COMPILER_HAS_AMX)
+  target_compile_options(onward_avx512 PRIVATE -mamx-tile -mamx-bf16)
+  target_compile_definitions(onward_avx512 PRIVATE OW_HAS_AMX)
+  target_compile_definitions(onward_objects PRIVATE OW_HAS_AMX)
+endif()

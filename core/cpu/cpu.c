@@ -39,6 +39,8 @@ static ow_status choose_instruction_set(instruction_set *out, ow_error *err) {
     if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
         avx512 = ow_find_kernel_avx512;
+#endif
+#ifdef OW_HAS_AMX
     if (avx512 && ow_has_amx())
         amx = ow_find_kernel_amx;
 #endif
@@ -46,7 +48,7 @@ static ow_status choose_instruction_set(instruction_set *out, ow_error *err) {
     neon = ow_find_kernel_neon;
 #endif
     const instruction_set sets[] = {{"amx", "AVX-512 and AMX", amx},
-{"avx512", "AVX-512", avx512},
+                                    {"avx512", "AVX-512", avx512},
                                     {"avx2", "AVX2", avx2},
                                     {"neon", "NEON", neon},
                                     {"baseline", "baseline", ow_find_kernel_baseline}};

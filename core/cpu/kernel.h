@@ -14,5 +14,5 @@ typedef struct ow_kernel {
 // Gives NULL for a task that is left to ow_evaluate.
 typedef const ow_kernel *ow_kernel_finder(const ow_task *task);
 
-ow_kernel_finder ow_find_kernel_amx, ow_find_kernel_avx512, ow_find_kernel_avx2, ow_find_kernel_neon,
-    ow_find_kernel_baseline;
+ow_kernel_finder ow_find_kernel_amx, ow_find_kernel_avx512, ow_find_kernel_avx2,
+    ow_find_kernel_neon, ow_find_kernel_baseline;

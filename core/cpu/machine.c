@@ -11,6 +11,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#include <sys/syscall.h>
+#endif
+
 // Number `position` after `key`, on the first line that begins with it. NaN if there is none, as
 // where a limit is "max", and fmin then passes it over.
 static double read_number(const char *folder, const char *name, const char *key, int position) {
@@ -120,9 +125,6 @@ void ow_pages_unmap(void *pages, size_t bytes) {
 }
 
 #ifdef __x86_64__
-#include <cpuid.h>
-#include <sys/syscall.h>
-
 bool ow_has_amx(void) {
     enum { EXTENDED_FEATURES = 7, AMX_BF16 = 1 << 22, AMX_TILE = 1 << 24 };
     unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;

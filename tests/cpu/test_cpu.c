@@ -7,6 +7,7 @@
 
 #include <fenv.h>
 #include <float.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -108,7 +109,49 @@ START_TEST(sixty_four_threads_give_the_bits_of_one)
 }
 END_TEST
 
+#ifdef __x86_64__
+// Linux grants AMX only while every signal stack has room for its registers, and after that accepts
+// no stack without.
+static bool accepts_a_small_signal_stack(void) {
+    static char stack[8192];
+    return sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL) == 0;
+}
+
+static void multiply_in(const char *types) {
+    const kernel_case product = {"MatMul", "$T[40,70]; $T[70,50]", "f32[40,50]", types, "a"};
+    ow_error err = {0};
+    ow_backend *cpu = NULL;
+    kernel_trial trial = {0};
+    ASSERT_OK(ow_cpu_create(2, &cpu, &err));
+    kernel_trial_make(&product, 0, &trial);
+    kernel_trial_judge(&trial, kernel_trial_run(&trial, cpu), cpu->description.chars);
+    ow_arena_release(&trial.arena);
+    cpu->destroy(cpu);
+}
+
+START_TEST(amx_is_asked_for_only_when_it_is_of_use)
+{
+    setenv("ONWARD_ISA", "avx512", 1);
+    multiply_in("T=bf16");
+    unsetenv("ONWARD_ISA");
+    multiply_in("T=f32");
+    ck_assert(accepts_a_small_signal_stack());
+}
+END_TEST
+
+START_TEST(bf16_is_multiplied_where_amx_is_refused)
+{
+    ck_assert(accepts_a_small_signal_stack());
+    multiply_in("T=bf16");
+}
+END_TEST
+#endif
+
 void add_tests(TCase *tests) {
+#ifdef __x86_64__
+    tcase_add_test(tests, amx_is_asked_for_only_when_it_is_of_use);
+    tcase_add_test(tests, bf16_is_multiplied_where_amx_is_refused);
+#endif
     tcase_add_test(tests, the_instruction_set_can_be_capped);
     tcase_add_test(tests, memory_is_free_until_it_is_touched);
     tcase_add_test(tests, kernels_keep_their_own_floating_point_mode);

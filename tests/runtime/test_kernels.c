@@ -123,6 +123,8 @@ static const kernel_case cases[] = {
     {"MatMul", "f32[$M,$K+3] unaligned; f32[$K+1,$N]'; f32[$M,$N]", "f32[$M,$N] over 2", "M=1,5,12 N=3,70 K=64,77,1100", "Add(a, b)"},
     {"MatMul", "f32[$M,$K]$A; f32[$K,$N+5] unaligned; f32[$M,$N]", "f32[$M,$N] over 2", "A=,' M=3,13,53 N=16,80 K=5,300", "Add(a, b)"},
     {"MatMul", "$T[$M,$K]$A; $T[$K,$N]$B", "$T[$M,$N]", FLOATS "A=,' B=,' M=1,25 N=1,49 K=1,37", "$T(a)"},
+    {"MatMul", "bf16[$M,$K]$A; bf16[$K,$N]$B", "f32[$M,$N]", "A=,' B=,' M=16,33 N=17,32,65 K=31,32,33", "a"},
+    {"MatMul", "bf16[35,33]$A; bf16[33,20] special", "f32[35,20]", "A=,'", "Mul(a, 0)"},
     {"MatMul", "$T[13+2,21+3]$A unaligned; $T[21+1,34+5]$B unaligned", "f32[13,34] unaligned", FLOATS "A=,' B=,'", "a"},
     {"MatMul", "$T[2,$X,13,9]$A; $T[$Y,3,9,17]$B", "f32[2,3,13,17]", "T=f32,bf16 A=,' B=,' X=3,3*,-3 Y=2,2*,2/2", "a"},
     {"MatMul", "f32[2,3,13,8] heads; f32[2,3,8,13]' heads", "f32[2,3,13,13]", NULL, "Mul(a, 0.125)"},
@@ -140,6 +142,7 @@ static const kernel_case cases[] = {
     {"MatMul", "$T[203,530]$A; $T[530,141]$B; f32[203*,141]", "f32[203,141]", "T=f32,bf16 A=,' B=,'", "Add(a, b)", LARGE},
     {"MatMul", "f32[$M,40]; f32[40,4200]$B", "f32[$M,4200]", "M=1,50 B=,'", "a", LARGE},
     {"MatMul", "f32[20,9000]'; f32[9000,33]; f32[20,33]", "f32[20,33] over 2", NULL, "Add(a, b)", LARGE},
+    {"MatMul", "bf16[40,1601]$A; bf16[1601,531]$B", "f32[40,531]", "A=,' B=,'", "a", LARGE},
     {"MatMul", "f32[37,40,32]; f32[37,32,40]'", "f32[37,40,40]", NULL, "a", LARGE},
 
     // Windows: by patches, depthwise, and by Winograd's transforms.

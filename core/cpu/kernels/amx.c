@@ -4,8 +4,6 @@
 #include "core/cpu/kernels/amx.h"
 
 #ifdef OW_HAS_AMX
-#define AMX __attribute__((target("amx-tile,amx-bf16")))
-
 enum {
     SIDE = 16,
     SQUARE_FLOATS = SIDE * SIDE,
@@ -100,7 +98,7 @@ OW_INLINE void finish_stores(const void *to) {
     __asm__ volatile("" : : "r"(to) : "memory");
 }
 
-AMX static void begin(void) {
+static void begin(void) {
     struct {
         uint8_t palette, reserved[15];
         uint16_t row_bytes[16];
@@ -113,7 +111,7 @@ AMX static void begin(void) {
 }
 
 // Registers in use make each switch of threads save 8 KiB, and keep the core from deep sleep.
-AMX static void end(void) {
+static void end(void) {
     _tile_release();
 }
 
@@ -129,7 +127,7 @@ OW_INLINE void grant_wishes(ow_wishes *wishes) {
 }
 
 // The squares of a stay in L1, and those of b stream past them.
-AMX static void multiply_tile(const ow_product *p, const float *b, float *sums) {
+static void multiply_tile(const ow_product *p, const float *b, float *sums) {
     const float *a = p->a;
     const int64_t group = p->depth * SIDE;
     finish_stores(sums);

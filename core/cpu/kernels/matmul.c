@@ -56,7 +56,8 @@ static piece piece_of(const matmul_job *job, int64_t item, int64_t k) {
     int64_t batch = item / job->across / job->down;
     if (batch == job->batches)
         return piece_of(job, 0, 0);
-    ow_range rows = part_in_units(job->m, job->multiplier.tile_rows, job->down, item / job->across % job->down);
+    ow_range rows =
+        part_in_units(job->m, job->multiplier.tile_rows, job->down, item / job->across % job->down);
     ow_range columns = part_in_units(job->n, OW_TILE_COLUMNS, job->across, item % job->across);
     ow_block a = ow_matrix_of(&job->task->inputs[0], batch);
     return (piece){batch,
@@ -155,7 +156,8 @@ static void multiply_piece(const block_job *block) {
     const ow_multiplier *multiplier = &block->job->multiplier;
     const piece *now = &block->now;
     if (!block->job->in_place)
-        multiplier->pack_panels(now->b, now->depth, now->columns, workspace->strip, workspace->packed_b);
+        multiplier->pack_panels(now->b, now->depth, now->columns, workspace->strip,
+                                workspace->packed_b);
     for (int64_t first = 0; first < now->rows; first += multiplier->strip_rows) {
         int64_t rows = ow_min_i64(multiplier->strip_rows, now->rows - first);
         ow_block a = ow_block_from(now->a, first, 0);
@@ -211,7 +213,8 @@ static void choose_blocks(matmul_job *job, const ow_pool *pool) {
     int64_t depth = multiplier->packed_depth(job->depth);
     int64_t most_columns = ow_min_i64(multiplier->panel_floats / depth, MOST_COLUMNS);
     job->across = ow_ceil_div(panels, most_columns / OW_TILE_COLUMNS);
-    int64_t tile_floats = ow_ceil_div(panels, job->across) * OW_TILE_COLUMNS * multiplier->tile_rows;
+    int64_t tile_floats =
+        ow_ceil_div(panels, job->across) * OW_TILE_COLUMNS * multiplier->tile_rows;
     bool keeps_sums = !job->is_plain && job->k > job->depth;
     job->down = keeps_sums ? ow_ceil_div(tiles, SUM_FLOATS / tile_floats) : 1;
 
@@ -262,7 +265,7 @@ static void multiply(const ow_task *task, ow_pool *pool, ow_multiplier multiplie
     const ow_view *a = &task->inputs[0], *b = &task->inputs[1];
     const ow_program *program = task->attrs.program;
     matmul_job job = {.task = task,
-.multiplier = multiplier,
+                      .multiplier = multiplier,
                       .batches = ow_shape_elements(a->rank - 2, a->shape),
                       .m = a->shape[a->rank - 2],
                       .n = ow_row_length(b),

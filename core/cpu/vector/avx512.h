@@ -4,7 +4,6 @@
 #define OW_ISA(name) name##_avx512
 #define OW_LANES 16
 #define OW_TILE_VECTORS 4
-#define OW_HAS_AMX
 
 #include "core/cpu/vector/types.h"
 

@@ -31,4 +31,3 @@ OW_INLINE void ow_vu_store_u16(uint16_t *to, ow_vu x);
 //   OW_HAS_MASKS  ow_vf_load_part and ow_vf_store_part, likewise
 //   OW_HAS_PAIRS  ow_vf_fma_pairs, which takes each lane of `a` and `b` for two bf16 and adds both
 //                 products, and ow_pairs_are_fast, which says whether to use it
-//   OW_HAS_AMX    nothing, but kernels/amx.c is compiled with this set
