@@ -16,8 +16,8 @@ enum {
     LEAST_DOT_DEPTH = 4 * OW_LANES,  // Shorter dot products do not repay adding up their lanes.
 };
 
+// It follows the panels of b, whose size depends on the multiplier.
 typedef struct matmul_workspace {
-    float packed_b[OW_MOST_PANEL_FLOATS];
     float strip[OW_STRIP_FLOATS];
     float registers[OW_PROGRAM_FLOATS];
     float sums[SUM_FLOATS];
@@ -73,6 +73,7 @@ static piece piece_of(const matmul_job *job, int64_t item, int64_t k) {
 
 typedef struct block_job {
     const matmul_job *job;
+    float *panels;
     matmul_workspace *workspace;
     piece now, next;
     int64_t band_rows;
@@ -128,8 +129,7 @@ static void multiply_band(const block_job *block, ow_block a, int64_t row) {
         operands[i] = ow_block_from(block->operands[i], row, 0);
         ow_wish_for(&wishes, operands[i], rows, now->columns);
     }
-    ow_block b =
-        job->in_place ? now->b : ow_block_of_floats(block->workspace->packed_b, OW_TILE_COLUMNS);
+    ow_block b = job->in_place ? now->b : ow_block_of_floats(block->panels, OW_TILE_COLUMNS);
     ow_product product = {.rows = rows,
                           .depth = job->multiplier.packed_depth(now->depth),
                           .a = ow_block_floats(a),
@@ -156,8 +156,7 @@ static void multiply_piece(const block_job *block) {
     const ow_multiplier *multiplier = &block->job->multiplier;
     const piece *now = &block->now;
     if (!block->job->in_place)
-        multiplier->pack_panels(now->b, now->depth, now->columns, workspace->strip,
-                                workspace->packed_b);
+        multiplier->pack_panels(now->b, now->depth, now->columns, workspace->strip, block->panels);
     for (int64_t first = 0; first < now->rows; first += multiplier->strip_rows) {
         int64_t rows = ow_min_i64(multiplier->strip_rows, now->rows - first);
         ow_block a = ow_block_from(now->a, first, 0);
@@ -168,8 +167,9 @@ static void multiply_piece(const block_job *block) {
     }
 }
 
-static void multiply_block(const matmul_job *job, int64_t item, matmul_workspace *workspace) {
-    block_job block = {job, workspace, piece_of(job, item, 0)};
+static void multiply_block(const matmul_job *job, int64_t item, float *panels) {
+    matmul_workspace *workspace = (void *)(panels + job->multiplier.panel_floats);
+    block_job block = {job, panels, workspace, piece_of(job, item, 0)};
     // Shallow products take more rows at once, to spread the cost of starting on a band.
     block.band_rows = job->by_dots ? THIN_ROWS : job->multiplier.tile_rows;
     while (block.band_rows < job->multiplier.strip_rows &&
@@ -287,9 +287,12 @@ static void multiply(const ow_task *task, ow_pool *pool, ow_multiplier multiplie
                   multiply_blocks, &job);
 }
 
+static size_t bytes_for(ow_multiplier multiplier) {
+    return (size_t)multiplier.panel_floats * sizeof(float) + sizeof(matmul_workspace);
+}
+
 static size_t workspace_bytes(const ow_task *task) {
-    (void)task;
-    return sizeof(matmul_workspace);
+    return bytes_for(ow_vector_multiplier(task->inputs[0].dtype));
 }
 
 static void run(const ow_task *task, ow_pool *pool) {
@@ -299,9 +302,14 @@ static void run(const ow_task *task, ow_pool *pool) {
 const ow_kernel OW_ISA(ow_matmul) = {run, NULL, workspace_bytes};
 
 #ifdef OW_HAS_AMX
+static size_t workspace_bytes_on_amx(const ow_task *task) {
+    (void)task;
+    return bytes_for(ow_amx_multiplier);
+}
+
 static void run_on_amx(const ow_task *task, ow_pool *pool) {
     multiply(task, pool, ow_amx_multiplier);
 }
 
-const ow_kernel ow_matmul_amx = {run_on_amx, NULL, workspace_bytes};
+const ow_kernel ow_matmul_amx = {run_on_amx, NULL, workspace_bytes_on_amx};
 #endif

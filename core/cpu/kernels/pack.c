@@ -79,7 +79,7 @@ ow_multiplier ow_vector_multiplier(ow_dtype dtype) {
     return (ow_multiplier){.of_pairs = of_pairs,
                            .tile_rows = OW_TILE_ROWS,
                            .strip_rows = OW_STRIP_ROWS,
-                           .panel_floats = OW_MOST_PANEL_FLOATS / 2,
+                           .panel_floats = INT64_C(96) * 1024,
                            .packed_depth = of_pairs ? half : whole,
                            .pack_strip = of_pairs ? pair_up : widen,
                            .pack_panels = pack_panels,

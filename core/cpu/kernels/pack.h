@@ -10,7 +10,6 @@ enum {
     OW_STRIP_ROWS = 48,    // Whole tiles, and whole vectors.
     OW_STRIP_PADDING = 16, // After each row, so that rows do not meet in one set of the cache.
     OW_STRIP_FLOATS = OW_STRIP_ROWS * (OW_MOST_DEPTH + OW_STRIP_PADDING),
-    OW_MOST_PANEL_FLOATS = 192 * 1024,
 };
 
 typedef struct ow_multiplier {
