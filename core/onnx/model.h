@@ -40,6 +40,7 @@ typedef struct ow_weight {
     bool is_running; // A statistic that a node in training mode updates.
     bool is_table;   // A matrix whose rows are looked up.
     bool is_frozen;  // A parameter that trains only if it is asked for by name.
+    bool is_in_head; // Of the layers that were put on a pretrained body for one task.
 } ow_weight;
 
 // An entry of the exported module's state_dict. Those that are tied have the same weight.
@@ -59,6 +60,7 @@ struct ow_model {
     OW_LIST(const ow_value_info *) parameters, buffers; // The weights again, by kind.
     OW_LIST(ow_state_entry) state_dict;
     OW_LIST(const char *) lost_names; // Of the state_dict, where the file shows that it lacks them.
+    const char *base_name, *task;     // As Hugging Face names them, if the note does. Else NULL.
     ow_table weight_names, functions;
     ow_table detached; // The results of the Identity nodes that pass no gradient.
     OW_LIST(const char *) operators, unsupported_operators, warnings;

@@ -59,6 +59,21 @@ static ow_status list_names(ow_model *model, json_t *ties, ow_error *err) {
     return fits ? OW_OK : ow_out_of_memory(err);
 }
 
+// These fields are optional, since only a model from Hugging Face has them.
+static ow_status note_origin(ow_model *model, const json_t *note, ow_error *err) {
+    const json_t *head = json_object_get(note, "head");
+    const char *base = json_string_value(json_object_get(note, "base"));
+    const char *task = json_string_value(json_object_get(note, "task"));
+    if (head && !is_list_of_names(head))
+        return refuse_note(err);
+    for (size_t i = 0; i < json_array_size(head); i++)
+        if (weight_named(model, name_at(head, i)))
+            weight_named(model, name_at(head, i))->is_in_head = true;
+    model->base_name = base ? ow_arena_format(&model->arena, "%s", base) : NULL;
+    model->task = task ? ow_arena_format(&model->arena, "%s", task) : NULL;
+    return (base && !model->base_name) || (task && !model->task) ? ow_out_of_memory(err) : OW_OK;
+}
+
 static ow_status follow(ow_model *model, const json_t *note, ow_error *err) {
     json_int_t version = json_integer_value(json_object_get(note, "version"));
     if (version > NOTE_VERSION)
@@ -78,6 +93,7 @@ static ow_status follow(ow_model *model, const json_t *note, ow_error *err) {
         if (weight_named(model, name_at(frozen, i)))
             weight_named(model, name_at(frozen, i))->is_frozen = true;
     OW_CHECK(note_detached(model, detached, err));
+    OW_CHECK(note_origin(model, note, err));
     return list_names(model, ties, err);
 }
 
