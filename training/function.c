@@ -79,7 +79,7 @@ static void build_forward(const ow_function *f, ow_executable *executable) {
     ow_import_request request = {model,
                                  inputs,
                                  OW_SCRATCH(g, ow_value, model->weights.count),
-                                 .is_training = true,
+                                 .mode = OW_EXPORTED_MODE,
                                  .random_key = ow_setting(g, OW_SETTING_RANDOM_KEY, OW_I64),
                                  .examples = ow_dim_of(1)};
     request.first_example = ow_scalar(g, OW_I64, 0);

@@ -4,17 +4,31 @@
 #include "core/graph/builder.h"
 #include "core/onnx/model.h"
 
+// What Dropout and BatchNormalization do.
+typedef enum ow_node_mode {
+    OW_INFERENCE_MODE,
+    OW_EXPORTED_MODE, // They follow their training_mode, as in any runtime.
+    OW_TRAINING_MODE, // They are also on where the file shows that the module had them on.
+} ow_node_mode;
+
 // What the model's own names stand for in the graph.
 typedef struct ow_import_request {
     const ow_model *model;
     const ow_value *inputs;  // One for each of the model's.
     const ow_value *weights; // One for each of the model's; NULL makes it a constant.
-    bool is_training;        // Whether nodes follow their training_mode, or all infer.
+    ow_node_mode mode;
     // Dropout's masks are drawn from these two i64 scalars. The second is the place of this batch's
     // first example in the whole batch, whose examples lie along axes of size `examples`.
     ow_value random_key, first_example;
     ow_dim examples;
+    bool widens_f16, widens_bf16; // Whether all values of that type, outputs too, are f32 instead.
 } ow_import_request;
+
+// The type that values have where the model says `dtype`.
+static inline ow_dtype ow_computed_dtype(const ow_import_request *request, ow_dtype dtype) {
+    bool widens = dtype == OW_F16 ? request->widens_f16 : dtype == OW_BF16 && request->widens_bf16;
+    return widens ? OW_F32 : dtype;
+}
 
 // A node in training mode asks that `running` become momentum * running + (1 - momentum) *
 // estimate.

@@ -1,6 +1,7 @@
 #include "core/onnx/model.h"
 
 #include "core/io/format.h"
+#include "core/onnx/serving/serving.h"
 #include "core/onnx/storage.h"
 #include "core/onnx/survey.h"
 
@@ -183,6 +184,9 @@ static ow_status read_model(ow_model *model, ow_error *err) {
         shorten_default_domain(model->proto->functions[i]->domain);
     OW_CHECK(ow_onnx_locate_tensors(model, err));
     OW_CHECK(ow_onnx_densify(model, err));
+    ow_editor editor = {&model->arena};
+    ow_unfold_transposes(&editor, model->proto->graph);
+    OW_CHECK(ow_editor_status(&editor, err));
     return study(model, err);
 }
 

@@ -107,6 +107,11 @@ const char *ow_onnx_input_name(const ow_onnx_node *node, size_t slot);
 // The value of a key among `count` entries, or NULL.
 const char *ow_onnx_entry(Ow__Onnx__Entry *const *entries, size_t count, const char *key);
 
+// The note on a BatchNormalization in inference mode that a training step is to switch on.
+#define OW_TRAINS_KEY "onward.trains"
+// Whether a BatchNormalization takes the batch's statistics in a training step.
+bool ow_onnx_norm_may_train(const ow_onnx_node *norm);
+
 // The graph in an attribute, or NULL.
 const ow_onnx_graph *ow_onnx_subgraph(const ow_model *model, const ow_onnx_attribute *attribute);
 

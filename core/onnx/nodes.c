@@ -1,5 +1,5 @@
 // The nodes of a model, wherever they are: in the main graph, in subgraphs or in local functions.
-#include "core/base/numbers.h"
+#include "core/onnx/edit.h"
 #include "core/onnx/operators.h"
 #include "core/onnx/survey.h"
 
@@ -24,6 +24,13 @@ bool ow_onnx_node_is(const ow_onnx_node *node, const char *op_type) {
 
 const char *ow_onnx_input_name(const ow_onnx_node *node, size_t slot) {
     return slot < node->n_input ? node->input[slot] : "";
+}
+
+// Before opset 14, the further outputs are the only sign of training.
+bool ow_onnx_norm_may_train(const ow_onnx_node *norm) {
+    const ow_onnx_attribute *mode = ow_find_attribute(norm, "training_mode");
+    return ow_onnx_entry(norm->metadata_props, norm->n_metadata_props, OW_TRAINS_KEY) ||
+           (mode ? mode->i || *mode->ref_attr_name : norm->n_output > 1);
 }
 
 const ow_onnx_graph *ow_onnx_subgraph(const ow_model *model, const ow_onnx_attribute *attribute) {

@@ -126,14 +126,6 @@ static bool reach_nodes(const ow_model *model, ow_onnx_node *const *nodes, size_
 
 // ---- Batch normalisation's statistics
 
-// Before opset 14, the further outputs are the only sign of training.
-static bool may_train(const ow_onnx_node *norm) {
-    for (size_t i = 0; i < norm->n_attribute; i++)
-        if (strcmp(norm->attribute[i]->name, "training_mode") == 0)
-            return norm->attribute[i]->i || *norm->attribute[i]->ref_attr_name;
-    return norm->n_output > 1;
-}
-
 static bool find_statistics(const ow_model *model, ow_onnx_node *const *nodes, size_t count,
                             bool only_running, names *found);
 
@@ -156,7 +148,8 @@ static bool find_statistics(const ow_model *model, ow_onnx_node *const *nodes, s
         bool copies = ow_onnx_node_is(node, "Identity") || ow_onnx_node_is(node, "Cast");
         if (callee)
             ok = find_passed_statistics(model, node, callee, only_running, found);
-        else if (ow_onnx_node_is(node, "BatchNormalization") && (!only_running || may_train(node)))
+        else if (ow_onnx_node_is(node, "BatchNormalization") &&
+                 (!only_running || ow_onnx_norm_may_train(node)))
             ok = add(found, ow_onnx_input_name(node, 3)) && add(found, ow_onnx_input_name(node, 4));
         else if (copies && node->n_output && has(found, node->output[0]))
             ok = add(found, ow_onnx_input_name(node, 0));

@@ -2,14 +2,19 @@
 #pragma once
 
 #include "core/graph/graph.h"
-#include "core/io/tensors.h"
 #include "core/onnx/model.h"
 
-// The model as it was loaded, with new weights, and with Dropout and BatchNormalization in
-// inference mode. The reader is asked for `model->weights` by index, each in its own type.
-OW_MUST_USE ow_status ow_onnx_save(const ow_model *model, const ow_tensor_reader *weights,
+typedef struct ow_weight_source {
+    // Fills a host view with the shape of `model->weights.items[index]`, of any type and strides.
+    ow_status (*read)(void *context, size_t index, const ow_view *to, ow_error *err);
+    void *context;
+    bool is_widened; // The model's 16-bit floats were computed in f32, and are to be saved so.
+} ow_weight_source;
+
+// The model as it was loaded, with new weights and the edits of serving/serving.h.
+OW_MUST_USE ow_status ow_onnx_save(const ow_model *model, const ow_weight_source *weights,
                                    const char *path, ow_error *err);
-OW_MUST_USE ow_status ow_onnx_save_memory(const ow_model *model, const ow_tensor_reader *weights,
+OW_MUST_USE ow_status ow_onnx_save_memory(const ow_model *model, const ow_weight_source *weights,
                                           void **bytes, size_t *size, ow_error *err);
 
 // Writes a graph of primitives, built without a batch, in standard operators. Its inputs from the

@@ -73,9 +73,8 @@ ow_status ow_onnx_tensor_read_part(const ow_onnx_tensor *tensor, int64_t first, 
     ow_dtype dtype = (ow_dtype)tensor->data_type;
     size_t width = ow_dtype_size(dtype);
     if (tensor->has_raw_data) {
-        ow_extent extent = ow_onnx_extent(tensor);
-        OW_CHECK(ow_file_read(extent.file, extent.offset + first * (int64_t)width,
-                              (size_t)count * width, to, err));
+        OW_CHECK(ow_read_extent(ow_onnx_extent(tensor), first * (int64_t)width,
+                                count * (int64_t)width, to, err));
     } else {
         typed_field from = typed_field_of(tensor);
         for (size_t i = 0; i < (size_t)count; i++)

@@ -55,3 +55,5 @@ OW_MUST_USE ow_status ow_onnx_find_layers(ow_model *model, ow_export *export, ow
 OW_MUST_USE ow_status ow_onnx_list_state_dict(ow_model *model, ow_export *export, ow_error *err);
 // Corrects all of that by what onward.export has noted in the file, if anything.
 OW_MUST_USE ow_status ow_onnx_follow_training_note(ow_model *model, ow_error *err);
+// Takes the base's name out of that note, for a model whose weights are no longer the base's.
+OW_MUST_USE ow_status ow_onnx_forget_base(ow_onnx_model *proto, ow_arena *arena, ow_error *err);

@@ -5,6 +5,8 @@
 
 #include "core/io/json.h"
 
+#include <stdlib.h>
+
 static const char note_key[] = "onward.training";
 
 enum { NOTE_VERSION = 1 };
@@ -108,4 +110,27 @@ ow_status ow_onnx_follow_training_note(ow_model *model, ow_error *err) {
         status = follow(model, note, err);
     json_decref(note);
     return status;
+}
+
+static ow_status remove_base(Ow__Onnx__Entry *entry, ow_arena *arena, ow_error *err) {
+    ow_status status = OW_OK;
+    json_t *note = NULL;
+    char *text = NULL;
+    OW_TRY(ow_json_parse(entry->value, strlen(entry->value), OW_INVALID_MODEL, &note, err));
+    if (json_object_del(note, "base") == 0) {
+        OW_TRY(ow_json_print(note, 0, &text, err));
+        entry->value = ow_arena_format(arena, "%s", text);
+        status = entry->value ? OW_OK : ow_out_of_memory(err);
+    }
+done:
+    free(text);
+    json_decref(note);
+    return status;
+}
+
+ow_status ow_onnx_forget_base(ow_onnx_model *proto, ow_arena *arena, ow_error *err) {
+    for (size_t i = 0; i < proto->n_metadata_props; i++)
+        if (strcmp(proto->metadata_props[i]->key, note_key) == 0)
+            return remove_base(proto->metadata_props[i], arena, err);
+    return OW_OK;
 }

@@ -8,7 +8,6 @@
 enum {
     MAX_MERGED_ELEMENTS = 1024, // The dynamo exporter merges no larger weights.
     MAX_LAYER_INPUTS = 8,
-    FIRST_OPSET_THAT_DROPS = 12, // It gave Dropout its training_mode.
 };
 
 static const char fx_node_key[] = "pkg.torch.onnx.fx_node";
@@ -180,24 +179,6 @@ static ow_status find_stopped_batch_norms(evidence *e) {
     return OW_OK;
 }
 
-static ow_status note_idle_dropout(void *context, void *message, ow_error *err) {
-    (void)err;
-    const ow_onnx_node *node = message;
-    evidence *e = context;
-    if (!ow_onnx_node_is(node, "Dropout"))
-        return OW_OK;
-    bool is_idle = opset_of(e) < FIRST_OPSET_THAT_DROPS ||
-                   (*ow_onnx_input_name(node, 1) && !*ow_onnx_input_name(node, 2));
-    if (is_idle)
-        found(e, "node '%s'", node->name);
-    return OW_OK;
-}
-
-static ow_status find_idle_dropouts(evidence *e) {
-    return ow_onnx_visit(&e->model->proto->base, &ow__onnx__node_proto__descriptor,
-                         note_idle_dropout, e, e->err);
-}
-
 static ow_status find_integer_weights(evidence *e) {
     for (size_t i = 0; i < e->graph->n_node; i++) {
         const ow_weight *weight = weight_at(e, e->graph->node[i], 0);
@@ -259,9 +240,6 @@ static const struct change {
      "The model trains without it", WITH_TORCHSCRIPT},
     {find_stopped_batch_norms, "the exporter put batch normalisation in inference mode",
      "It uses its running statistics and leaves them as they are", WITH_TORCHSCRIPT},
-    {find_idle_dropouts, "a Dropout has a ratio but no training_mode",
-     "It drops nothing. Opsets before 12 have it so, and so has scaled_dot_product_attention",
-     "use a later opset, and eager attention (attn_implementation=\"eager\" in transformers)"},
     {find_newer_opset, "the opset is newer than this Onward",
      "An operator whose meaning has changed keeps its old one",
      "export with an opset_version that it knows"},

@@ -13,7 +13,6 @@ enum {
     MAX_VARINT_BYTES = 10,
     LENGTH_BYTES = 5, // A length in an outline is padded to this, so it can be filled in later.
     WINDOW_BYTES = 16 << 10,
-    COPY_BYTES = 1 << 20,
 };
 
 ow_extent ow_onnx_extent(const ow_onnx_tensor *tensor) {
@@ -248,23 +247,6 @@ ow_status ow_onnx_copy(const ow_onnx_model *proto, ow_arena *arena, ow_onnx_mode
     OW_CHECK(pack(proto, &outlined, err));
     ow_status status = unpack(&outlined, arena, out, err);
     free((void *)outlined.bytes);
-    return status;
-}
-
-ow_status ow_write_extent(FILE *stream, ow_extent extent, const ow_tensor_reader *reader,
-                          ow_error *err) {
-    if (!extent.file)
-        return ow_write_from_reader(stream, reader, (size_t)extent.offset, (size_t)extent.size,
-                                    err);
-    void *piece = malloc((size_t)ow_min_i64(extent.size + 1, COPY_BYTES));
-    ow_status status = piece ? OW_OK : ow_out_of_memory(err);
-    for (int64_t at = 0; status == OW_OK && at < extent.size; at += COPY_BYTES) {
-        size_t size = (size_t)ow_min_i64(extent.size - at, COPY_BYTES);
-        status = ow_file_read(extent.file, extent.offset + at, size, piece, err);
-        if (status == OW_OK)
-            status = ow_write(stream, piece, size, err);
-    }
-    free(piece);
     return status;
 }
 

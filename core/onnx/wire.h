@@ -4,15 +4,8 @@
 // replaced by an ow_extent. Decoding makes the outline, and encoding fills it in.
 #pragma once
 
-#include "core/base/file.h"
-#include "core/io/tensors.h"
+#include "core/onnx/extent.h"
 #include "core/onnx/model.h"
-
-// Where a tensor's bytes are to be had.
-typedef struct ow_extent {
-    const ow_file *file; // NULL, when writing, for the reader's tensor number `offset`.
-    int64_t offset, size;
-} ow_extent;
 
 ow_extent ow_onnx_extent(const ow_onnx_tensor *tensor); // Of one that has raw_data.
 // Makes the extent the tensor's only data. False when memory runs out.
@@ -29,8 +22,6 @@ OW_MUST_USE ow_status ow_onnx_encoded_size(const ow_onnx_model *proto, int64_t *
                                            ow_error *err);
 OW_MUST_USE ow_status ow_onnx_encode(const ow_onnx_model *proto, const ow_tensor_reader *reader,
                                      FILE *stream, ow_error *err);
-OW_MUST_USE ow_status ow_write_extent(FILE *stream, ow_extent extent,
-                                      const ow_tensor_reader *reader, ow_error *err);
 
 // Calls `visit` with each message of a type within `root`, at any depth, inner ones first.
 typedef ow_status ow_visit_fn(void *context, void *message, ow_error *err);

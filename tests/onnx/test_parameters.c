@@ -248,17 +248,6 @@ START_TEST(quantized_weights_are_noticed)
 }
 END_TEST
 
-START_TEST(a_dropout_that_cannot_drop_is_noticed)
-{
-    parse("y = Dropout(Dropout(x, 0.1), 0.1)");
-    assert_warns(", and 1 more");
-    parse("y = Dropout(Dropout(x), 0.1, false)");
-    assert_warns(NULL);
-    parse("opset 11; y = Dropout<ratio=0.1>(x)");
-    assert_warns("Opsets before 12");
-}
-END_TEST
-
 START_TEST(the_highest_opset_counts_and_an_unknown_one_is_noticed)
 {
     parse("opset 29; y = Neg(x)");
@@ -344,6 +333,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_folded_batch_norm_is_noticed);
     tcase_add_test(tests, a_stopped_batch_norm_is_noticed);
     tcase_add_test(tests, quantized_weights_are_noticed);
-    tcase_add_test(tests, a_dropout_that_cannot_drop_is_noticed);
     tcase_add_test(tests, the_highest_opset_counts_and_an_unknown_one_is_noticed);
 }

@@ -1,17 +1,18 @@
 #include "core/onnx/save.h"
+#include "core/onnx/storage.h"
 #include "tests/onnx/fixture.h"
 
 #include <stdlib.h>
 
-static ow_status read_draft(void *context, size_t index, void *to, ow_error *error) {
+static ow_status read_draft(void *context, size_t index, const ow_view *to, ow_error *error) {
     if (context && index == draft.weights.count - 1)
         return ow_fail(error, OW_DEVICE_ERROR, "the reader broke");
     ow_view weight = ow_tensor_view(&draft.weights.items[index].tensor);
-    memcpy(to, weight.data, ow_view_bytes(&weight));
+    ow_view_copy(&weight, to);
     return OW_OK;
 }
 
-static const ow_tensor_reader from_draft = {read_draft};
+static const ow_weight_source from_draft = {read_draft};
 
 static const ow_onnx_graph *save_and_load(void) {
     ASSERT_OK(load_draft());
@@ -62,31 +63,70 @@ START_TEST(a_weight_in_a_typed_field_is_replaced)
 }
 END_TEST
 
+static ow_status count_dropouts(void *count, void *message, ow_error *error) {
+    (void)error;
+    const ow_onnx_node *node = message;
+    bool is_dropout = ow_onnx_node_is(node, "Dropout");
+    ck_assert(!is_dropout || node->n_input == 2);
+    *(int *)count += is_dropout;
+    return OW_OK;
+}
+
 START_TEST(dropout_is_off_everywhere)
 {
     parse("function Drop(a, on) { b = Dropout(a, 0.5, on) }; yes = Identity(true);"
           "h = Dropout(x, 0.5, yes); g = Drop(h, yes);"
           "y = If<then_branch={z = Dropout(g, 0.5, yes)}>(yes)");
-    const ow_onnx_graph *graph = save_and_load();
-    const ow_onnx_node *branch = graph->node[graph->n_node - 1];
-    const ow_onnx_node *dropouts[] = {graph->node[2], branch->attribute[0]->g->node[0],
-                                      model->proto->functions[0]->node[0]};
-    for (size_t i = 0; i < OW_COUNT(dropouts); i++)
-        ck_assert(ow_onnx_node_is(dropouts[i], "Dropout") && dropouts[i]->n_input == 1);
-    bool yes = false;
-    ASSERT_OK(ow_onnx_tensor_read(model, graph->node[0]->attribute[0]->t, &yes, &err));
-    ck_assert(yes && strcmp(branch->input[0], "yes") == 0);
+    save_and_load();
+    int count = 0;
+    ASSERT_OK(ow_onnx_visit(&model->proto->base, &ow__onnx__node_proto__descriptor, count_dropouts,
+                            &count, &err));
+    ck_assert_int_eq(count, 3);
 }
 END_TEST
 
 START_TEST(what_only_dropout_read_is_dropped)
 {
-    parse("weight ratio: T[] 0.5 to 0.5; weight w: T[2]; y = Dropout(w, ratio, true)");
+    parse("weight ratio: T[] 0.5 to 0.5; weight w: T[2]; y = Dropout(w, ratio, false)");
     const ow_onnx_graph *graph = save_and_load();
     ck_assert(graph->n_node == 1 && graph->n_initializer == 1);
     float w[2];
     ASSERT_OK(ow_onnx_tensor_read(model, graph->initializer[0], w, &err));
     ck_assert_mem_eq(w, draft.weights.items[1].tensor.data, sizeof w);
+}
+END_TEST
+
+// The table is also looked up, so it stays as it is.
+START_TEST(a_product_reads_its_matrix_directly)
+{
+    parse("weight w: T[70,130]; weight table: T[9,70];"
+          "y = MatMul(MatMul(Gather(table, x), Transpose(w)), Transpose(table))");
+    ck_assert_uint_eq(save_and_load()->n_node, 5);
+    assert_weights_are_the_drafts();
+    const float *expected = draft.weights.items[0].tensor.data;
+    static const int64_t parts[][2] = {{0, 1}, {129, 2}, {7, 400}, {260, 130}, {9000, 100}};
+    for (size_t i = 0; i < OW_COUNT(parts); i++) {
+        float part[400];
+        ASSERT_OK(ow_onnx_tensor_read_part(model->weights.items[0].tensor, parts[i][0], parts[i][1],
+                                           part, &err));
+        ck_assert_mem_eq(part, expected + parts[i][0], (size_t)parts[i][1] * sizeof *part);
+    }
+    ow_onnx_model *stored = NULL;
+    ASSERT_OK(ow_onnx_decode(&model->storage->file, &draft.arena, &stored, &err));
+    ck_assert_uint_eq(stored->graph->n_node, 4);
+    ck_assert_str_eq(stored->graph->node[1]->input[1], "w::transposed");
+    ck_assert_int_eq(stored->graph->initializer[0]->dims[0], 130);
+}
+END_TEST
+
+START_TEST(the_note_forgets_the_base)
+{
+    parse("weight w: T[2]; y = Neg(w)");
+    ADD_ENTRY(&draft.proto, metadata_props, "onward.training",
+              "{\"version\": 1, \"buffers\": [], \"frozen\": [], \"detached\": [], \"ties\": {},"
+              "\"base\": \"gpt2\", \"task\": \"text-generation\", \"head\": [\"w\"]}");
+    save_and_load();
+    ck_assert(!model->base_name && model->task && model->weights.items[0].is_in_head);
 }
 END_TEST
 
@@ -107,7 +147,7 @@ START_TEST(a_failed_save_leaves_the_old_file)
 {
     parse("weight a: T[2000]; weight b: T[2000]; y = Add(a, b)");
     ASSERT_OK(load_draft());
-    const ow_tensor_reader broken = {read_draft, &draft};
+    const ow_weight_source broken = {read_draft, &draft};
     void *bytes = NULL;
     size_t size = 0;
     ASSERT_FAILS(ow_onnx_save_memory(model, &broken, &bytes, &size, &err), OW_DEVICE_ERROR,
@@ -126,6 +166,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_weight_in_a_typed_field_is_replaced);
     tcase_add_test(tests, dropout_is_off_everywhere);
     tcase_add_test(tests, what_only_dropout_read_is_dropped);
+    tcase_add_test(tests, a_product_reads_its_matrix_directly);
+    tcase_add_test(tests, the_note_forgets_the_base);
     tcase_add_test(tests, batch_norm_uses_its_statistics);
     tcase_add_test(tests, a_failed_save_leaves_the_old_file);
 }

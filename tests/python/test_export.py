@@ -233,3 +233,23 @@ def test_a_note_that_cannot_be_read_is_refused(tmp_path, change, message):
     onnx.save(model, path)
     with pytest.raises(onward.Error, match=message):
         onward.Trainer(path)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_onnx_runtime_serves_and_quantizes_a_saved_model(tmp_path, dtype):
+    runtime = pytest.importorskip("onnxruntime")
+    from onnxruntime.quantization import quantize_dynamic
+
+    module = nn.Sequential(nn.Linear(8, 16), nn.Dropout(0.5), nn.Tanh(), nn.Linear(16, 4, False))
+    x, saved, small = torch.randn(5, 3, 8).to(dtype), tmp_path / "t.onnx", tmp_path / "int8.onnx"
+    options = {"do_constant_folding": False, "training": torch.onnx.TrainingMode.TRAINING}
+    torch.onnx.export(module.to(dtype), x, saved, input_names=["x"], dynamo=False, **options)
+    with onward.Trainer(str(saved), loss="mse", **SGD) as trainer:
+        trainer.step({"x": x, "labels": torch.zeros(5, 3, 4)})
+        (expected,) = trainer.predict({"x": x}).values()
+        trainer.export(saved)
+    onnx.checker.check_model(saved, full_check=True)
+    (served,) = runtime.InferenceSession(saved).run(None, {"x": x.numpy()})
+    assert served.dtype == expected.dtype and served == pytest.approx(expected, abs=1e-3)
+    quantize_dynamic(saved, small)
+    assert [node.op_type for node in onnx.load(small).graph.node].count("MatMulInteger") == 2

@@ -83,7 +83,7 @@ START_TEST(a_batch_fixed_at_one_is_accumulated)
 END_TEST
 
 // Each step is too small for 16 bits, so only a master copy adds them up.
-START_TEST(weights_of_16_bits_train_and_are_saved_as_they_came)
+START_TEST(weights_of_16_bits_train_and_are_saved_wide)
 {
     static const char *const texts[] = {LAYER("B", "f16") LABEL_LOSS,
                                         LAYER("B", "bf16") LABEL_LOSS};
@@ -100,7 +100,7 @@ START_TEST(weights_of_16_bits_train_and_are_saved_as_they_came)
     ow_model *saved = NULL;
     ASSERT_OK(ow_trainer_export_memory(published.trainer, &bytes, &size, &err));
     ASSERT_OK(ow_model_load_memory(bytes, size, &saved, &err));
-    ck_assert_int_eq(ow_model_value(saved, OW_PARAMETERS, 0)->dtype, _i ? OW_BF16 : OW_F16);
+    ck_assert_int_eq(ow_model_value(saved, OW_PARAMETERS, 0)->dtype, OW_F32);
     subject again = {.trainer = test_trainer(saved, &options), published.batch, published.count};
     ck_assert_double_eq_tol(loss_of(&again), loss_of(&published), 1e-6);
     ow_trainer_destroy(again.trainer);
@@ -130,6 +130,6 @@ void add_tests(TCase *tests) {
                         2 * OW_COUNT(omissions));
     tcase_add_test(tests, a_mask_is_never_assumed);
     tcase_add_loop_test(tests, a_batch_fixed_at_one_is_accumulated, 0, 3);
-    tcase_add_loop_test(tests, weights_of_16_bits_train_and_are_saved_as_they_came, 0, 2);
+    tcase_add_loop_test(tests, weights_of_16_bits_train_and_are_saved_wide, 0, 2);
     tcase_add_test(tests, a_quantized_file_points_to_the_float_one);
 }

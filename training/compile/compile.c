@@ -74,8 +74,7 @@ static void build_forward(ow_graph *g, const ow_compile_request *request, ow_com
     ow_job job = request->recipe.job;
     ow_executable *executable = compiled->executable;
     ow_begin_readings(g, batch, &executable->readings);
-    ow_forward forward =
-        ow_build_forward(g, setup, batch, job != OW_JOB_INFER && job != OW_JOB_EVALUATE);
+    ow_forward forward = ow_build_forward(g, setup, batch, job);
     ow_end_readings(g);
     executable->input_count = batch->count;
     executable->input_types = OW_LASTING(g, ow_type, batch->count);

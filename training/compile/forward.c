@@ -97,15 +97,16 @@ static ow_value adapted(ow_graph *g, const ow_setup *setup, size_t slot, ow_valu
     return ow_add(g, weight, ow_matmul(g, a, ow_transpose(g, b)));
 }
 
-static ow_value weight_as_read(ow_graph *g, const ow_setup *setup, size_t slot) {
+static ow_value weight_as_read(ow_graph *g, const ow_setup *setup, const ow_import_request *request,
+                               size_t slot) {
     const ow_weight *weight = &setup->model->weights.items[slot];
     const ow_view *layout = &setup->slots.items[slot].layout;
+    ow_dtype dtype = ow_computed_dtype(request, weight->info.dtype);
     switch (setup->slots.items[slot].role) {
-    case OW_CONSTANT: return layout->data ? ow_constant(g, layout) : NULL;
-    case OW_TIED: return ow_transpose(g, weight_as_read(g, setup, (size_t)weight->transpose_of));
-    default:
-        return adapted(g, setup, slot,
-                       ow_cast(g, ow_weight_input(g, setup, slot), weight->info.dtype));
+    case OW_CONSTANT: return layout->data ? ow_cast(g, ow_constant(g, layout), dtype) : NULL;
+    case OW_TIED:
+        return ow_transpose(g, weight_as_read(g, setup, request, (size_t)weight->transpose_of));
+    default: return adapted(g, setup, slot, ow_cast(g, ow_weight_input(g, setup, slot), dtype));
     }
 }
 
@@ -120,25 +121,47 @@ ow_value *ow_trained_inputs(ow_graph *g, const ow_setup *setup) {
     return ow_failed(g) ? NULL : weights;
 }
 
-ow_forward ow_build_forward(ow_graph *g, const ow_setup *setup, const ow_batch *batch,
-                            bool is_training) {
+// ---- The whole
+
+// Gradients underflow in f16 unless the loss is scaled, whichever weights they are bound for.
+static ow_import_request request_for(const ow_setup *setup, ow_job job) {
+    bool would_underflow = ow_has_gradients(job) && ow_can_widen(setup->model) &&
+                           setup->options.precision != OW_PRECISION_FP16;
+    return (ow_import_request){setup->model,
+                               .mode = ow_has_gradients(job)   ? OW_TRAINING_MODE
+                                       : job == OW_JOB_FORWARD ? OW_EXPORTED_MODE
+                                                               : OW_INFERENCE_MODE,
+                               .widens_f16 = setup->is_widened || would_underflow,
+                               .widens_bf16 = setup->is_widened};
+}
+
+static void narrow_outputs(ow_graph *g, const ow_model *model, ow_value *outputs) {
+    for (size_t i = 0; i < model->outputs.count && !ow_failed(g); i++)
+        if (ow_is_half(model->outputs.items[i].dtype) && ow_dtype_of(outputs[i]) == OW_F32)
+            outputs[i] = ow_cast(g, outputs[i], model->outputs.items[i].dtype);
+}
+
+ow_forward ow_build_forward(ow_graph *g, const ow_setup *setup, const ow_batch *batch, ow_job job) {
     const ow_model *model = setup->model;
     g->compilation->dims.has_batch = batch != NULL;
     ow_forward forward = {batch ? batch->count : model->inputs.count,
                           OW_SCRATCH(g, ow_value, setup->inputs.count)};
+    ow_import_request request = request_for(setup, job);
     ow_value *weights = OW_SCRATCH(g, ow_value, model->weights.count);
     add_inputs(g, setup, batch, &forward);
     for (size_t i = 0; i < model->weights.count && !ow_failed(g); i++) {
         g->origin = model->weights.items[i].info.name;
-        weights[i] = weight_as_read(g, setup, i);
+        weights[i] = weight_as_read(g, setup, &request, i);
     }
     if (ow_failed(g))
         return forward;
-    forward.examples = count_examples(setup, &forward);
-    ow_import_request request = {model, forward.inputs, weights, is_training,
-                                 .examples = forward.examples};
+    request.inputs = forward.inputs;
+    request.weights = weights;
+    request.examples = forward.examples = count_examples(setup, &forward);
     request.random_key = ow_setting(g, OW_SETTING_RANDOM_KEY, OW_I64);
     request.first_example = ow_setting(g, OW_SETTING_FIRST_EXAMPLE, OW_I64);
     forward.model = ow_import(g, &request);
+    if (!ow_has_gradients(job) || !ow_has_loss(job)) // No loss's gradient passes through them.
+        narrow_outputs(g, model, forward.model.outputs);
     return forward;
 }

@@ -4,6 +4,7 @@
 #include "core/onnx/import.h"
 #include "core/runtime/executable.h"
 #include "optimizers/update.h"
+#include "training/compile/job.h"
 #include "training/setup/setup.h"
 
 // The scalars that the host sets for a run.
@@ -35,8 +36,7 @@ ow_type *ow_input_types(ow_graph *g, const ow_setup *setup, const ow_batch *batc
 
 // With a batch, the graph serves those like it. Without one, it serves all that the model declares,
 // and has no input for attached labels yet.
-ow_forward ow_build_forward(ow_graph *g, const ow_setup *setup, const ow_batch *batch,
-                            bool is_training);
+ow_forward ow_build_forward(ow_graph *g, const ow_setup *setup, const ow_batch *batch, ow_job job);
 
 // The model's own loss, or the attached one, as a scalar.
 ow_value ow_build_loss(ow_graph *g, const ow_setup *setup, ow_forward *forward,

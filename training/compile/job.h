@@ -5,7 +5,7 @@
 
 typedef enum ow_job {
     OW_JOB_INFER,      // The model's outputs, with dropout off.
-    OW_JOB_FORWARD,    // The same in training mode.
+    OW_JOB_FORWARD,    // The same, with each node in the mode that the file gives it.
     OW_JOB_EVALUATE,   // A report.
     OW_JOB_GRADIENTS,  // A report, then the gradients.
     OW_JOB_STEP,       // A report, and the update.

@@ -25,6 +25,7 @@ static ow_status begin(study *s, const ow_model *model, ow_error *err) {
     const ow_trainer_options defaults = OW_TRAINER_OPTIONS_INIT;
     ow_status status = ow_setup_init(&s->setup, model, &defaults, &compilation->error);
     compilation->error.status = status;
+    s->setup.is_widened = false; // The types that are wanted are the file's own.
     ow_revision_begin(&s->revision, model, compilation);
     return OW_OK;
 }
@@ -47,7 +48,7 @@ static ow_text outputs_text(const ow_model *model) {
 static const ow_type *type_of(study *s, const char **name) {
     ow_graph *g = &s->executable->graph, *memory = &s->revision.memory;
     if (!ow_failed(g) && !s->forward.inputs)
-        s->forward = ow_build_forward(g, &s->setup, NULL, false);
+        s->forward = ow_build_forward(g, &s->setup, NULL, OW_JOB_INFER);
     ow_value value = ow_imported_value(&s->forward.model, *name);
     if (!value)
         ow_reject(g, OW_INVALID_MODEL, "its main graph has no tensor '%s'; its outputs are %s",

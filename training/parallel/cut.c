@@ -224,7 +224,7 @@ static void count_rows(ow_graph *g, const ow_batch *batch) {
 static void cut_graph(ow_graph *g, ow_setup *setup, const ow_cut_request *request,
                       const ow_readings *readings, ow_cut *cut) {
     const char *const *names = request->names && *request->names ? request->names : NULL;
-    ow_forward forward = ow_build_forward(g, setup, request->batch, true);
+    ow_forward forward = ow_build_forward(g, setup, request->batch, OW_JOB_STEP);
     if (request->batch)
         ow_end_readings(g);
     if (readings->is_probe)

@@ -143,7 +143,10 @@ static ow_status choose_roles(ow_setup *setup, const ow_trainer_options *options
     OW_CHECK(change_slots(setup, options->no_decay, spare_decay, err));
     for (size_t i = 0; i < setup->slots.count; i++) {
         ow_slot *slot = &setup->slots.items[i];
-        if (slot->role == OW_TRAINED || slot->role == OW_UPDATED)
+        bool moves = slot->role == OW_TRAINED || slot->role == OW_UPDATED;
+        setup->is_widened |=
+            (moves || slot->adapter) && ow_is_half(slot->layout.dtype) && ow_can_widen(model);
+        if (moves)
             slot->layout.dtype = ow_wide_dtype(slot->layout.dtype);
     }
     return OW_OK;

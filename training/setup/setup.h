@@ -41,6 +41,7 @@ typedef struct ow_setup {
     ow_trainer_options options; // With its defaults, and no text but `wrapper` and the cuts.
     ow_logger logger;
     ow_pass_options passes;
+    bool is_widened; // A 16-bit weight moves, so the model's 16-bit floats are computed in f32.
     OW_LIST(ow_slot) slots; // The model's weights, in its order, then those that are added.
     ow_named_weight *names;
     size_t name_count;
@@ -65,6 +66,11 @@ OW_MUST_USE ow_status ow_check_options(const ow_trainer_options *options, ow_err
 
 static inline bool ow_is_held(const ow_slot *slot) {
     return slot->role == OW_FROZEN || slot->role == OW_TRAINED || slot->role == OW_UPDATED;
+}
+
+// A custom operator may not take f32 in the place of 16-bit floats.
+static inline bool ow_can_widen(const ow_model *model) {
+    return model->custom_operators.count == 0;
 }
 
 // Whether an input's first axis counts examples. A scalar's does not, nor a fixed one where the

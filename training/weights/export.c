@@ -5,35 +5,30 @@
 #include "training/trainer.h"
 #include "training/weights/merge.h"
 
-// In the file's own type and layout.
-static ow_status read_weight(void *context, size_t index, void *to, ow_error *err) {
-    ow_trainer *trainer = context;
-    const ow_weight *weight = &trainer->setup.model->weights.items[index];
-    ow_view view = ow_dense_view(to, weight->info.dtype, weight->info.rank, weight->info.shape);
-    if (weight->transpose_of >= 0) {
-        view = ow_transposed_view(&view);
-        index = (size_t)weight->transpose_of;
-    }
-    return ow_read_merged(&trainer->state, index, &view, err);
-}
-
 static const ow_model *exported(const ow_trainer *trainer) {
     return trainer->exported ? trainer->exported : trainer->setup.model;
 }
 
 // With other outputs, a model may have fewer weights.
-static ow_status read_exported(void *context, size_t index, void *to, ow_error *err) {
-    const ow_trainer *trainer = context;
-    const char *name = exported(trainer)->weights.items[index].info.name;
-    return read_weight(context, (size_t)ow_onnx_weight_index(trainer->setup.model, name), to, err);
+static ow_status read_exported(void *context, size_t index, const ow_view *to, ow_error *err) {
+    ow_trainer *trainer = context;
+    const ow_model *model = trainer->setup.model;
+    int slot = ow_onnx_weight_index(model, exported(trainer)->weights.items[index].info.name);
+    int original = model->weights.items[slot].transpose_of;
+    ow_view view = original < 0 ? *to : ow_transposed_view(to);
+    return ow_read_merged(&trainer->state, (size_t)(original < 0 ? slot : original), &view, err);
+}
+
+static ow_weight_source weights_of(ow_trainer *trainer) {
+    return (ow_weight_source){read_exported, trainer, trainer->setup.is_widened};
 }
 
 ow_status ow_trainer_export(ow_trainer *trainer, const char *path, ow_error *err) {
     OW_CHECK(ow_require_stages(trainer, err));
     ow_status status = OW_OK;
+    ow_weight_source weights = weights_of(trainer);
     if (ow_is_first_rank(&trainer->setup))
-        status =
-            ow_onnx_save(exported(trainer), &(ow_tensor_reader){read_exported, trainer}, path, err);
+        status = ow_onnx_save(exported(trainer), &weights, path, err);
     return ow_serve_first_rank(&trainer->state, status, err);
 }
 
@@ -42,8 +37,8 @@ ow_status ow_trainer_export_memory(ow_trainer *trainer, void **bytes, size_t *si
     *size = 0;
     OW_CHECK(ow_require_stages(trainer, err));
     ow_status status = OW_OK;
+    ow_weight_source weights = weights_of(trainer);
     if (ow_is_first_rank(&trainer->setup))
-        status = ow_onnx_save_memory(exported(trainer), &(ow_tensor_reader){read_exported, trainer},
-                                     bytes, size, err);
+        status = ow_onnx_save_memory(exported(trainer), &weights, bytes, size, err);
     return ow_serve_and_share(&trainer->state, status, bytes, size, err);
 }

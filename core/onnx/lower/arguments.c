@@ -61,6 +61,7 @@ ow_value ow_tensor_constant(ow_graph *g, ow_importer *importer, const ow_onnx_te
     if (value)
         return value;
     value = read_constant(g, importer->request->model, tensor);
+    value = ow_cast(g, value, ow_computed_dtype(importer->request, ow_dtype_of(value)));
     const void *key = ow_arena_copy(&g->arena, &address, sizeof address);
     if (!key || !ow_table_put(&importer->constants, &g->arena, key, sizeof address, value))
         ow_allocated(g, NULL);
@@ -309,7 +310,7 @@ int ow_choice_attribute(ow_site *n, const char *name, const char *choices) {
 ow_dtype ow_dtype_attribute(ow_site *n, const char *name, ow_dtype fallback) {
     int64_t number = ow_int_attribute(n, name, fallback);
     if (number > 0 && number <= OW_BF16 && ow_dtype_size((ow_dtype)number))
-        return (ow_dtype)number;
+        return ow_computed_dtype(n->scope->importer->request, (ow_dtype)number);
     ow_reject(n->g, OW_UNSUPPORTED, "ONNX's element type %" PRId64 " is not supported", number);
     return OW_F32;
 }

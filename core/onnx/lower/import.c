@@ -170,8 +170,11 @@ ow_imported ow_import(ow_graph *g, const ow_import_request *request) {
     ow_importer importer = {request};
     ow_scope scope = {
         &importer, .opset = ow_onnx_standard_opset(proto->opset_import, proto->n_opset_import, 0)};
-    for (size_t i = 0; i < model->inputs.count; i++)
-        bind(g, &scope, model->inputs.items[i].name, (ow_binding){request->inputs[i]});
+    for (size_t i = 0; i < model->inputs.count; i++) {
+        ow_value input = request->inputs[i];
+        input = ow_cast(g, input, ow_computed_dtype(request, ow_dtype_of(input)));
+        bind(g, &scope, model->inputs.items[i].name, (ow_binding){input});
+    }
     for (size_t i = 0; i < model->weights.count; i++) {
         const ow_weight *weight = &model->weights.items[i];
         ow_value value = request->weights[i];

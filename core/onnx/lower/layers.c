@@ -116,18 +116,27 @@ ow_value ow_row_keys(ow_site *n, int64_t ordinal, ow_type shape) {
     return ow_binary(n->g, OW_OP_Hash, key, row_numbers(n->g, request, shape));
 }
 
+// A ratio without a training_mode has no use but to tell what training should drop. PyTorch exports
+// the dropout within attention so, as it does any before opset 12, and Onward saves them so.
+static double dropped_share(ow_site *n) {
+    enum { FIRST_OPSET_WITH_MODE = 12 };
+    ow_node_mode mode = n->scope->importer->request->mode;
+    double ratio = ow_float_attribute(n, "ratio", 0.5);
+    bool has_ratio = n->scope->opset < FIRST_OPSET_WITH_MODE || ow_optional_arg(n, 1);
+    bool is_on = mode != OW_INFERENCE_MODE &&
+                 ow_number_arg(n, 2, mode == OW_TRAINING_MODE && has_ratio) != 0;
+    return is_on ? ow_number_arg(n, 1, ratio) : 0;
+}
+
 OW_LOWERING(dropout) {
-    ow_importer *importer = n->scope->importer;
     ow_value x = ow_arg(n, 0);
-    int64_t ordinal = importer->dropout_nodes++;
-    (void)ow_attribute(n, "ratio"); // Opsets with this attribute have no training mode.
-    (void)ow_attribute(n, "seed");  // The trainer's seed decides.
-    bool is_on = importer->request->is_training && ow_number_arg(n, 2, false) != 0;
-    double ratio = is_on ? ow_number_arg(n, 1, 0.5) : 0;
+    int64_t ordinal = n->scope->importer->dropout_nodes++;
+    (void)ow_attribute(n, "seed"); // The trainer's seed decides.
+    double ratio = dropped_share(n);
+    ow_dtype of_mask = n->scope->opset < 10 ? ow_dtype_of(x) : OW_BOOL;
     if (!(ratio >= 0 && ratio <= 1))
         return ow_reject(g, OW_INVALID_MODEL, "its ratio %g is not between 0 and 1", ratio);
     if (ratio == 0 || ratio == 1) {
-        ow_dtype of_mask = n->scope->opset < 10 ? ow_dtype_of(x) : OW_BOOL;
         ow_set_output(n, 1, ow_full(g, ow_with_dtype(x->type, of_mask), ratio == 0));
         return ow_times(g, x, ratio == 0);
     }
@@ -136,7 +145,8 @@ OW_LOWERING(dropout) {
     ow_value keys = ow_cast(g, ow_row_keys(n, ordinal, rows->type), OW_I32);
     if (ow_wants_output(n, 1)) {
         ow_value kept = ow_dropout(g, ow_full(g, rows->type, 1), keys, ratio);
-        ow_set_output(n, 1, ow_reshape(g, ow_cast(g, kept, OW_BOOL), x->type));
+        kept = ow_cast(g, ow_cast(g, kept, OW_BOOL), of_mask);
+        ow_set_output(n, 1, ow_reshape(g, kept, x->type));
     }
     return ow_reshape(g, ow_dropout(g, rows, keys, ratio), x->type);
 }

@@ -102,7 +102,10 @@ OW_LOWERING(batch_normalization) {
         return ow_reject(g, OW_UNSUPPORTED, "spatial=0 is not supported");
     // Before opset 14, the further outputs are the only sign of training.
     bool trains = ow_int_attribute(n, "training_mode", n->scope->opset < 14 && n->output_count > 1);
-    if (!trains || !n->scope->importer->request->is_training) {
+    ow_node_mode mode = n->scope->importer->request->mode;
+    trains |= mode == OW_TRAINING_MODE &&
+              ow_onnx_entry(n->node->metadata_props, n->node->n_metadata_props, OW_TRAINS_KEY);
+    if (!trains || mode == OW_INFERENCE_MODE) {
         for (int i = 1; i < n->output_count; i++)
             ow_set_output(n, i, i % 2 ? mean : variance);
         return as_given(g, n, norm_by_given(n, x, mean, variance));
