@@ -154,13 +154,19 @@ const ow_cli_flag ow_cli_flags[] = {
      "The learning rate at the end.", .only_with = {"schedule", "poly"}},
 
     {"checkpoint", "DIR", TRAIN, INTO(fit.checkpoint_folder),
-     "Keep a checkpoint in this folder: saved at the end, and on SIGINT or SIGTERM.",
+     "Keep a checkpoint in this folder: saved by the clock, at the end, and on a signal to stop.",
      .section = "Checkpoints"},
     {"checkpoint-every", "STEPS", TRAIN, INTO(fit.checkpoint_every),
      "Save one this often too.", .least = 1, .only_with = {"checkpoint"}},
+    {"checkpoint-seconds", "X", TRAIN, INTO(fit.checkpoint_seconds),
+     "The time from one save to the next, or 0 for no saves by the clock.",
+     .only_with = {"checkpoint"}},
     {"resume", NULL, TRAIN, INTO(fit.resume),
      "Go on from the folder's checkpoint, if it has one. --steps or --epochs is the length of "
      "the whole run.", .only_with = {"checkpoint"}},
+    {"new-data", NULL, TRAIN, INTO(fit.accept_new_data),
+     "Go on although --data or --eval-data has changed since the checkpoint.",
+     .only_with = {"resume"}},
 
     {"eval-data", "FILE", TRAIN, INTO(eval_data),
      "Validate on this data after each epoch, and at the end.", .section = "Watching"},
@@ -170,7 +176,8 @@ const ow_cli_flag ow_cli_flags[] = {
      "Save the model here, as --out does, whenever the validation loss is the lowest so far.",
      .only_with = {"eval-data"}},
     {"patience", "N", TRAIN, INTO(fit.patience),
-     "Stop early after this many validations in a row with no new lowest loss.", .least = 1,
+     "Stop early after this many validations in a row with no new lowest loss. Without "
+     "--best, --out and --out-adapter then get the best weights.", .least = 1,
      .only_with = {"eval-data"}},
     {"tensorboard", "DIR", TRAIN, INTO(tensorboard),
      "Write the run's numbers in this folder, for TensorBoard."},

@@ -1,24 +1,27 @@
 #include "cli/job.h"
 
+#include "cli/signals.h"
+
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 enum { JSON_DIGITS = 9 }; // Enough to tell any two floats apart.
 
-ow_status ow_cli_keep_apart(const char *flag, const char *path, const char *other, ow_error *err) {
-    struct stat a, b;
-    if (path && other && stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
-        a.st_ino == b.st_ino)
-        return ow_cli_misuse(err, "%s '%s' would overwrite '%s'; choose another file", flag, path,
-                             other);
-    return OW_OK;
+ow_status ow_cli_check_data(const ow_cli_job *job, ow_error *err) {
+    OW_CLI_CHECK(ow_tensors_check(job->data, err));
+    OW_CLI_CHECK(ow_tensors_check(job->validation, err));
+    if (!ow_cli_has_lost_page())
+        return OW_OK;
+    return ow_cli_fail(err, OW_IO_ERROR,
+                       "part of the data or the weights could not be read: a file has shrunk, or "
+                       "its disk has failed");
 }
 
 ow_status ow_cli_blame(const ow_cli_job *job, ow_status status, ow_error *err) {
     const ow_cli_settings *s = &job->settings;
+    OW_CLI_CHECK(ow_cli_check_data(job, err));
     const char *path = status == OW_INVALID_DATA                                ? s->data
                        : status == OW_INVALID_MODEL || status == OW_UNSUPPORTED ? s->model
                                                                                 : NULL;
@@ -51,10 +54,10 @@ ow_status ow_cli_load_data(const ow_cli_job *job, const char *path, ow_tensors *
 ow_status ow_cli_open(ow_cli_job *job, ow_error *err) {
     ow_cli_settings *s = &job->settings;
     s->trainer.log = ow_cli_log;
-    OW_CLI_CHECK(ow_cli_keep_apart("--out", s->out, s->data, err));
     if (s->out && ow_cli_writes(job))
         OW_CLI_CHECK(ow_check_writable(s->out, err));
     OW_CLI_CHECK(load_model(job, err));
+    OW_CLI_CHECK(ow_cli_keep_apart(job, err));
     if (!s->data)
         return OW_OK;
     OW_CLI_CHECK(ow_cli_create_trainer(job, err));
@@ -64,6 +67,7 @@ ow_status ow_cli_open(ow_cli_job *job, ow_error *err) {
 void ow_cli_release(ow_cli_job *job) {
     free(job->batch);
     ow_tensors_destroy(job->data);
+    ow_tensors_destroy(job->validation);
     ow_trainer_destroy(job->trainer);
     ow_model_destroy(job->model);
     ow_model_destroy(job->headless);

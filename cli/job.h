@@ -5,12 +5,14 @@
 
 #include <jansson.h>
 
+#define OW_CLI_ADAPTER_WEIGHTS "adapter_model.safetensors"
+
 typedef struct ow_cli_job {
     ow_cli_settings settings;
     ow_model *model, *headless; // The second is what --head has made the first from.
     ow_model *plain;            // The file's, before --ops.
     ow_trainer *trainer;
-    ow_tensors *data;
+    ow_tensors *data, *validation;
     ow_tensor *batch; // See ow_cli_find_batch.
     size_t batch_count;
 } ow_cli_job;
@@ -34,11 +36,19 @@ bool ow_cli_writes(const ow_cli_job *job); // Of several ranks, only the first d
 ow_status ow_cli_gather(const ow_cli_job *job, const void *own, size_t size, void **all,
                         ow_error *err);
 
-// Puts the name of the model's or the data's file before a failure that is the fault of either.
+// Fails if what the job has read of its data may have been other than what it opened.
+ow_status ow_cli_check_data(const ow_cli_job *job, ow_error *err);
+// Takes the status of a call that read the data. Fails as ow_cli_check_data does, or else puts the
+// name of the model's or the data's file before a failure that is the fault of either.
 ow_status ow_cli_blame(const ow_cli_job *job, ow_status status, ow_error *err);
 
-// Refuses the `path` given to `flag` if it is another name for `other`. Either may be NULL.
-ow_status ow_cli_keep_apart(const char *flag, const char *path, const char *other, ow_error *err);
+// Refuses an output that is an input, or another output. The model must be loaded.
+ow_status ow_cli_keep_apart(const ow_cli_job *job, ow_error *err);
+
+// The first path at which a training run saves its work, or NULL if it saves none.
+const char *ow_cli_main_output(const ow_cli_settings *settings);
+// Saves a checkpoint in a new folder beside that, and says how to resume from it.
+ow_status ow_cli_rescue(const ow_cli_job *job, int64_t step, ow_error *err);
 
 // Gives the job a trainer and a batch to plan: its data, or else tensors of the sizes that --axis
 // gives, which have none.

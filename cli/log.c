@@ -8,31 +8,57 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+enum { LINE_BYTES = 512 };
+
+// As /dev/stdout is under a scheduler: a file that holds other output too.
+static FILE *standard_stream_at(const struct stat *file) {
+    FILE *const streams[] = {stdout, stderr};
+    struct stat own;
+    for (size_t i = 0; i < sizeof streams / sizeof(FILE *); i++)
+        if (fstat(fileno(streams[i]), &own) == 0 && own.st_dev == file->st_dev &&
+            own.st_ino == file->st_ino)
+            return streams[i];
+    return NULL;
+}
+
+static bool is_standard(const FILE *stream) {
+    return stream == stdout || stream == stderr;
+}
+
+// A kill may have cut the first line short.
+static bool holds_a_log(FILE *stream) {
+    static const char start[] = "{\"step\": ";
+    char line[LINE_BYTES] = "";
+    if (!fgets(line, sizeof line, stream))
+        return true;
+    return strncmp(line, start, strlen(start)) == 0 &&
+           (strstr(line, "\"loss_scale\": ") || strstr(line, "\"eval_f1\": ") || feof(stream));
+}
+
 // Opens it for appending, so that a run which is refused leaves an earlier log as it was.
 ow_status ow_cli_open_log(const ow_cli_settings *s, ow_cli_log_file *log, ow_error *err) {
-    if (strcmp(s->log, "-") == 0) {
-        log->stream = stdout;
-        return OW_OK;
-    }
     struct stat file;
-    bool is_file = stat(s->log, &file) == 0 && S_ISREG(file.st_mode);
+    bool exists = stat(s->log, &file) == 0, is_file = exists && S_ISREG(file.st_mode);
+    log->stream = strcmp(s->log, "-") == 0 ? stdout : exists ? standard_stream_at(&file) : NULL;
+    if (log->stream)
+        return OW_OK;
     log->stream = fopen(s->log, is_file ? "a+" : "a");
     if (!log->stream)
         return ow_cli_fail(err, OW_IO_ERROR, "cannot write the log '%s': %s", s->log,
                            strerror(errno));
-    const char *const others[] = {s->model, s->data, s->eval_data, s->out, s->best};
-    for (size_t i = 0; i < OW_CLI_COUNT(others); i++)
-        OW_CLI_CHECK(ow_cli_keep_apart("--log", s->log, others[i], err));
+    if (is_file && !holds_a_log(log->stream))
+        return ow_cli_misuse(err, "--log '%s' would empty a file that is no log; choose another",
+                             s->log);
     return OW_OK;
 }
 
 // Keeps the lines up to the step that the run starts from. It is about to take the others again.
 static ow_status cut_after(FILE *stream, int64_t step, ow_error *err) {
     struct stat file;
-    if (stream == stdout || fstat(fileno(stream), &file) != 0 || !S_ISREG(file.st_mode))
+    if (is_standard(stream) || fstat(fileno(stream), &file) != 0 || !S_ISREG(file.st_mode))
         return OW_OK;
     off_t kept = 0;
-    char line[512];
+    char line[LINE_BYTES];
     rewind(stream);
     while (step > 0 && fgets(line, sizeof line, stream) && strchr(line, '\n')) {
         json_t *json = json_loads(line, 0, NULL);
@@ -86,6 +112,6 @@ void ow_cli_log_validation(ow_cli_log_file *log, const ow_eval_info *info, int64
 // clang-format on
 
 void ow_cli_close_log(ow_cli_log_file *log) {
-    if (log->stream && log->stream != stdout)
+    if (log->stream && !is_standard(log->stream))
         fclose(log->stream);
 }

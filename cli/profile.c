@@ -40,9 +40,6 @@ ow_status ow_cli_begin_profile(ow_cli_job *job, ow_error *err) {
     options.trace_path = s->trace;
     if (s->profile_steps)
         OW_CLI_CHECK(read_steps(s->profile_steps, &options, err));
-    const char *others[] = {s->model, s->data, s->log, s->out};
-    for (size_t i = 0; i < OW_CLI_COUNT(others); i++)
-        OW_CLI_CHECK(ow_cli_keep_apart("--trace", s->trace, others[i], err));
     return ow_trainer_begin_profile(job->trainer, &options, err);
 }
 
@@ -93,8 +90,6 @@ ow_status ow_cli_end_profile(ow_cli_job *job, ow_error *err) {
         ow_cli_say("warning: the run took none of the steps that were to be profiled");
     else if (s->profile)
         OW_CLI_CHECK(print_profiles(job, err));
-    // A new --out had no file to compare before the run.
-    OW_CLI_CHECK(ow_cli_keep_apart("--trace", s->trace, s->out, err));
     OW_CLI_CHECK(ow_trainer_end_profile(job->trainer, err));
     if (s->trace)
         ow_cli_say("saved '%s'", s->trace);

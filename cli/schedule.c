@@ -138,7 +138,6 @@ static ow_status write_svg(const ow_forecast *forecast, summary s, const char *p
 }
 
 static ow_status open_alone(ow_cli_job *job, ow_error *err) {
-    OW_CLI_CHECK(ow_cli_keep_apart("--out", job->settings.out, job->settings.model, err));
     OW_CLI_CHECK(ow_cli_open(job, err));
     return ow_cli_find_batch(job, err);
 }

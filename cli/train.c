@@ -18,12 +18,11 @@ typedef ow_status save_fn(ow_trainer *trainer, const char *path, ow_error *err);
 typedef struct watcher {
     ow_cli_job *job;
     save_fn *save_out, *save_best; // NULL where the flag is not given.
-    ow_tensors *validation;
     ow_cli_progress progress;
     ow_cli_curve curve;
     ow_cli_log_file log;
     ow_cli_board board;
-    ow_error best_error;
+    ow_error best_error; // Of the latest save.
 } watcher;
 
 // ---- While it runs
@@ -50,36 +49,36 @@ static bool on_validation(void *context, const ow_eval_info *info, int64_t step,
                is_best ? "  (best so far)" : "");
     ow_cli_log_validation(&w->log, info, step);
     ow_cli_board_validation(&w->board, info, step);
-    if (is_best && w->save_best &&
-        w->save_best(w->job->trainer, w->job->settings.best, &w->best_error) != OW_OK)
-        return false;
+    if (is_best && w->save_best) {
+        w->best_error.status = w->save_best(w->job->trainer, w->job->settings.best, &w->best_error);
+        if (w->best_error.status != OW_OK)
+            ow_cli_say("warning: %s; training goes on", w->best_error.message);
+    }
     return ow_cli_signal_status() == 0;
 }
 
-// ---- Before and after
+static ow_status check_inputs(void *context, ow_error *err) {
+    const watcher *w = context;
+    return ow_cli_check_data(w->job, err);
+}
 
-static ow_status choose_format(const ow_cli_settings *s, const char *flag, const char *path,
-                               save_fn **save, ow_error *err) {
+// ---- Before
+
+static ow_status choose_format(const char *flag, const char *path, save_fn **save, ow_error *err) {
     if (!path)
         return OW_OK;
     const char *dot = strrchr(path, '.'), *suffix = dot ? dot : "";
     *save = strcasecmp(suffix, ".onnx") == 0          ? ow_trainer_export
             : strcasecmp(suffix, ".safetensors") == 0 ? ow_trainer_save_weights
                                                       : NULL;
-    if (!*save)
-        return ow_cli_misuse(err, "%s '%s' must end in .onnx or .safetensors", flag, path);
-    if (*save != ow_trainer_export) // Only a model may take the model's place.
-        OW_CLI_CHECK(ow_cli_keep_apart(flag, path, s->model, err));
-    OW_CLI_CHECK(ow_cli_keep_apart(flag, path, s->data, err));
-    return ow_cli_keep_apart(flag, path, s->eval_data, err);
+    return *save ? OW_OK
+                 : ow_cli_misuse(err, "%s '%s' must end in .onnx or .safetensors", flag, path);
 }
 
 static ow_status prepare(watcher *w, ow_error *err) {
     const ow_cli_settings *s = &w->job->settings;
-    OW_CLI_CHECK(choose_format(s, "--out", s->out, &w->save_out, err));
-    OW_CLI_CHECK(choose_format(s, "--best", s->best, &w->save_best, err));
-    if (s->best && s->out && strcmp(s->best, s->out) == 0)
-        return ow_cli_misuse(err, "--out '%s' would overwrite --best; choose two files", s->out);
+    OW_CLI_CHECK(choose_format("--out", s->out, &w->save_out, err));
+    OW_CLI_CHECK(choose_format("--best", s->best, &w->save_best, err));
     bool writes = ow_cli_writes(w->job);
     if (s->best && writes)
         OW_CLI_CHECK(ow_check_writable(s->best, err));
@@ -87,13 +86,15 @@ static ow_status prepare(watcher *w, ow_error *err) {
         OW_CLI_CHECK(ow_cli_check_adapter(s, err));
     OW_CLI_CHECK(ow_cli_open(w->job, err));
     if (s->eval_data)
-        OW_CLI_CHECK(ow_cli_load_data(w->job, s->eval_data, &w->validation, err));
+        OW_CLI_CHECK(ow_cli_load_data(w->job, s->eval_data, &w->job->validation, err));
     if (s->log && writes)
         OW_CLI_CHECK(ow_cli_open_log(s, &w->log, err));
     if (s->tensorboard && writes)
         OW_CLI_CHECK(ow_cli_open_board(s->tensorboard, &w->board, err));
     FILE *log = w->log.stream;
     w->progress.has_bar = ow_cli_terminal_now().can_redraw && !(log && isatty(fileno(log)));
+    if (!ow_cli_main_output(s))
+        ow_cli_say("nothing will be saved: add --out FILE to keep the trained model");
     return ow_cli_begin_profile(w->job, err);
 }
 
@@ -103,20 +104,23 @@ static ow_status fit(watcher *w, ow_error *err) {
     ow_fit_options options = job->settings.fit;
     options.on_step = on_step;
     options.on_validation = on_validation;
+    options.check_inputs = check_inputs;
+    options.keep_last = w->save_best != NULL;
     options.context = w;
-    options.validation_count = ow_tensors_count(w->validation);
-    if (w->validation) // A file with none of the inputs is to be refused, not left out.
+    options.validation_count = ow_tensors_count(job->validation);
+    if (job->validation) // A file with none of the inputs is to be refused, not left out.
         options.validation_data =
-            options.validation_count ? ow_tensors_items(w->validation) : &nothing;
+            options.validation_count ? ow_tensors_items(job->validation) : &nothing;
     ow_cli_defer_signals();
     ow_status status = ow_trainer_fit(job->trainer, ow_tensors_items(job->data),
                                       ow_tensors_count(job->data), &options, err);
+    OW_CLI_CHECK(ow_cli_check_data(job, err));
     if (status == OW_INVALID_DATA && strstr(err->message, "validation data") == err->message)
         return ow_cli_fail(err, status, "'%s': %s", job->settings.eval_data, err->message);
-    if (status == OW_OK && w->best_error.status != OW_OK)
-        return ow_cli_fail(err, w->best_error.status, "%s", w->best_error.message);
     return ow_cli_blame(job, status, err);
 }
+
+// ---- After
 
 static ow_status save_at(const ow_cli_job *job, save_fn *save, const char *path, ow_error *err) {
     if (!path)
@@ -126,47 +130,89 @@ static ow_status save_at(const ow_cli_job *job, save_fn *save, const char *path,
     return OW_OK;
 }
 
-// Shows the largest rank's memory, and finds whether any has had a signal.
-static ow_status sum_up(const watcher *w, bool *has_signal, ow_error *err) {
-    struct ending {
-        double peak_bytes;
-        int64_t signal_status;
-    } own = {ow_cli_peak_bytes(), ow_cli_signal_status()}, *all = NULL;
+// Shows the largest rank's memory.
+static ow_status sum_up(const watcher *w, ow_error *err) {
+    double own = ow_cli_peak_bytes(), *all = NULL;
     int count = ow_ranks_count(w->job->settings.trainer.ranks);
     ow_status status = ow_cli_gather(w->job, &own, sizeof own, (void **)&all, err);
-    for (int rank = 0; rank < count && status == OW_OK; rank++) {
-        own.peak_bytes = fmax(own.peak_bytes, all[rank].peak_bytes);
-        *has_signal |= all[rank].signal_status != 0;
-    }
+    for (int rank = 0; rank < count && status == OW_OK; rank++)
+        own = fmax(own, all[rank]);
     free(all);
     ow_cli_draw_curve(&w->curve);
-    ow_cli_show_summary(&w->progress, own.peak_bytes, count);
+    ow_cli_show_summary(&w->progress, own, count);
     return status;
+}
+
+// One failure does not keep the rest from being tried. The first is the command's, and any later
+// one is only said. Returns whether `status` is none.
+static bool note(ow_status status, const ow_error *cause, ow_error *first) {
+    if (status != OW_OK && first->status == OW_OK)
+        ow_cli_set_error(first, status, "%s", cause->message);
+    else if (status != OW_OK && status != OW_RANK_LOST)
+        ow_cli_say("onward: %s", cause->message);
+    return status == OW_OK;
+}
+
+static ow_status check_best(const watcher *w, ow_error *err) {
+    const char *path = w->job->settings.best;
+    if (w->best_error.status != OW_OK)
+        return ow_cli_fail(err, w->best_error.status, "%s", w->best_error.message);
+    if (path && ow_cli_writes(w->job) && access(path, F_OK) != 0)
+        return ow_cli_fail(err, OW_IO_ERROR,
+                           "--best '%s' was not written: no validation since the run last started "
+                           "gave a lowest loss",
+                           path);
+    return OW_OK;
+}
+
+// Returns whether the last weights are now in a file.
+static bool save_model(const watcher *w, ow_error *err) {
+    const ow_cli_job *job = w->job;
+    const ow_cli_settings *s = &job->settings;
+    ow_error cause;
+    bool has_adapter = note(save_at(job, ow_trainer_save_adapter, s->adapter, &cause), &cause, err);
+    bool has_out = note(save_at(job, w->save_out, s->out, &cause), &cause, err);
+    note(check_best(w, &cause), &cause, err);
+    return has_adapter && has_out && (s->adapter || s->out || w->best_error.status == OW_OK);
+}
+
+static void end_reports(const watcher *w, ow_error *err) {
+    const ow_cli_settings *s = &w->job->settings;
+    ow_error cause;
+    note(ow_cli_end_profile(w->job, &cause), &cause, err);
+    if (w->log.error.status != OW_OK)
+        note(ow_cli_fail(&cause, OW_IO_ERROR, "the log '%s' is incomplete", s->log), &cause, err);
+    if (w->board.error.status != OW_OK)
+        note(ow_cli_fail(&cause, OW_IO_ERROR, "the events in '%s' are incomplete", s->tensorboard),
+             &cause, err);
 }
 
 static ow_status train_and_save(watcher *w, ow_error *err) {
     ow_cli_job *job = w->job;
     const ow_cli_settings *s = &job->settings;
     OW_CLI_CHECK(prepare(w, err));
-    OW_CLI_CHECK(fit(w, err));
-    bool has_signal = false;
-    OW_CLI_CHECK(sum_up(w, &has_signal, err));
+    ow_status status = err->status = fit(w, err);
+    bool has_finished = ow_trainer_has_finished(job->trainer);
+    bool has_work = has_finished || w->progress.steps_taken > w->progress.steps_skipped;
+    bool is_worthless = status == OW_DIVERGED ||
+                        (status == OW_INVALID_MODEL && w->progress.step == w->progress.total_steps);
+    if (status != OW_OK && (!has_work || is_worthless || status == OW_RANK_LOST))
+        return status;
 
-    if (has_signal && w->progress.step < w->progress.total_steps) {
+    ow_error cause;
+    note(sum_up(w, &cause), &cause, err);
+    bool is_kept = status == OW_OK && s->fit.checkpoint_folder;
+    if (has_finished)
+        is_kept |= save_model(w, err) && (s->out || s->adapter || s->best);
+    else if (status == OW_OK)
         ow_cli_say("stopped by a signal after step %" PRId64 " of %" PRId64 "%s%s",
                    w->progress.step, w->progress.total_steps,
                    s->out ? "; --out was not written" : "",
-                   s->fit.checkpoint_folder ? "; --resume goes on from there" : "");
-    } else {
-        OW_CLI_CHECK(save_at(job, ow_trainer_save_adapter, s->adapter, err));
-        OW_CLI_CHECK(save_at(job, w->save_out, s->out, err));
-    }
-    OW_CLI_CHECK(ow_cli_end_profile(job, err));
-    if (w->log.error.status != OW_OK)
-        return ow_cli_fail(err, OW_IO_ERROR, "the log '%s' is incomplete", s->log);
-    if (w->board.error.status != OW_OK)
-        return ow_cli_fail(err, OW_IO_ERROR, "the events in '%s' are incomplete", s->tensorboard);
-    return OW_OK;
+                   is_kept ? "; --resume goes on from there" : "");
+    if (!is_kept && w->progress.steps_taken > 0)
+        note(ow_cli_rescue(job, w->progress.step, &cause), &cause, err);
+    end_reports(w, err);
+    return err->status;
 }
 
 ow_status ow_cli_train(ow_cli_job *job, ow_error *err) {
@@ -174,6 +220,5 @@ ow_status ow_cli_train(ow_cli_job *job, ow_error *err) {
     ow_status status = train_and_save(&w, err);
     ow_cli_close_log(&w.log);
     ow_cli_close_board(&w.board);
-    ow_tensors_destroy(w.validation);
     return status;
 }

@@ -6,16 +6,15 @@
 
 ow_status ow_cli_run(ow_cli_job *job, ow_error *err) {
     const ow_cli_settings *s = &job->settings;
-    OW_CLI_CHECK(ow_cli_keep_apart("--out", s->out, s->model, err));
     OW_CLI_CHECK(ow_cli_open(job, err));
     OW_CLI_CHECK(ow_trainer_set_fetches(job->trainer, s->fetches, err));
     ow_tensors *results = NULL;
     ow_status status =
         ow_trainer_run(job->trainer, s->grads ? OW_RUN_GRADIENTS : OW_RUN_AS_EXPORTED,
                        ow_tensors_items(job->data), ow_tensors_count(job->data), &results, err);
-    OW_CLI_CHECK(ow_cli_blame(job, status, err));
+    status = ow_cli_blame(job, status, err);
     ow_cli_defer_signals();
-    if (ow_cli_writes(job))
+    if (status == OW_OK && ow_cli_writes(job))
         status = ow_tensors_save(s->out, ow_tensors_items(results), ow_tensors_count(results), err);
     ow_tensors_destroy(results);
     return status;
@@ -49,7 +48,6 @@ ow_status ow_cli_eval(ow_cli_job *job, ow_error *err) {
 
 ow_status ow_cli_grad(ow_cli_job *job, ow_error *err) {
     const ow_cli_settings *s = &job->settings;
-    OW_CLI_CHECK(ow_cli_keep_apart("--out", s->out, s->model, err));
     OW_CLI_CHECK(ow_cli_open(job, err));
     ow_cli_defer_signals();
     return ow_cli_blame(job, ow_model_export_gradients(job->model, &s->trainer, s->out, err), err);

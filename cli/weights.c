@@ -75,7 +75,7 @@ ow_status ow_cli_check_adapter(const ow_cli_settings *settings, ow_error *err) {
     if (!is_new && errno != EEXIST)
         return ow_cli_fail(err, OW_IO_ERROR, "cannot make '%s': %s", folder, strerror(errno));
     char file[2 * PATH_MAX];
-    snprintf(file, sizeof file, "%s/adapter_model.safetensors", folder);
+    snprintf(file, sizeof file, "%s/" OW_CLI_ADAPTER_WEIGHTS, folder);
     ow_status status = ow_check_writable(file, err);
     if (is_new)
         rmdir(folder);

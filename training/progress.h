@@ -11,6 +11,10 @@ typedef struct ow_run_record {
     int64_t examples, data_checksum, batch_size, keeps_order;  // To tell of a change on resuming.
     int64_t validated_step, best_step, validations_since_best; // Step 0 stands for none.
     double best_loss;
+    int64_t validation_checksum; // 0 where it is not known.
+    int64_t kept_step;           // The one whose weights are OW_BEST_WEIGHTS.
+    double first_loss;           // The first that was finite,
+    int64_t first_loss_place;    // and where its batch began in the first epoch, from 1. Or 0.
 } ow_run_record;
 
 // Each field has a row in training/checkpoint/manifest.c.

@@ -44,7 +44,7 @@ struct ow_trainer {
     ow_ranges ranges;
     ow_profile profile;
     ow_checkpoints checkpoints;
-    bool is_fitting;
+    bool is_fitting, has_finished;
 };
 
 // Once it is known which stages hold each slot.

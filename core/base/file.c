@@ -40,8 +40,12 @@ ow_status ow_file_open(const char *path, ow_file *out, ow_error *err) {
     struct stat facts = {0};
     ow_status status =
         fstat(descriptor, &facts) == 0 ? require_regular(&facts, err) : ow_system_error(err);
+    char *whole = status == OW_OK ? realpath(path, NULL) : NULL;
+    if (status == OW_OK && !whole) // A file may have no name left, as one under /proc/self/fd.
+        status = (whole = strdup(path)) ? OW_OK : ow_out_of_memory(err);
     if (status == OW_OK)
-        *out = (ow_file){OW_OPEN, descriptor, NULL, facts.st_size, facts.st_dev, facts.st_ino};
+        *out = (ow_file){OW_OPEN,      descriptor,   NULL,          facts.st_size,
+                         facts.st_dev, facts.st_ino, facts.st_mtim, whole};
     else
         close(descriptor);
     return status;
@@ -55,8 +59,39 @@ ow_status ow_file_map(ow_file *file, ow_error *err) {
         file->bytes = bytes;
     }
     close(file->descriptor);
-    file->kind = file->size > 0 ? OW_MAPPED : OW_BORROWED;
+    file->kind = file->size > 0 ? OW_MAPPED : OW_COPIED;
     return OW_OK;
+}
+
+ow_status ow_file_copy(ow_file *file, ow_error *err) {
+    void *bytes = malloc((size_t)file->size + 1);
+    ow_status status =
+        bytes ? ow_file_read(file, 0, (size_t)file->size, bytes, err) : ow_out_of_memory(err);
+    if (status != OW_OK) {
+        free(bytes);
+        return status;
+    }
+    close(file->descriptor);
+    file->bytes = bytes;
+    file->kind = OW_COPIED;
+    return OW_OK;
+}
+
+static bool is_same_file(const ow_file *file, const struct stat *facts) {
+    return facts->st_ino == file->inode && facts->st_dev == file->device;
+}
+
+ow_status ow_file_check(const ow_file *file, ow_error *err) {
+    struct stat now;
+    bool is_found = file->kind == OW_OPEN ? fstat(file->descriptor, &now) == 0
+                                          : file->kind == OW_MAPPED && stat(file->path, &now) == 0;
+    if (!is_found || !is_same_file(file, &now) ||
+        (now.st_size == file->size && now.st_mtim.tv_sec == file->modified.tv_sec &&
+         now.st_mtim.tv_nsec == file->modified.tv_nsec))
+        return OW_OK;
+    return ow_fail(err, OW_IO_ERROR,
+                   "'%s' was overwritten while in use; write a new file and rename it instead",
+                   file->path);
 }
 
 // Reads at least one byte, or returns 0 at the end of the file or -1 with errno set.
@@ -71,18 +106,17 @@ static ssize_t read_some(const ow_file *file, int64_t offset, size_t size, void 
     return (ssize_t)piece;
 }
 
+// The first check keeps a mapping from being read past its new end.
 ow_status ow_file_read(const ow_file *file, int64_t offset, size_t size, void *to, ow_error *err) {
     bool is_inside = offset >= 0 && offset <= file->size && size <= (size_t)(file->size - offset);
-    for (size_t done = 0; done < size;) {
-        ssize_t count =
-            is_inside ? read_some(file, offset + (int64_t)done, size - done, (char *)to + done) : 0;
-        if (count < 0)
+    if (file->kind == OW_MAPPED)
+        OW_CHECK(ow_file_check(file, err));
+    size_t done = 0;
+    for (ssize_t count = 1; is_inside && done < size && count > 0; done += (size_t)count)
+        if ((count = read_some(file, offset + (int64_t)done, size - done, (char *)to + done)) < 0)
             return ow_system_error(err);
-        if (count == 0)
-            return ow_fail(err, OW_IO_ERROR, "the file is cut off, or was overwritten while open");
-        done += (size_t)count;
-    }
-    return OW_OK;
+    OW_CHECK(ow_file_check(file, err));
+    return done == size ? OW_OK : ow_fail(err, OW_IO_ERROR, "the file is cut off");
 }
 
 void ow_file_close(ow_file *file) {
@@ -90,12 +124,15 @@ void ow_file_close(ow_file *file) {
         close(file->descriptor);
     if (file->kind == OW_MAPPED)
         munmap((void *)file->bytes, (size_t)file->size);
+    if (file->kind == OW_COPIED)
+        free((void *)file->bytes);
+    free(file->path);
     *file = (ow_file){0};
 }
 
 bool ow_file_is_at(const ow_file *file, const char *path) {
     struct stat facts;
-    return stat(path, &facts) == 0 && facts.st_ino == file->inode && facts.st_dev == file->device;
+    return stat(path, &facts) == 0 && is_same_file(file, &facts);
 }
 
 // ---- Writing

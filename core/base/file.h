@@ -6,15 +6,19 @@
 
 #include <stdio.h>
 #include <sys/types.h>
+#include <time.h>
 
-// An open file, a mapped one, or bytes in the caller's memory. A zeroed one is empty.
+// An open file, a mapped one, a copy of one, or bytes in the caller's memory. A zeroed one is
+// empty.
 typedef struct ow_file {
-    enum { OW_BORROWED, OW_OPEN, OW_MAPPED } kind;
+    enum { OW_BORROWED, OW_OPEN, OW_MAPPED, OW_COPIED } kind;
     int descriptor;             // While it is open,
     const unsigned char *bytes; // and otherwise.
     int64_t size;
     dev_t device;
     ino_t inode;
+    struct timespec modified;
+    char *path; // Absolute, unless it is borrowed.
 } ow_file;
 
 static inline ow_file ow_file_in_memory(const void *bytes, size_t size) {
@@ -24,7 +28,13 @@ static inline ow_file ow_file_in_memory(const void *bytes, size_t size) {
 OW_MUST_USE ow_status ow_file_open(const char *path, ow_file *out, ow_error *err);
 // Trades an open file's descriptor for a mapping.
 OW_MUST_USE ow_status ow_file_map(ow_file *file, ow_error *err);
-// Leaves none of the file in the process's resident memory. Safe from several threads.
+// Or for a copy, which no later change of the file can reach.
+OW_MUST_USE ow_status ow_file_copy(ow_file *file, ow_error *err);
+// Fails, and names the file, if it was written to since it was opened. One that was deleted or
+// replaced was not.
+OW_MUST_USE ow_status ow_file_check(const ow_file *file, ow_error *err);
+// Leaves none of the file in the process's resident memory, and fails as ow_file_check does. Safe
+// from several threads.
 OW_MUST_USE ow_status ow_file_read(const ow_file *file, int64_t offset, size_t size, void *to,
                                    ow_error *err);
 void ow_file_close(ow_file *file);

@@ -16,8 +16,7 @@ enum {
     // An archive may unpack to this many bytes, or to this many times its size if that is more.
     FREE_UNPACKED_BYTES = 1 << 30,
     MAX_EXPANSION = 500,
-    // From this size on, a member that is not compressed is mapped, and its checksum goes unread.
-    MAPPED_MEMBER_BYTES = 1 << 24,
+    CHECKED_PIECE = 1 << 16,
 };
 
 static const char mark[] = "\x93NUMPY", extension[] = ".npy";
@@ -286,19 +285,28 @@ static const unsigned char *locate(source *rest, const zip_stat_t *member) {
 
 static bool can_map(const zip_stat_t *member, const unsigned char *place) {
     return place && member->comp_method == ZIP_CM_STORE && member->size == member->comp_size &&
-           member->size >= MAPPED_MEMBER_BYTES;
+           member->size >= OW_MAPPED_BYTES;
+}
+
+// Reads to the end for the checksum's sake, and keeps nothing.
+static ow_status check_member(source *from, ow_error *err) {
+    char piece[CHECKED_PIECE];
+    while (from->left > 0)
+        OW_CHECK(take(from, piece, ow_min_i64(from->left, CHECKED_PIECE), err));
+    return OW_OK;
 }
 
 static ow_status read_member(const ow_loading *loading, zip_t *archive, const zip_stat_t *member,
                              const unsigned char *place) {
     array_name name = name_of(member->name);
-    if (can_map(member, place))
-        return read_array(loading, name.chars, &(source){place, NULL, (int64_t)member->size, true});
     source from = {.member = zip_fopen_index(archive, member->index, 0),
                    .left = (int64_t)member->size};
     if (!from.member)
         return archive_error(zip_get_error(archive), loading->err);
-    ow_status status = read_array(loading, name.chars, &from);
+    source mapped = {place, NULL, from.left, true};
+    ow_status status = can_map(member, place) ? check_member(&from, loading->err) : OW_OK;
+    if (status == OW_OK)
+        status = read_array(loading, name.chars, can_map(member, place) ? &mapped : &from);
     zip_fclose(from.member);
     return status;
 }

@@ -5,6 +5,9 @@
 #include "core/base/table.h"
 #include "core/io/tensors.h"
 
+// A smaller file is copied, so that it does no harm if it is overwritten.
+enum { OW_MAPPED_BYTES = 1 << 24 };
+
 struct ow_tensors {
     ow_arena arena;
     OW_LIST(ow_tensor) items;
@@ -18,6 +21,7 @@ typedef struct ow_loading {
     ow_tensors *set;
     const ow_table *names; // NULL takes every tensor that Onward can hold.
     ow_error *err;
+    bool wants_all; // As if each had been asked for by name.
 } ow_loading;
 
 bool ow_loading_wants(const ow_loading *loading, const char *name);
@@ -25,7 +29,7 @@ bool ow_loading_wants(const ow_loading *loading, const char *name);
 OW_MUST_USE ow_status ow_loading_skip_type(const ow_loading *loading, const char *type);
 OW_MUST_USE ow_status ow_loading_skip_rank(const ow_loading *loading);
 
-// Maps a file for as long as the set lives. `out` does not own the mapping.
+// Maps or copies a file for as long as the set lives. `out` only borrows its bytes.
 OW_MUST_USE ow_status ow_tensors_map(ow_tensors *set, const char *path, ow_file *out,
                                      ow_error *err);
 // Adds a dense tensor that lies in such a mapping: in place if it can be used as it is.

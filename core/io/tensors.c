@@ -94,8 +94,14 @@ ow_status ow_tensors_map(ow_tensors *set, const char *path, ow_file *out, ow_err
         return ow_out_of_memory(err);
     ow_file *file = &set->mappings.items[set->mappings.count - 1];
     OW_CHECK(ow_file_open(path, file, err));
-    OW_CHECK(ow_file_map(file, err));
+    OW_CHECK(file->size < OW_MAPPED_BYTES ? ow_file_copy(file, err) : ow_file_map(file, err));
     *out = ow_file_in_memory(file->bytes, (size_t)file->size);
+    return OW_OK;
+}
+
+ow_status ow_tensors_check(const ow_tensors *set, ow_error *err) {
+    for (size_t i = 0; set && i < set->mappings.count; i++)
+        OW_CHECK(ow_file_check(&set->mappings.items[i], err));
     return OW_OK;
 }
 
@@ -106,7 +112,7 @@ bool ow_loading_wants(const ow_loading *loading, const char *name) {
 }
 
 ow_status ow_loading_skip_type(const ow_loading *loading, const char *type) {
-    if (!loading->names)
+    if (!loading->names && !loading->wants_all)
         return OW_OK;
     return ow_fail(loading->err, OW_UNSUPPORTED,
                    "its type is %s; save it as integers, booleans or floats of 16 to 64 bits",
@@ -114,7 +120,7 @@ ow_status ow_loading_skip_type(const ow_loading *loading, const char *type) {
 }
 
 ow_status ow_loading_skip_rank(const ow_loading *loading) {
-    if (!loading->names)
+    if (!loading->names && !loading->wants_all)
         return OW_OK;
     return ow_fail(loading->err, OW_UNSUPPORTED, "it has more than %d axes", OW_MAX_RANK);
 }
@@ -136,6 +142,11 @@ static ow_status read_any_format(const ow_loading *loading, const char *path) {
                        "it is %s; Onward reads tensors from safetensors, .npz and .npy files",
                        guess.description);
     }
+}
+
+ow_status ow_tensors_load_whole(ow_tensors *set, const char *path, ow_error *err) {
+    return ow_context(err, read_any_format(&(ow_loading){set, NULL, err, true}, path),
+                      "loading '%s'", path);
 }
 
 ow_status ow_tensors_load(const char *path, const char *const *names, ow_tensors **out,

@@ -227,6 +227,13 @@ ow_status ow_onnx_locate_tensors(ow_model *model, ow_error *err) {
                          model, err);
 }
 
+const char *ow_model_file(const ow_model *model, size_t index) {
+    const ow_onnx_storage *storage = model->storage;
+    if (index == 0)
+        return storage->file.path;
+    return index <= storage->data_files.count ? storage->data_files.items[index - 1]->path : NULL;
+}
+
 void ow_onnx_storage_close(ow_onnx_storage *storage) {
     for (size_t i = 0; i < storage->data_files.count; i++)
         ow_file_close(storage->data_files.items[i]);

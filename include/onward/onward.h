@@ -35,7 +35,7 @@ typedef enum ow_status {
     OW_IO_ERROR = 5,
     OW_OUT_OF_MEMORY = 6,
     OW_DEVICE_ERROR = 7,
-    OW_DIVERGED = 8,           // Ten steps in a row had gradients that were not finite.
+    OW_DIVERGED = 8,           // Ten steps in a row were not finite, or a run ended so.
     OW_INVALID_CHECKPOINT = 9, // A damaged one, one of another run, or one that is in the way.
     OW_RANK_LOST = 10,         // Another rank has ended, hangs or is out of step.
 } ow_status;
@@ -86,14 +86,18 @@ typedef struct ow_tensor {
 typedef struct ow_tensors ow_tensors;
 
 // Opens a safetensors file, an .npz file or a folder of .npy files. With `names`, a list that ends
-// with NULL, other tensors are left out; a name that the file lacks is no error. Files are mapped
-// where they can be, and a mapped tensor from an .npz file need not be aligned.
+// with NULL, other tensors are left out; a name that the file lacks is no error. Files of 16 MiB
+// or more are mapped, and a mapped tensor from an .npz file need not be aligned.
 OW_API OW_MUST_USE ow_status ow_tensors_load(const char *path, const char *const *names,
                                              ow_tensors **out, ow_error *err);
 OW_API size_t ow_tensors_count(const ow_tensors *set);
 OW_API const ow_tensor *ow_tensors_items(const ow_tensors *set);
 OW_API const ow_tensor *ow_tensors_find(const ow_tensors *set, const char *name); // Or NULL.
 OW_API void ow_tensors_destroy(ow_tensors *set);                                  // Accepts NULL.
+
+// Fails if a file that the set has mapped was written to since. Its tensors may then hold anything,
+// and reading them past the file's new end raises SIGBUS. Accepts NULL.
+OW_API OW_MUST_USE ow_status ow_tensors_check(const ow_tensors *set, ow_error *err);
 
 // Writes a safetensors file. Like every file that Onward writes, it appears whole or not at all.
 OW_API OW_MUST_USE ow_status ow_tensors_save(const char *path, const ow_tensor *tensors,
@@ -108,7 +112,7 @@ OW_API OW_MUST_USE ow_status ow_check_writable(const char *path, ow_error *err);
 typedef struct ow_model ow_model;
 
 // The weights stay in the file until a trainer reads them. The file is held open: it may be
-// deleted or replaced, but not overwritten in place.
+// deleted or replaced, but once it is overwritten in place, whatever would read it fails.
 OW_API OW_MUST_USE ow_status ow_model_load(const char *path, ow_model **out, ow_error *err);
 // Borrows `bytes`, which must outlive the model.
 OW_API OW_MUST_USE ow_status ow_model_load_memory(const void *bytes, size_t size, ow_model **out,
@@ -134,6 +138,7 @@ typedef struct ow_value_info {
 // Each of these returns NULL past the last one.
 OW_API const ow_value_info *ow_model_value(const ow_model *model, ow_model_part part, size_t index);
 OW_API const char *ow_model_operator(const ow_model *model, size_t index); // Each that it uses.
+OW_API const char *ow_model_file(const ow_model *model, size_t index); // Its own, then its data's.
 OW_API const char *ow_model_unsupported_operator(const ow_model *model, size_t index);
 OW_API const char *ow_model_warning(const ow_model *model, size_t index); // What the export lost.
 
@@ -533,13 +538,17 @@ typedef bool ow_step_fn(void *context, const ow_step_info *info, int64_t total_s
 // to keep the best model, export it then.
 typedef bool ow_validation_fn(void *context, const ow_eval_info *info, int64_t step, bool is_best);
 
+// Called after each step and validation, before anything is saved. A failure ends the run with that
+// status and `err`'s message, and without a save. It is the place for ow_tensors_check.
+typedef ow_status ow_check_fn(void *context, ow_error *err);
+
 typedef struct ow_fit_options {
     size_t struct_size;
     int64_t batch_size;
     int64_t steps, epochs; // The length of the run: set one of them. Neither means one epoch.
     bool keep_order;       // Otherwise each epoch takes the examples in a new order.
     ow_step_fn *on_step;
-    void *context; // For both callbacks, which may use the trainer, but not for another fit.
+    void *context; // For the callbacks, which may use the trainer, but not for another fit.
 
     // The run saves here every so many steps, unless that is 0, and when it ends or is stopped.
     const char *checkpoint_folder;
@@ -553,17 +562,27 @@ typedef struct ow_fit_options {
     const ow_tensor *validation_data;
     size_t validation_count;
     int64_t validate_every;
-    int64_t patience; // The run ends after this many validations in a row with no new best. Or 0.
+    // Unless it is 0, the run ends after this many validations in a row with no new best. However
+    // it reaches its end, the trainer then has the best weights, for which it keeps a copy.
+    int64_t patience;
     ow_validation_fn *on_validation;
+
+    bool keep_last;            // With `patience`, end with the last weights, and keep no copy.
+    bool accept_new_data;      // Resume although the data or the validation data has changed.
+    double checkpoint_seconds; // A save is due this long after the last, too. 0 is never.
+    ow_check_fn *check_inputs;
 } ow_fit_options;
 #define OW_FIT_OPTIONS_INIT                                                                        \
-    { .struct_size = sizeof(ow_fit_options), .batch_size = 8 }
+    { .struct_size = sizeof(ow_fit_options), .batch_size = 8, .checkpoint_seconds = 300 }
 
 // Trains on a data set, whose first axis counts examples. Checks what it will use of it
-// before the first step.
+// before the first step. A run that has learned nothing by its end, or has diverged, fails.
 OW_API OW_MUST_USE ow_status ow_trainer_fit(ow_trainer *trainer, const ow_tensor *data,
                                             size_t count, const ow_fit_options *options,
                                             ow_error *err);
+// Whether the last such run reached its end with a model that is worth saving. That is so too if
+// only its last checkpoint failed, and not if a callback stopped it.
+OW_API bool ow_trainer_has_finished(const ow_trainer *trainer);
 
 typedef enum ow_run_mode {
     OW_RUN_INFERENCE = 0,   // The model's outputs, with dropout off.

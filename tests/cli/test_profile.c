@@ -66,7 +66,6 @@ START_TEST(a_trace_takes_no_other_file)
     ASSERT_SAYS(run_command(2, TRAIN "--trace data.safetensors").err, "would overwrite");
     ASSERT_SAYS(run_command(2, TRAIN "--trace log --log log").err, "would overwrite");
     ASSERT_SAYS(run_command(2, TRAIN "--trace new.onnx --out new.onnx").err, "would overwrite");
-    run_command(0, ONWARD "inspect new.onnx");
     outcome done = run_command(1, TRAIN "--trace missing/trace.json --log -");
     ASSERT_SAYS(done.err, "missing/trace.json");
     ck_assert_str_eq(done.out, "");

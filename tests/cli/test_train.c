@@ -75,7 +75,8 @@ START_TEST(the_saved_model_is_the_trained_one)
     double first = last_loss("--batch-size 10 --steps 1 --out weights.safetensors");
     double fourth = last_loss("--batch-size 10 --steps 4");
     ck_assert_double_lt(fourth, first - 0.1);
-    run_command(0, TRAIN "--batch-size 10 --steps 3 --out model.onnx");
+    run_command(0, TRAIN "--batch-size 10 --steps 3 --out tuned.onnx");
+    ck_assert_int_eq(rename("tuned.onnx", "model.onnx"), 0);
     ck_assert_double_eq_tol(last_loss("--batch-size 10 --steps 1"), fourth, 1e-4);
 
     ow_error err;

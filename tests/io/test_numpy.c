@@ -1,6 +1,7 @@
 #include "core/base/view.h"
 #include "tests/support/folder.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -186,7 +187,12 @@ START_TEST(a_large_array_is_mapped)
     fwrite(start, sizeof start, 1, file);
     ck_assert_int_eq(fclose(file), 0);
     ck_assert_str_eq(data, "later");
+    ck_assert_int_eq(utimensat(AT_FDCWD, path, (struct timespec[2]){0}, 0),
+                     0); // Clocks are coarse.
+    ASSERT_FAILS(ow_tensors_check(set, &err), OW_IO_ERROR, "was overwritten");
     ow_tensors_destroy(set);
+    if (_i)
+        ASSERT_FAILS(ow_tensors_load(path, NULL, &set, &err), OW_INVALID_DATA, "damaged");
 }
 END_TEST
 

@@ -24,7 +24,8 @@ START_TEST(a_lone_process_does_not_load_mpi)
     run_command(0, "env LD_DEBUG=files LD_DEBUG_OUTPUT=loaded " TRAIN "--steps 1");
     run_command(0, "grep -q libjansson loaded.*");
     run_command(1, "grep -q libmpi loaded.*");
-    ASSERT_SAYS(run_command(1, "env PMI_SIZE=2 " TRAIN).err, "the launcher is of another MPI");
+    ASSERT_SAYS(run_command(1, "env PMI_SIZE=2 " TRAIN).err, "no way to meet");
+    ASSERT_SAYS(run_command(1, "env SLURM_STEP_NUM_TASKS=2 " TRAIN).err, "srun --mpi=pmix");
 }
 END_TEST
 

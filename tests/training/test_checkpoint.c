@@ -160,11 +160,12 @@ START_TEST(a_change_is_announced_and_keeps_the_place)
     run.fit.batch_size = 5;
     run.fit.keep_order = true;
     *(float *)run.data[0].data += 1;
+    ASSERT_FAILS(run_fit(&run, &err), OW_INVALID_CHECKPOINT, "made on other data");
+    run.fit.accept_new_data = true;
     ASSERT_OK(run_fit(&run, &err));
     ASSERT_SAID(run, "seed was 18446744073709551615 in the checkpoint, and is now 5");
     ASSERT_SAID(run, "schedule was cosine in the checkpoint, and is now linear");
     ASSERT_SAID(run, "the batch size was 4 in the checkpoint, and is now 5");
-    ASSERT_SAID(run, "the data has changed");
     ASSERT_SAID(run, "the data was shuffled");
     ASSERT_SAID(run, "ended at step 9 in the checkpoint, and now ends at 8");
     const int64_t examples[] = {5, 1, 5, 5};
@@ -182,6 +183,7 @@ START_TEST(data_that_ends_before_the_place_begins_the_next_epoch)
     stop_in_the_second_epoch(recipe(0));
     run_open_resuming(&run, WEIGHTS CLASSIFIER, recipe(0));
     run.data = test_model_batch(&run.model, 3, 1);
+    run.fit.accept_new_data = true;
     ASSERT_OK(run_fit(&run, &err));
     ck_assert(run.steps == 1 && run.infos[0].examples == 3);
     run_close(&run);

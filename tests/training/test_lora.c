@@ -48,7 +48,8 @@ START_TEST(only_adapters_train_and_they_start_as_no_change)
     ck_assert_double_lt(take_steps(trainer, 10), 0.9 * first);
     ck_assert(are_equal(get(trainer, "model.fc.weight", OW_VALUE), base));
     for (int kind = OW_MOMENTS; kind <= OW_GRADIENT_SUMS; kind++)
-        ck_assert_uint_eq(trainer->state.bytes[kind], 2 * (size_t)OW_BUFFER_ALIGNMENT);
+        ck_assert_uint_eq(trainer->state.bytes[kind],
+                          kind == OW_BEST_WEIGHTS ? 0 : 2 * (size_t)OW_BUFFER_ALIGNMENT);
 }
 END_TEST
 

@@ -124,6 +124,66 @@ START_TEST(f1_of_more_classes_is_their_mean_at_any_batch_size)
 }
 END_TEST
 
+static double validation_loss(const small_run *run) {
+    ow_error err;
+    ow_eval_info info = OW_EVAL_INFO_INIT;
+    ASSERT_OK(ow_trainer_evaluate(run->trainer, run->fit.validation_data, 2, run->fit.batch_size,
+                                  &info, &err));
+    return info.loss;
+}
+
+// It stalls, or it takes its last step first, or it is to keep the last weights.
+START_TEST(a_patient_run_ends_with_its_best_weights_also_after_a_stop)
+{
+    ow_error err;
+    small_run run;
+    seen.count = 0;
+    for (int piece = 0; piece < 3; piece++) {
+        open_validating(&run, true);
+        run.fit.epochs = _i == 1 ? 3 : 20;
+        run.fit.patience = 3;
+        run.fit.keep_last = _i == 2;
+        run.stop_after = 7;
+        ASSERT_OK(run_fit(&run, &err));
+        ck_assert(ow_trainer_has_finished(run.trainer) == (piece > 0));
+        if (piece > 0)
+            ck_assert_double_eq(validation_loss(&run), seen.losses[_i == 2 ? seen.count - 1 : 0]);
+        run_close(&run);
+    }
+    ck_assert_double_lt(seen.losses[0], seen.losses[seen.count - 1]);
+}
+END_TEST
+
+START_TEST(other_validation_data_starts_the_search_for_the_best_again)
+{
+    ow_error err;
+    small_run run;
+    seen.count = 0;
+    open_validating(&run, false);
+    ASSERT_OK(run_fit(&run, &err));
+    run_close(&run);
+    open_validating(&run, true);
+    run.fit.epochs = 4;
+    ASSERT_FAILS(run_fit(&run, &err), OW_INVALID_CHECKPOINT, "other validation data");
+    run.fit.accept_new_data = true;
+    ASSERT_OK(run_fit(&run, &err));
+    ck_assert(seen.is_best[3] && seen.losses[3] > seen.losses[2]);
+    run_close(&run);
+}
+END_TEST
+
+START_TEST(a_run_that_has_learned_nothing_fails)
+{
+    ow_error err;
+    small_run run;
+    run_open(&run, WEIGHTS CLASSIFIER, test_options());
+    memset((void *)run.data[0].data, 0, sizeof(float) * 4 * EXAMPLES);
+    ASSERT_FAILS(run_fit(&run, &err), OW_INVALID_MODEL, "every gradient was 0");
+    ck_assert(!ow_trainer_has_finished(run.trainer));
+    run_close(&run);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     use_scratch_folders(tests);
     tcase_add_loop_test(tests, each_validation_happens_once, 0, OW_COUNT(intervals));
@@ -131,4 +191,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, bad_validation_data_is_refused_before_a_step);
     tcase_add_test(tests, f1_counts_class_one_over_all_batches);
     tcase_add_test(tests, f1_of_more_classes_is_their_mean_at_any_batch_size);
+    tcase_add_loop_test(tests, a_patient_run_ends_with_its_best_weights_also_after_a_stop, 0, 3);
+    tcase_add_test(tests, other_validation_data_starts_the_search_for_the_best_again);
+    tcase_add_test(tests, a_run_that_has_learned_nothing_fails);
 }

@@ -16,7 +16,7 @@
 static const char lock_name[] = ".onward-lock";
 
 const char *const ow_part_names[OW_PARTS] = {"weights", "first-moments", "second-moments",
-                                             "manifest"};
+                                             "best-weights", "manifest"};
 
 static ow_text save_prefix(int64_t save, bool has_rank) {
     ow_text prefix = {0};

@@ -159,7 +159,11 @@ static ow_status check(loading *l, ow_error *err) {
     for (size_t i = 0; i < json_array_size(files); i++)
         OW_CHECK(read_listed_file(l, json_array_get(files, i), err));
     OW_CHECK(check_no_strangers(l, err));
+    if (l->parts[OW_BEST_WEIGHTS])
+        ow_keep_best_weights(&trainer->setup, &trainer->state, true);
     for (int kind = 0; kind < OW_TENSOR_PARTS; kind++) {
+        if (kind == OW_BEST_WEIGHTS && !l->parts[kind])
+            continue;
         for (size_t i = 0; i < trainer->setup.slots.count; i++)
             OW_CHECK(check_tensor(l, kind, i, err));
         OW_CHECK(ow_state_require(&trainer->state, kind, err));

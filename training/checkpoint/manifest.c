@@ -46,6 +46,10 @@ static const struct field {
     FIELD("best_step", run.best_step),
     FIELD("best_loss", run.best_loss),
     FIELD("validations_since_best", run.validations_since_best),
+    FIELD("validation_checksum", run.validation_checksum),
+    FIELD("kept_step", run.kept_step),
+    FIELD("first_loss", run.first_loss),
+    FIELD("first_loss_place", run.first_loss_place),
 };
 
 static json_t *describe_progress(const ow_trainer *trainer) {
@@ -128,6 +132,8 @@ bool ow_is_frozen_parameter(const ow_setup *setup, size_t slot) {
 
 bool ow_is_saved(const ow_trainer *trainer, int kind, size_t slot) {
     const ow_setup *setup = &trainer->setup;
+    if (kind == OW_BEST_WEIGHTS && trainer->progress.run.kept_step == 0)
+        return false;
     if (kind != OW_WEIGHTS)
         return ow_has_tensor(setup, kind, &setup->slots.items[slot]);
     if (ow_is_held(&setup->slots.items[slot]) && setup->slots.items[slot].role != OW_FROZEN)
@@ -155,6 +161,15 @@ static ow_status weight_checksum(ow_trainer *trainer, size_t slot, ow_text *out,
     }
     *out = ow_checksum_text(marks->checksum);
     return OW_OK;
+}
+
+ow_status ow_prepare_to_save(ow_trainer *trainer, ow_error *err) {
+    ow_status status = OW_OK;
+    ow_text unused;
+    for (size_t i = 0; i < trainer->setup.slots.count && status == OW_OK; i++)
+        if (trainer->setup.slots.items[i].role == OW_CONSTANT)
+            status = weight_checksum(trainer, i, &unused, err);
+    return ow_group_agree(trainer->layout.everyone, status, err);
 }
 
 static ow_status describe_frozen(ow_trainer *trainer, json_t *frozen, ow_error *err) {
@@ -271,12 +286,14 @@ void ow_manifest_apply(ow_trainer *trainer, const json_t *manifest) {
     const ow_trainer_options *own = &trainer->setup.options;
     const json_t *saved = json_object_get(manifest, "options");
     option_texts options = list_options(own);
+    trainer->checkpoints.changed_option = NULL;
     for (size_t i = 0; i < options.count; i++) {
         const char *before = text_at(saved, options.items[i].name);
-        if (*before && !says_the_same(before, options.items[i].value))
-            ow_log(&trainer->setup.logger, OW_LOG_WARNING,
-                   "%s was %s in the checkpoint, and is now %s", options.items[i].name, before,
-                   options.items[i].value);
+        if (!*before || says_the_same(before, options.items[i].value))
+            continue;
+        trainer->checkpoints.changed_option = options.items[i].name;
+        ow_log(&trainer->setup.logger, OW_LOG_WARNING, "%s was %s in the checkpoint, and is now %s",
+               options.items[i].name, before, options.items[i].value);
     }
     read_progress(manifest, &trainer->progress);
     if (own->precision != OW_PRECISION_FP16 || strcmp(text_at(saved, "precision"), "fp16") != 0)

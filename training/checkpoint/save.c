@@ -253,8 +253,10 @@ static ow_status write_packed(ow_trainer *trainer, FILE *stream, ow_error *err) 
     json_t *manifest = NULL;
     int64_t end = 0;
     OW_TRY(ow_manifest_describe(trainer, 1, &manifest, err));
-    for (int kind = 0; kind < OW_TENSOR_PARTS && has_part(trainer, kind, ANY_WRITER); kind++) {
+    for (int kind = 0; kind < OW_TENSOR_PARTS; kind++) {
         record written = {0};
+        if (!has_part(trainer, kind, ANY_WRITER))
+            continue;
         OW_TRY(write_part(trainer, kind, ANY_WRITER, stream, &written, err));
         OW_TRY(list_file(manifest, ow_part_file_name(1, 0, kind).chars, kind, written, err));
         end = ow_round_up(ftello(stream), OW_PACKED_ALIGNMENT);

@@ -44,13 +44,21 @@ static long number_in_environment(const char *name) {
     return text ? strtol(text, NULL, 10) : 0;
 }
 
+// Of another MPI, of Slurm and of torchrun. Each process would train alone, and write the same
+// files.
+static const char *const foreign_counts[] = {"PMI_SIZE", "SLURM_STEP_NUM_TASKS", "WORLD_SIZE"};
+
 // Open MPI's own launcher tells the count. Another that speaks PMIx, such as Slurm's, does not.
 static ow_status ask_launcher(bool *has_company, ow_error *err) {
     long count = number_in_environment("OMPI_COMM_WORLD_SIZE");
     *has_company = count ? count > 1 : getenv("PMIX_RANK") != NULL;
-    if (!count && !*has_company && number_in_environment("PMI_SIZE") > 1)
-        return ow_fail(err, OW_UNSUPPORTED,
-                       "the launcher is of another MPI; use Open MPI's mpirun, or srun --mpi=pmix");
+    for (size_t i = 0; i < OW_COUNT(foreign_counts) && !count && !*has_company; i++)
+        if (number_in_environment(foreign_counts[i]) > 1)
+            return ow_fail(err, OW_UNSUPPORTED,
+                           "%s says that this is one of several processes, but their launcher "
+                           "gives them no way to meet; use Open MPI's mpirun or srun --mpi=pmix, "
+                           "or unset it if each is a run of its own",
+                           foreign_counts[i]);
     return OW_OK;
 }
 

@@ -52,7 +52,7 @@ static uint64_t hash_list(const char *const *list) {
                    "compare the new field of " #type                                               \
                    " in this file, unless ranks may differ in it")
 ENDS_WITH(ow_trainer_options, gradient_inputs);
-ENDS_WITH(ow_fit_options, on_validation);
+ENDS_WITH(ow_fit_options, check_inputs);
 
 // ---- The model and its options
 
@@ -134,7 +134,8 @@ ow_status ow_require_same_run(ow_ranks *ranks, const ow_fit_options *options, ow
                               NUMBER(epochs),           NUMBER(keep_order),
                               NUMBER(resume),           PRESENCE(checkpoint_folder),
                               NUMBER(checkpoint_every), PRESENCE(validation_data),
-                              NUMBER(validate_every),   NUMBER(patience)};
+                              NUMBER(validate_every),   NUMBER(patience),
+                              NUMBER(keep_last),        NUMBER(accept_new_data)};
     return ranks ? require_same(ranks, OW_INVALID_ARGUMENT, settings, OW_COUNT(settings), err)
                  : OW_OK;
 }

@@ -53,6 +53,7 @@ typedef struct ow_setup {
     size_t labels;                   // The place of "labels" among them, with an attached loss.
     int stage, stage_count, replica, replica_count; // Where this rank stands.
 
+    bool keeps_best;    // See OW_BEST_WEIGHTS.
     bool shares_update; // Whether weights have owners.
     size_t *order;      // Of the slots in memory. Those of a bucket are neighbours.
 } ow_setup;

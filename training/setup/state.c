@@ -6,7 +6,7 @@
 #include "core/graph/scalar.h"
 
 static const char *const kind_names[OW_STATE_KINDS] = {
-    "the weights",   "the optimizer's state", "the optimizer's state",
+    "the weights",   "the optimizer's state", "the optimizer's state", "the best weights",
     "the gradients", "the 16-bit weights",    "the buffers' changes"};
 
 // An empty tensor takes room too, so that it has an address.
@@ -20,6 +20,8 @@ bool ow_has_tensor(const ow_setup *setup, int kind, const ow_slot *slot) {
         return ow_is_held(slot);
     if (kind == OW_NARROW_WEIGHTS)
         return ow_has_narrow_copy(setup, slot);
+    if (kind == OW_BEST_WEIGHTS)
+        return setup->keeps_best && (slot->role == OW_TRAINED || slot->role == OW_UPDATED);
     if (kind == OW_BUFFER_CHANGES)
         return slot->role == OW_UPDATED;
     return slot->role == OW_TRAINED &&
@@ -66,6 +68,16 @@ void ow_state_drop(ow_state *state, int kind) {
     if (state->memory[kind])
         state->backend->release(state->backend, state->memory[kind], state->bytes[kind]);
     state->memory[kind] = NULL;
+}
+
+void ow_keep_best_weights(ow_setup *setup, ow_state *state, bool keeps) {
+    if (setup->keeps_best == keeps)
+        return;
+    ow_state_drop(state, OW_BEST_WEIGHTS);
+    state->bytes[OW_BEST_WEIGHTS] = 0;
+    setup->keeps_best = keeps;
+    for (size_t i = 0; i < setup->slots.count; i++)
+        lay_out_slot(state, OW_BEST_WEIGHTS, i);
 }
 
 void ow_state_release(ow_state *state) {

@@ -9,7 +9,9 @@
 typedef enum ow_state_kind {
     OW_WEIGHTS,
     OW_MOMENTS, // One kind for each.
-    OW_GRADIENT_SUMS = OW_MOMENTS + OW_MAX_MOMENTS,
+    // If the setup keeps them: all that steps move, as it was at the best validation.
+    OW_BEST_WEIGHTS = OW_MOMENTS + OW_MAX_MOMENTS,
+    OW_GRADIENT_SUMS,
     // In mixed precision, each matrix of weights in 16 bits. Whatever writes a weight writes this
     // too.
     OW_NARROW_WEIGHTS,
@@ -65,7 +67,7 @@ bool ow_has_tensor(const ow_setup *setup, int kind, const ow_slot *slot);
 static inline bool ow_is_shared_out(const ow_setup *setup, int kind) {
     return kind == OW_GRADIENT_SUMS
                ? ow_passes_gradients_on(setup)
-               : setup->shares_update && kind >= OW_MOMENTS && kind < OW_GRADIENT_SUMS;
+               : setup->shares_update && kind >= OW_MOMENTS && kind < OW_BEST_WEIGHTS;
 }
 
 // What this rank holds of it, or an absent view.
@@ -76,6 +78,8 @@ OW_MUST_USE ow_status ow_state_init(ow_state *state, const ow_setup *setup, ow_b
                                     ow_error *err);
 // Once the slots are shared out. It allocates nothing on the device.
 void ow_state_lay_out(ow_state *state);
+// Once it is laid out: gives OW_BEST_WEIGHTS its tensors, or takes them away.
+void ow_keep_best_weights(ow_setup *setup, ow_state *state, bool keeps);
 void ow_state_release(ow_state *state);
 
 // Makes sure that a kind exists: the weights are read from the model, their copies follow them,
