@@ -107,6 +107,8 @@ const ow_cli_flag ow_cli_flags[] = {
      "Examples in a step.", .least = 1, .section = "Batches"},
     {"micro-batches", "N", PLANNING, INTO(trainer.micro_batches),
      "Take each batch in this many parts, for the same result in less memory.", .least = 1},
+    {"local-batches", NULL, PLANNING | EVAL, INTO(trainer.local_batches),
+     "Where examples interact, let each part of a batch have its own statistics, as in GPipe."},
     {"recompute", NULL, RUN | PLANNING, INTO(trainer.recompute),
      "Keep only what passes between layers, and compute the rest again in the backward pass."},
     {"memory-limit", "SIZE", TRAIN | INSPECT, INTO(trainer.memory_limit),

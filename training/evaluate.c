@@ -20,7 +20,6 @@ ow_status ow_trainer_evaluate(ow_trainer *trainer, const ow_tensor *tensors, siz
         OW_CHECK(ow_require_examples(&data, err));
     ow_split_batch split;
     OW_CHECK(ow_split_for_evaluation(trainer, &data, batch_size, &split, err));
-    ow_warn_of_interaction(trainer, &split);
     OW_CHECK(ow_split_run(trainer, &split, err));
 
     const ow_compiled *compiled = &split.work.compiled;

@@ -14,10 +14,10 @@ static ow_status begin_forward(ow_trainer *trainer, const ow_data *data, ow_spli
     ow_recipe recipe = {OW_JOB_HALVES, trainer->setup.options.recompute};
     int replicas = trainer->setup.replica_count;
     OW_CHECK(ow_split_begin(trainer, recipe, data, ow_all_rows(data), 1, split, err));
-    if (replicas > 1 && split->work.compiled.outputs_have_rows) {
+    const ow_compiled *whole = &split->work.compiled;
+    if (replicas > 1 && whole->outputs_have_rows &&
+        (!whole->interaction || trainer->setup.options.local_batches))
         OW_CHECK(ow_split_begin(trainer, recipe, data, ow_all_rows(data), replicas, split, err));
-        ow_warn_of_interaction(trainer, split);
-    }
     split->settings[OW_SETTING_FIRST_EXAMPLE].integer =
         trainer->pending.examples + split->examples_before;
     split->settings[OW_SETTING_LOSS_SCALE].real = ow_gradient_scale(trainer);

@@ -1,8 +1,8 @@
 // Builds reductions, matrix products, gathers and scatters.
-#include "core/graph/builder.h"
+#include "core/graph/batch_axis.h"
 
 // A node reduces one run of neighbouring axes.
-ow_value ow_reduce(ow_graph *g, ow_reduction reduction, ow_value x, ow_axes axes) {
+static ow_value reduce_runs(ow_graph *g, ow_reduction reduction, ow_value x, ow_axes axes) {
     for (int end = ow_rank(x); end > 0; end--) {
         int axis = end;
         ow_type type = x->type;
@@ -16,6 +16,11 @@ ow_value ow_reduce(ow_graph *g, ow_reduction reduction, ow_value x, ow_axes axes
         end = axis;
     }
     return reduction == OW_SUM_OF_SQUARES ? ow_mul(g, x, x) : x;
+}
+
+ow_value ow_reduce(ow_graph *g, ow_reduction reduction, ow_value x, ow_axes axes) {
+    ow_value y = reduce_runs(g, reduction, ow_show_examples(g, x, axes), axes);
+    return ow_rank(x) == 0 ? ow_reshape(g, y, OW_SCALAR_SHAPE) : y;
 }
 
 ow_value ow_sum(ow_graph *g, ow_value x, ow_axes axes) {

@@ -1,5 +1,5 @@
 // Builds elementwise operations.
-#include "core/graph/builder.h"
+#include "core/graph/batch_axis.h"
 
 static ow_value broadcast(ow_graph *g, ow_op op, const ow_attrs *attrs, ow_value *operands,
                           int count, ow_dtype dtype) {
@@ -33,6 +33,7 @@ ow_value ow_unary(ow_graph *g, ow_op function, ow_value x) {
 
 ow_value ow_binary(ow_graph *g, ow_op function, ow_value a, ow_value b) {
     require_same_dtype(g, a, b);
+    b = function == OW_OP_Div ? ow_count_all_examples(g, a, b) : b;
     return apply(g, function, (ow_value[]){a, b});
 }
 

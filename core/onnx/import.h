@@ -36,6 +36,7 @@ typedef struct ow_observation {
     ow_value running, estimate;
     double momentum;
     const char *origin;
+    ow_dim samples; // From which each element of the estimate is made.
 } ow_observation;
 
 typedef OW_LIST(ow_observation) ow_observations;

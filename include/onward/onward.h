@@ -401,6 +401,12 @@ typedef struct ow_trainer_options {
     // Float inputs of the model whose gradients OW_RUN_GRADIENTS and ow_model_export_gradients also
     // give, as "grad.NAME", after the parameters'.
     const char *const *gradient_inputs;
+
+    // Where examples interact, as in batch normalisation, a batch is not taken in parts: the call
+    // is refused. This lets each micro-batch, each replica's share, each accumulated part and each
+    // batch of an evaluation be a batch of its own, with its own statistics, as in GPipe.
+    bool local_batches;
+    bool reserved[7]; // Leaves no padding at the end, where a later field would be misread.
 } ow_trainer_options;
 
 #define OW_TRAINER_OPTIONS_INIT                                                                    \

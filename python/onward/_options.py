@@ -48,6 +48,7 @@ class Options(TypedDict, total=False):
     max_loss_scale: float
     loss_scale_interval: int
     micro_batches: int
+    local_batches: bool
     recompute: bool
     memory_limit: int
     debug_nan: bool

@@ -100,6 +100,14 @@ class ow_trainer_options(Sized):
         recompute=c_bool,
         debug_nan=c_bool,
         memory_limit=c_size_t,
+        ranks=c_void_p,
+        pipeline_stages=c_int64,
+        pipeline_cuts=Names,
+        pipeline_schedule=c_int,
+        zero=c_int,
+        gradient_inputs=Names,
+        local_batches=c_bool,
+        reserved=c_bool * 7,
     )
     initial: ClassVar[dict[str, float]] = {
         "learning_rate": 1e-3,

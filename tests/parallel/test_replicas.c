@@ -30,7 +30,6 @@ static void steps_on_changing_shapes(ow_ranks *ranks, layout l) {
     assert_same_in(spread.trainer->layout.everyone, &spread.info.loss, sizeof(double));
     assert_same_in(spread.trainer->layout.everyone, &spread.info.grad_norm, sizeof(double));
     assert_copies_agree();
-    ck_assert(!spread.has_warned);
     close_pair();
 }
 
@@ -193,13 +192,22 @@ static void keeps_to_a_memory_limit(ow_ranks *ranks, layout l) {
     close_pair();
 }
 
+#define NORMALISED_MODEL                                                                           \
+    "input x: T[B,S,4]; weight w: T[4,4]; weight v: T[4,4]; weight scale: T[4];"                   \
+    "weight shift: T[4]; weight mean: T[4]; weight variance: T[4] 1 to 2;"                         \
+    "h = Reshape(MatMul(x, w), [-1, 4]);"                                                          \
+    "n, m, s = BatchNormalization<training_mode=1>(h, scale, shift, mean, variance);"              \
+    "loss = ReduceMean<keepdims=0>(Tanh(MatMul(n, v)))"
+
 static void keeps_buffers_equal(ow_ranks *ranks, layout l) {
-    open_pair("input x: T[B,S,4]; weight w: T[4,4]; weight v: T[4,4]; weight scale: T[4]; weight "
-              "shift: T[4];"
-              "weight mean: T[4]; weight variance: T[4] 1 to 2; h = Reshape(MatMul(x, w), [-1, 4]);"
-              "n, m, s = BatchNormalization<training_mode=1>(h, scale, shift, mean, variance);"
-              "loss = ReduceMean<keepdims=0>(Tanh(MatMul(n, v)))",
-              options_for(l), ranks, l);
+    ow_trainer_options options = options_for(l);
+    open_pair(NORMALISED_MODEL, options, ranks, l);
+    take_batch(&spread, 2, LENGTH); // A replica that is idle refuses too.
+    ASSERT_FAILS(ow_trainer_step(spread.trainer, spread.batch, spread.count, NULL, &err),
+                 OW_UNSUPPORTED, "examples interact");
+    close_pair();
+    options.local_batches = true;
+    open_pair(NORMALISED_MODEL, options, ranks, l);
     for (int64_t examples = 1; examples <= EXAMPLES; examples += 3) {
         const float before = *subject_get(&spread, "mean", OW_VALUE);
         take_batch(&spread, examples, LENGTH);
@@ -207,7 +215,6 @@ static void keeps_buffers_equal(ow_ranks *ranks, layout l) {
         ck_assert(*subject_get(&spread, "mean", OW_VALUE) != before);
         assert_copies_agree();
     }
-    ck_assert(spread.has_warned);
     close_pair();
 }
 

@@ -172,7 +172,6 @@ typedef struct way {
     ow_trainer_options options;
     ow_trainer *trainer;
     bool *is_frozen; // By the weight's place.
-    bool has_warned; // That examples interact.
 } way;
 
 static bool has_gradient(const ow_tensor *weight, int batch) {
@@ -213,10 +212,6 @@ static const char *const *draw_frozen(bool *is_frozen) {
     return names;
 }
 
-static void note_warning(void *has_warned, ow_log_level level, const char *message) {
-    *(bool *)has_warned |= level == OW_LOG_WARNING && strstr(message, "interact");
-}
-
 static void describe_list(const char *title, const char *const *names) {
     for (int i = 0; names && names[i]; i++)
         ow_text_append(&graph.way, "%s %s", i ? "" : title, names[i]);
@@ -232,8 +227,6 @@ static void open_way(way *w, const char *title) {
     options->threads = (int)random_integer(&graph.random, 1, 5);
     options->recompute = one_in(2);
     options->freeze = one_in(3) ? draw_frozen(w->is_frozen) : NULL;
-    options->log = note_warning;
-    options->log_context = &w->has_warned;
     w->trainer = test_trainer(test_model_load(&graph.single), options);
     ow_pass_options *passes = &w->trainer->setup.passes;
     passes->is_for_host &= !one_in(4); // A GPU fills its lists of rows up.
@@ -299,12 +292,12 @@ static void compare_descent(const way *w, size_t index) {
     descent.data = values;
     for (size_t i = 0; i < count; i++)
         values[i] = ((const float *)weight->data)[i] - values[i];
-    if (trains && !w->has_warned)
+    if (trains)
         compare(gradient_name(weight), &descent, 1, 2e-7);
 }
 
 // With SGD at a rate of 1, a step must take just the gradient off each weight: also in parts,
-// unless it warns that it cannot. Each step draws other dropout masks, so each needs a trainer.
+// unless it is refused. Each step draws other dropout masks, so each needs a trainer.
 static void check_steps(void) {
     for (graph.batch = 0; has_batch(); graph.batch++) {
         way w = {test_options()};
@@ -315,9 +308,12 @@ static void check_steps(void) {
             graph.drawn.fixes_examples ? 1 : random_integer(&graph.random, 1, 3);
         open_way(&w, ow_arena_format(&graph.arena, "a step in %" PRId64 " parts",
                                      w.options.micro_batches));
-        require(ow_trainer_step(w.trainer, batch_of(&graph.single), graph.single.inputs.count, NULL,
-                                &err));
-        for (size_t i = 0; i < graph.single.weights.count; i++)
+        ow_status status = ow_trainer_step(w.trainer, batch_of(&graph.single),
+                                           graph.single.inputs.count, NULL, &err);
+        bool is_refused = status != OW_OK && (strstr(err.message, "examples interact") ||
+                                              strstr(err.message, "has no variance"));
+        require(is_refused ? OW_OK : status);
+        for (size_t i = 0; i < graph.single.weights.count && !is_refused; i++)
             compare_descent(&w, i);
         ow_trainer_destroy(w.trainer);
     }

@@ -196,10 +196,6 @@ static void check_single(trial *t, const test_device *device, const char *disabl
     ow_trainer_destroy(trainer);
 }
 
-static void note_warning(void *has_warned, ow_log_level level, const char *message) {
-    *(bool *)has_warned |= level == OW_LOG_WARNING && strstr(message, "interact");
-}
-
 // How far a weight of the saved model has fallen, as "grad.NAME".
 static ow_tensor descent_of(trial *t, const ow_model *saved, const ow_tensor *weight) {
     ow_error err = {0};
@@ -215,29 +211,28 @@ static ow_tensor descent_of(trial *t, const ow_model *saved, const ow_tensor *we
 }
 
 // A step overwrites the weights while gradients are still being made from them. With SGD at a rate
-// of 1, it must take just the gradient off each: also in parts, unless it warns that it cannot.
+// of 1, it must take just the gradient off each: also in parts, unless it is refused.
 static void check_step(trial *t, const test_device *device, int shape, int parts) {
     ow_error err = {0};
-    bool has_warned = false;
     ow_trainer_options options = options_for(t, device, NULL);
     ow_text_append(&t->where, ", a step in %d parts", parts);
     options.optimizer = OW_SGD;
     options.learning_rate = 1;
     options.micro_batches = parts;
-    options.log = note_warning;
-    options.log_context = &has_warned;
     ow_trainer *trainer = test_trainer(test_model_load(&t->single), &options);
     ow_tensor *batch = test_model_batch(&t->single, shapes[shape].batch, shapes[shape].sequence);
     void *bytes = NULL;
     size_t size = 0;
     ow_model *saved = NULL;
-    if (ow_trainer_step(trainer, batch, t->single.inputs.count, NULL, &err) != OW_OK ||
+    ow_status status = ow_trainer_step(trainer, batch, t->single.inputs.count, NULL, &err);
+    bool is_refused = parts > 1 && t->row->examples_interact;
+    if (is_refused && (status != OW_UNSUPPORTED || !strstr(err.message, "examples interact")))
+        FAIL(t, shape, "it does not say that examples interact: status %d", status);
+    if ((status != OW_OK && !is_refused) ||
         ow_trainer_export_memory(trainer, &bytes, &size, &err) != OW_OK ||
         ow_model_load_memory(bytes, size, &saved, &err) != OW_OK)
         FAIL(t, shape, "%s", err.message);
-    if (parts > 1 && has_warned != t->row->examples_interact)
-        FAIL(t, shape, "it %s that examples interact", has_warned ? "warns" : "does not warn");
-    for (size_t i = 0; i < t->single.weights.count && !has_warned; i++) {
+    for (size_t i = 0; i < t->single.weights.count && !is_refused; i++) {
         ow_tensor descent = descent_of(t, saved, &t->single.weights.items[i].tensor);
         const ow_tensor *gradient = ow_tensors_find(t->expected[shape].gradients, descent.name);
         if (gradient)

@@ -10,7 +10,7 @@ typedef struct model_case {
     const char *text;
     const char *sweep; // Of text.h.
     bool skips_export; // Exported gradients draw other dropout masks, and refuse some branches.
-    bool examples_interact; // So a step in micro-batches must warn.
+    bool examples_interact; // So a step in micro-batches must be refused.
     const char *becomes;    // An operation of the IR that the passes must find in it, or NULL.
 } model_case;
 

@@ -9,16 +9,10 @@ ow_trainer_options subject_options(void) {
     return options;
 }
 
-static void hear(void *context, ow_log_level level, const char *message) {
-    ((subject *)context)->has_warned |= level == OW_LOG_WARNING && strstr(message, "interact");
-}
-
 void subject_open(subject *s, const char *text, ow_trainer_options options, int64_t batch,
                   int64_t sequence) {
     *s = (subject){.info = OW_STEP_INFO_INIT};
     test_model_parse(text, OW_F32, &s->model);
-    options.log = hear;
-    options.log_context = s;
     s->trainer = test_trainer(test_model_load(&s->model), &options);
     s->batch = test_model_batch(&s->model, batch, sequence);
     s->count = s->model.inputs.count;

@@ -11,7 +11,6 @@ typedef struct subject {
     ow_tensor *batch;
     size_t count;
     ow_step_info info; // Of the latest step.
-    bool has_warned;   // That examples interact.
 } subject;
 
 // SGD at a rate of 1, so that a step takes just the gradient off each weight.

@@ -81,34 +81,30 @@ START_TEST(parts_give_the_whole_step)
             ASSERT_OK(apply());
             subject_step(&whole);
             assert_stepped_alike(&whole, &pieces, is_half ? 2e-2 : 1e-4);
-            ck_assert(pieces.info.examples == EXAMPLES && !pieces.has_warned);
+            ck_assert(pieces.info.examples == EXAMPLES);
         }
         close_both();
     }
 }
 END_TEST
 
-START_TEST(a_fixed_batch_size_gives_the_whole_step)
+START_TEST(parts_whose_examples_interact_are_refused)
 {
-    static const char *const forms[] = {SUM("h"), MEAN("h"), ENTROPY("h"),
-                                        "Mul(heat, " ENTROPY("h") ")"};
-    ow_arena arena = {0};
-    const char *format = LAYER("%s") LABELS("%s") "input heat: T[] 2 to 3; loss = %s",
-               *form = forms[_i / 2];
-    subject_open(&whole, ow_arena_format(&arena, format, "B", "B", form), subject_options(),
-                 EXAMPLES, LENGTH);
-    subject_open(&pieces, ow_arena_format(&arena, format, "2", "2", form), subject_options(), 2,
-                 LENGTH);
-    pieces.batch = whole.batch;
-    for (int first = 0; _i % 2 && first < EXAMPLES; first += 2)
-        ASSERT_OK(pass(ow_trainer_announce, first, 2));
-    for (int first = 0; first < EXAMPLES; first += 2)
-        ASSERT_OK(pass(ow_trainer_accumulate, first, 2));
-    ASSERT_OK(apply());
-    subject_step(&whole);
-    assert_stepped_alike(&whole, &pieces, 1e-4);
+    ow_trainer_options options = subject_options();
+    options.local_batches = _i == 2;
+    open_both(H "loss = " MEAN("Sin(Sub(h, ReduceMean(h, [0])))"), options);
+    for (int first = 0; _i == 1 && first < EXAMPLES; first += 3)
+        ASSERT_OK(pass(ow_trainer_announce, first, 3));
+    if (_i != 1)
+        ASSERT_OK(pass(ow_trainer_accumulate, 0, 3));
+    if (_i == 2)
+        ASSERT_OK(pass(ow_trainer_accumulate, 3, 3));
+    else
+        ASSERT_FAILS(pass(ow_trainer_accumulate, 3, 3), OW_UNSUPPORTED, "examples interact");
+    ASSERT_OK(ow_trainer_evaluate(whole.trainer, whole.batch, whole.count, EXAMPLES, NULL, &err));
+    ck_assert_int_eq(ow_trainer_evaluate(whole.trainer, whole.batch, whole.count, 4, NULL, &err),
+                     _i == 2 ? OW_OK : OW_UNSUPPORTED);
     close_both();
-    ow_arena_release(&arena);
 }
 END_TEST
 
@@ -254,7 +250,7 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, parts_give_the_whole_step, 0, OW_COUNT(losses));
-    tcase_add_loop_test(tests, a_fixed_batch_size_gives_the_whole_step, 0, 8);
+    tcase_add_loop_test(tests, parts_whose_examples_interact_are_refused, 0, 3);
     tcase_add_test(tests, parts_without_labels_and_dropped_parts_leave_no_trace);
     tcase_add_loop_test(tests, a_gradient_can_be_read_and_replaced, 0, 2);
     tcase_add_test(tests, calls_out_of_order_are_refused);

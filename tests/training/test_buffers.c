@@ -75,7 +75,6 @@ START_TEST(each_step_moves_them_once)
         expect_update(0, EXAMPLES);
         assert_as_expected();
     }
-    ck_assert(!s.has_warned);
 }
 END_TEST
 
@@ -90,10 +89,11 @@ START_TEST(a_layer_that_is_called_twice_moves_them_twice)
 }
 END_TEST
 
-START_TEST(parts_move_them_in_turn_and_warn)
+START_TEST(local_batches_move_them_in_turn)
 {
     ow_trainer_options options = subject_options();
     options.micro_batches = 2;
+    options.local_batches = true;
     open_with(models[0], options);
     for (int step = 0; step < 2; step++) {
         subject_step(&s);
@@ -101,7 +101,15 @@ START_TEST(parts_move_them_in_turn_and_warn)
         expect_update(2, 2);
         assert_as_expected();
     }
-    ck_assert(s.has_warned);
+}
+END_TEST
+
+START_TEST(one_value_for_each_channel_is_refused)
+{
+    subject_open(&s, STATISTICS "h = " NORM("x") LOSS, subject_options(), 1, 1);
+    ASSERT_FAILS(ow_trainer_step(s.trainer, s.batch, s.count, NULL, &err), OW_INVALID_DATA,
+                 "has no variance");
+    ASSERT_OK(ow_trainer_evaluate(s.trainer, s.batch, s.count, 0, NULL, &err));
 }
 END_TEST
 
@@ -109,6 +117,7 @@ START_TEST(a_skipped_step_moves_none)
 {
     ow_trainer_options options = subject_options();
     options.micro_batches = 1 + _i % 2;
+    options.local_batches = true;
     open_with(models[0], options);
     ow_tensor *sound = s.batch;
     s.batch = test_model_batch(&s.model, EXAMPLES, LENGTH);
@@ -220,7 +229,8 @@ void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, NULL, close_subject);
     tcase_add_loop_test(tests, each_step_moves_them_once, 0, 2 * OW_COUNT(models));
     tcase_add_test(tests, a_layer_that_is_called_twice_moves_them_twice);
-    tcase_add_test(tests, parts_move_them_in_turn_and_warn);
+    tcase_add_test(tests, local_batches_move_them_in_turn);
+    tcase_add_test(tests, one_value_for_each_channel_is_refused);
     tcase_add_loop_test(tests, a_skipped_step_moves_none, 0, 4);
     tcase_add_test(tests, they_move_when_accumulated_gradients_are_applied);
     tcase_add_test(tests, a_forward_pass_counts_once_its_backward_pass_has_run);

@@ -15,6 +15,18 @@ static const ow_slot *slot_behind(const ow_setup *setup, ow_value running) {
     return slot->role == OW_UPDATED ? slot : NULL;
 }
 
+void ow_require_samples(ow_graph *g, const ow_imported *model) {
+    for (size_t i = 0; i < model->observations.count; i++) {
+        const ow_observation *seen = &model->observations.items[i];
+        if (ow_dim_at_most(seen->samples, ow_dim_of(1)) == OW_YES)
+            ow_reject(g, OW_INVALID_DATA,
+                      "node '%s' normalises over the batch, and one value for each channel has no "
+                      "variance; choose a batch size that leaves no batch or micro-batch with a "
+                      "single example, the last of an epoch included",
+                      seen->origin);
+    }
+}
+
 ow_buffer_terms ow_output_buffer_terms(ow_graph *g, const ow_setup *setup,
                                        const ow_imported *model) {
     ow_buffer_terms terms = {g->outputs.count, 0, OW_LASTING(g, double, setup->slots.count)};

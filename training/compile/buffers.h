@@ -26,3 +26,6 @@ void ow_accumulate_buffers(ow_graph *g, const ow_setup *setup, ow_buffer_terms t
 
 // Makes the changes, if the gradients' norm is finite, and zeroes them.
 void ow_apply_buffer_changes(ow_graph *g, const ow_setup *setup, ow_value norm);
+
+// Rejects a batch from which a statistic cannot be estimated, as PyTorch does.
+void ow_require_samples(ow_graph *g, const ow_imported *model);

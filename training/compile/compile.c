@@ -67,39 +67,91 @@ static void output_fetches(ow_graph *g, const ow_compile_request *request,
     }
 }
 
-static void build_forward(ow_graph *g, const ow_compile_request *request, ow_compiled *compiled,
-                          report numbers) {
+// Shares out the loss, if there is one. Returns the first node that keeps the job's results on the
+// parts of a batch from making up those on the whole, or NULL.
+static const ow_node *prepare_for_parts(ow_graph *g, const ow_batch_axis *axis, size_t fetch_count,
+                                        ow_compiled *compiled, ow_value *loss) {
+    ow_arena arena = {0};
+    const ow_finding *findings =
+        ow_find_interactions(g, axis, &compiled->executable->readings, &arena);
+    const ow_node *found = NULL;
+    size_t count = g->outputs.count, first_fetch = count - fetch_count;
+    for (size_t i = 0; findings && !found && i < count; i++) {
+        ow_value value = g->outputs.items[i].value;
+        if (i < first_fetch || compiled->fetch_has_rows[i - first_fetch])
+            found = ow_obstacle_to_joining(&findings[value->id], value);
+    }
+    if (findings && *loss) {
+        compiled->share = ow_share_loss(g, *loss, axis, findings);
+        found = compiled->share.interaction ? compiled->share.interaction : found;
+        *loss = compiled->share.loss;
+        compiled->share.loss = NULL;
+        compiled->share.interaction = NULL;
+    }
+    ow_arena_release(&arena);
+    return found;
+}
+
+typedef struct lowered {
+    ow_forward forward;
+    ow_value loss; // This part's share.
+    const ow_node *interaction;
+} lowered;
+
+// The model with its loss or its outputs, and the fetches; or else a probe.
+static lowered lower(ow_graph *g, const ow_compile_request *request, ow_compiled *compiled) {
     const ow_setup *setup = request->setup;
     const ow_batch *batch = request->batch;
     ow_job job = request->recipe.job;
     ow_executable *executable = compiled->executable;
+    ow_batch_axis axis = {0};
     ow_begin_readings(g, batch, &executable->readings);
-    ow_forward forward = ow_build_forward(g, setup, batch, job);
+    if (ow_has_loss(job))
+        ow_begin_batch_axis(g, &axis);
+    lowered l = {ow_build_forward(g, setup, batch, job)};
     ow_end_readings(g);
     executable->input_count = batch->count;
     executable->input_types = OW_LASTING(g, ow_type, batch->count);
     for (size_t i = 0; i < batch->count && !ow_failed(g); i++)
-        executable->input_types[i] = forward.inputs[i]->type;
+        executable->input_types[i] = l.forward.inputs[i]->type;
     if (executable->readings.is_probe) {
+        ow_end_batch_axis(g);
+        return l;
+    }
+
+    compiled->examples = l.forward.examples;
+    if (ow_has_loss(job)) {
+        l.loss = ow_build_loss(g, setup, &l.forward, request->logger);
+    } else {
+        ow_begin_batch_axis(g, &axis);
+        ow_set_batch_size(g, l.forward.examples);
+        output_model(g, setup->model, &l.forward, compiled);
+    }
+    ow_end_batch_axis(g);
+    output_fetches(g, request, &l.forward, compiled);
+    l.interaction = prepare_for_parts(g, &axis, request->fetch_count, compiled, &l.loss);
+    const ow_observations *statistics = &l.forward.model.observations;
+    compiled->interaction = statistics->count > 0 ? statistics->items[0].origin
+                            : l.interaction       ? l.interaction->origin
+                                                  : executable->readings.interaction;
+    return l;
+}
+
+static void build_forward(ow_graph *g, const ow_compile_request *request, ow_compiled *compiled,
+                          report numbers) {
+    const ow_setup *setup = request->setup;
+    ow_job job = request->recipe.job;
+    lowered l = lower(g, request, compiled);
+    ow_forward forward = l.forward;
+    numbers[OW_REPORT_LOSS] = l.loss;
+    if (compiled->executable->readings.is_probe) {
         optimise_forward(g, setup, compiled, numbers);
         return;
     }
-
-    if (!ow_has_loss(job))
-        output_model(g, setup->model, &forward, compiled);
-    output_fetches(g, request, &forward, compiled);
-    if (ow_has_loss(job)) {
-        compiled->share =
-            ow_share_loss(g, ow_build_loss(g, setup, &forward, request->logger), forward.examples);
-        numbers[OW_REPORT_LOSS] = compiled->share.loss;
-        compiled->share.loss = NULL;
-        if (!compiled->share.interaction)
-            compiled->share.interaction = executable->readings.interaction;
-    }
+    if (job == OW_JOB_STEP || ow_accumulates(job))
+        ow_require_samples(g, &forward.model);
     if (ow_has_gradients(job) && job != OW_JOB_DIAGNOSE)
         compiled->buffers = ow_output_buffer_terms(g, setup, &forward.model);
-    if (!compiled->share.interaction && forward.model.observations.count > 0)
-        compiled->share.interaction = forward.model.observations.items[0].origin;
     if (job == OW_JOB_EVALUATE) {
         ow_add_output(g, numbers[OW_REPORT_LOSS], NULL, OW_TO_CALLER); // To show what it reads.
         ow_value tallies = ow_count_correct(g, forward.examples, compiled, numbers);
@@ -257,4 +309,71 @@ ow_status ow_compile(const ow_compile_request *request, ow_compiled *out, ow_err
         *out = (ow_compiled){0};
     }
     return status;
+}
+
+// ---- The batch of which a part was compiled
+
+// A model that was written for one example may drop the batch axis by x[0] or by a reshape to [1,
+// -1]. With that axis set free, it no longer computes what its author meant.
+static bool assumes_fixed_batch(const ow_node *node) {
+    return node->op == OW_OP_Reshape ||
+           (node->op == OW_OP_Slice && ow_dim_is(node->attrs.start, 0) &&
+            ow_dim_is(ow_size(node->outputs, node->attrs.axis), 1));
+}
+
+static bool serves_examples(const ow_compiled *compiled, int64_t examples) {
+    ow_atom *symbol = ow_dim_as_symbol(compiled->examples);
+    if (!symbol)
+        return ow_dim_is(compiled->examples, examples);
+    int64_t bound = symbol->value;
+    symbol->value = examples;
+    bool serves = ow_dims_guards_hold(&compiled->executable->compilation.dims);
+    symbol->value = bound;
+    return serves;
+}
+
+// Gives the request the shapes of a batch of so many examples, and an axis that takes them.
+static void widen(ow_graph *g, int64_t examples, ow_setup *setup, ow_batch *batch) {
+    ow_value_info *inputs = OW_SCRATCH(g, ow_value_info, setup->inputs.count);
+    ow_view *views = OW_SCRATCH(g, ow_view, batch->count);
+    for (size_t i = 0; i < setup->inputs.count && !ow_failed(g); i++) {
+        inputs[i] = setup->inputs.items[i];
+        if (i >= batch->count)
+            continue;
+        ow_view view = batch->views[i];
+        if (ow_is_per_example(setup, i) && view.rank > 0) {
+            inputs[i].shape[0] = -1;
+            view.shape[0] = examples;
+        }
+        views[i] = ow_dense_view(NULL, view.dtype, view.rank, view.shape);
+    }
+    setup->inputs.items = inputs;
+    *batch = (ow_batch){batch->count, views};
+}
+
+ow_status ow_survey_whole_batch(const ow_compile_request *part, int64_t examples,
+                                ow_compiled *compiled, ow_error *err) {
+    if (compiled->interaction || examples <= compiled->surveyed_examples ||
+        serves_examples(compiled, examples))
+        return OW_OK;
+    ow_compiled whole = {part->recipe, ow_executable_create()};
+    if (!whole.executable)
+        return ow_out_of_memory(err);
+    ow_graph *g = &whole.executable->graph;
+    ow_setup setup = *part->setup;
+    ow_batch batch = *part->batch;
+    widen(g, examples, &setup, &batch);
+    ow_compile_request request = {&setup, part->recipe, &batch, part->fetches, part->fetch_count};
+    const ow_node *node = ow_failed(g) ? NULL : lower(g, &request, &whole).interaction;
+    // A model that cannot take such a batch, or not without its contents, tells nothing by that.
+    if (node && !ow_failed(g) &&
+        !(ow_dim_is_constant(compiled->examples) && assumes_fixed_batch(node)))
+        compiled->interaction = ow_allocated(
+            g, ow_arena_format(&compiled->executable->compilation.arena, "%s", node->origin));
+    bool has_memory = ow_graph_status(g, NULL) != OW_OUT_OF_MEMORY;
+    ow_executable_destroy(whole.executable);
+    if (!has_memory)
+        return ow_out_of_memory(err);
+    compiled->surveyed_examples = examples;
+    return OW_OK;
 }

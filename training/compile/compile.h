@@ -15,7 +15,11 @@ typedef struct ow_compiled {
     const bool *fetch_has_rows; // Whether its first axis runs over the examples.
     bool outputs_have_rows;     // The same for all of the model's, in a job with no loss.
 
-    ow_share share;       // Of its loss. The value is gone.
+    ow_dim examples;           // The size of the batch's first axis.
+    const char *interaction;   // A node that makes a batch in parts differ from the whole, or NULL.
+    int64_t surveyed_examples; // The most that ow_survey_whole_batch has looked at.
+
+    ow_share share;       // Of its loss. Its value and node are gone.
     bool predicts_tokens; // Whether its loss is one cross-entropy with many labels an example.
     bool has_tallies;     // As its last output. See scores.h.
 
@@ -39,3 +43,9 @@ typedef struct ow_compile_request {
 
 OW_MUST_USE ow_status ow_compile(const ow_compile_request *request, ow_compiled *out,
                                  ow_error *err);
+
+// A part may be too small to show that examples interact, as when the model takes the first four of
+// them, and a fixed batch size hides it. So this looks at the forward pass on the shapes of a whole
+// batch of `examples`, and sets the `interaction` of what was compiled for the part.
+OW_MUST_USE ow_status ow_survey_whole_batch(const ow_compile_request *part, int64_t examples,
+                                            ow_compiled *compiled, ow_error *err);

@@ -1,5 +1,6 @@
 #include "training/compile/forward.h"
 
+#include "core/graph/batch_axis.h"
 #include "training/setup/lora.h"
 
 // What a symbol is taken to be where there is no batch and a branch must be chosen.
@@ -158,6 +159,7 @@ ow_forward ow_build_forward(ow_graph *g, const ow_setup *setup, const ow_batch *
     request.inputs = forward.inputs;
     request.weights = weights;
     request.examples = forward.examples = count_examples(setup, &forward);
+    ow_set_batch_size(g, forward.examples);
     request.random_key = ow_setting(g, OW_SETTING_RANDOM_KEY, OW_I64);
     request.first_example = ow_setting(g, OW_SETTING_FIRST_EXAMPLE, OW_I64);
     forward.model = ow_import(g, &request);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "training/compile/forward.h"
+#include "training/compile/interactions.h"
 
 // What the loss's terms divide by, of all that the whole batch decides.
 typedef enum ow_denominator {
@@ -17,10 +18,10 @@ typedef struct ow_share {
     // The graph has gained this many outputs for the host, each an f64 scalar. Their sums over all
     // parts are the settings from OW_SETTING_TOTALS on.
     int total_count;
-    uint64_t counts_labels;  // A bit for each total that depends on the data, not just its shape.
-    const char *interaction; // A node at which examples meet, so that parts change the result.
-    bool has_example_axis;   // Not if the model fixes its batch size.
+    uint64_t counts_labels; // A bit for each total that depends on the data, not just its shape.
+    const ow_node *interaction; // Where examples meet, so that parts change the result. Or NULL.
     ow_denominator denominator;
 } ow_share;
 
-ow_share ow_share_loss(ow_graph *g, ow_value loss, ow_dim examples);
+ow_share ow_share_loss(ow_graph *g, ow_value loss, const ow_batch_axis *axis,
+                       const ow_finding *findings);

@@ -51,7 +51,7 @@ static uint64_t hash_list(const char *const *list) {
     _Static_assert(offsetof(type, field) + sizeof(((type *)NULL)->field) == sizeof(type),          \
                    "compare the new field of " #type                                               \
                    " in this file, unless ranks may differ in it")
-ENDS_WITH(ow_trainer_options, gradient_inputs);
+ENDS_WITH(ow_trainer_options, reserved);
 ENDS_WITH(ow_fit_options, check_inputs);
 
 // ---- The model and its options
@@ -101,7 +101,7 @@ ow_status ow_require_same_start(const ow_model *model, const ow_trainer_options 
         LIST(lora_targets), {"the option wrapper", hash_text(0, options->wrapper)},
         LIST(exported_outputs), NUMBER(window), NUMBER(recompute), NUMBER(debug_nan),
         NUMBER(memory_limit), NUMBER(pipeline_stages), LIST(pipeline_cuts),
-        NUMBER(pipeline_schedule), NUMBER(zero), LIST(gradient_inputs)};
+        NUMBER(pipeline_schedule), NUMBER(zero), LIST(gradient_inputs), NUMBER(local_batches)};
     // clang-format on
     const trait parts[] = {{"the version of Onward", hash_text(0, OW_VERSION)},
                            {"the model's graph", ow_onnx_graph_checksum(model)},

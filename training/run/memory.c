@@ -21,8 +21,8 @@ static bool fits(const ow_trainer *trainer, const ow_split_batch *split) {
 
 // Whether more parts would give the same result.
 static bool may_divide(const ow_split_batch *split) {
-    const ow_share *share = &split->work.compiled.share;
-    return !share->interaction && share->has_example_axis;
+    const ow_compiled *compiled = &split->work.compiled;
+    return !compiled->interaction && !ow_dim_is_constant(compiled->examples);
 }
 
 // ---- Training
@@ -119,7 +119,6 @@ ow_status ow_split_for_training(ow_trainer *trainer, ow_job job, const ow_data *
     OW_CHECK(options->memory_limit ? choose(trainer, job, data, rows, split, err)
                                    : begin_split(trainer, (ow_recipe){job, options->recompute},
                                                  data, rows, options->micro_batches, split, err));
-    ow_warn_of_interaction(trainer, split);
     if (options->memory_limit == 0)
         return OW_OK;
     tell_of_choice(trainer, split);

@@ -49,12 +49,53 @@ static ow_split_batch share_out(const ow_setup *setup, ow_recipe recipe, const o
     return split;
 }
 
+// What has split the batch, and how to have it whole.
+static ow_text cause_of(const ow_trainer *trainer, const ow_split_batch *split) {
+    const ow_setup *setup = &trainer->setup;
+    ow_text text = {0};
+    if (ow_takes_one_example(setup))
+        ow_text_append(&text, "one at a time, as this model's fixed batch size of 1 demands; "
+                              "export it with a dynamic first axis");
+    else if (split->recipe.job == OW_JOB_EVALUATE)
+        ow_text_append(&text, "in several batches; evaluate with a batch size of %" PRId64,
+                       split->examples);
+    else if (split->all_parts == 1)
+        ow_text_append(&text, "in parts that are accumulated; take one step on them all");
+    else if (setup->replica_count > 1)
+        ow_text_append(&text, "on several replicas; train without replicas or micro-batches");
+    else
+        ow_text_append(&text,
+                       "in micro-batches; train without them (--recompute saves memory too)");
+    return text;
+}
+
+static ow_status require_independence(ow_trainer *trainer, ow_split_batch *split, ow_error *err) {
+    const ow_pending *pending = &trainer->pending;
+    int64_t examples = split->examples; // With those of the caller's other parts of the step.
+    if (split->recipe.job == OW_JOB_ACCUMULATE)
+        examples = ow_max_i64(examples + pending->examples - pending->own_examples,
+                              pending->announced_examples);
+    if ((split->all_parts == 1 && examples == split->examples) ||
+        trainer->setup.options.local_batches)
+        return OW_OK;
+    OW_CHECK(ow_work_survey(trainer, &split->work, examples, err));
+    const char *node = split->work.compiled.interaction;
+    if (!node)
+        return OW_OK;
+    return ow_fail(err, OW_UNSUPPORTED,
+                   "examples interact at node '%s', so the result would change if they were taken "
+                   "%s, or pass --local-batches (local_batches) to let each part be a batch of its "
+                   "own",
+                   node, cause_of(trainer, split).chars);
+}
+
 // Each part is begun here, and again when it runs. The first cannot run before the last is counted,
 // and keeping them all begun would hold the memory that parts are there to save.
 static ow_status check_parts(ow_trainer *trainer, ow_split_batch *split, ow_error *err) {
     for (int64_t index = 0; index < split->parts; index++) {
         size_t bytes = 0;
         OW_CHECK(ow_begin_part(trainer, split, index, &trainer->runtime, err));
+        OW_CHECK(require_independence(trainer, split, err));
         if (split->recipe.is_measured)
             OW_CHECK(ow_run_measure(&split->work.run, trainer->state.views, &bytes, err));
         bytes *= (size_t)ow_lanes_for(trainer, split);
@@ -87,18 +128,6 @@ ow_status ow_split_begin(ow_trainer *trainer, ow_recipe recipe, const ow_data *d
     for (int i = 0; i < share->total_count; i++)
         split->has_labels |= (share->counts_labels >> i & 1) && totals[i].real != 0;
     return OW_OK;
-}
-
-void ow_warn_of_interaction(ow_trainer *trainer, const ow_split_batch *split) {
-    const char *node = split->work.compiled.share.interaction;
-    if (!node || trainer->told.of_interaction ||
-        (split->all_parts == 1 && trainer->pending.examples == 0))
-        return;
-    trainer->told.of_interaction = true;
-    ow_log(&trainer->setup.logger, OW_LOG_WARNING,
-           "examples interact at node '%s', so a batch that is taken in parts%s does not give the "
-           "whole batch's result",
-           node, trainer->setup.replica_count > 1 ? ", as by replicas," : "");
 }
 
 ow_status ow_load_part(ow_trainer *trainer, ow_split_batch *split, int64_t index, ow_error *err) {

@@ -21,12 +21,12 @@ typedef struct ow_split_batch {
 } ow_split_batch;
 
 // Checks every part, and counts their labels. The settings are those of the trainer's next step.
-// It ends whatever work was begun before. Both are collective; see ow_portion_of for `parts`.
+// It refuses parts whose examples interact, and ends whatever work was begun before. Both are
+// collective; see ow_portion_of for `parts`.
 OW_MUST_USE ow_status ow_split_begin(ow_trainer *trainer, ow_recipe recipe, const ow_data *data,
                                      ow_rows rows, int64_t parts, ow_split_batch *split,
                                      ow_error *err);
 OW_MUST_USE ow_status ow_split_run(ow_trainer *trainer, ow_split_batch *split, ow_error *err);
-void ow_warn_of_interaction(ow_trainer *trainer, const ow_split_batch *split);
 void ow_fill_settings(const ow_trainer *trainer, ow_number *settings); // All but the totals.
 
 // The steps of one part, whose work is the split's.

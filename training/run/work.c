@@ -23,17 +23,21 @@ void ow_forget_executables(ow_trainer *trainer) {
         forget(trainer, &trainer->compiled[i]);
 }
 
+static ow_compile_request request_for(const ow_trainer *trainer, ow_recipe recipe) {
+    return (ow_compile_request){&trainer->setup,
+                                recipe,
+                                &trainer->batch,
+                                trainer->fetches.tensors,
+                                trainer->fetches.count,
+                                trainer->reached,
+                                trainer->told.of_loss ? NULL : &trainer->setup.logger};
+}
+
 static ow_status compile_anew(ow_trainer *trainer, ow_recipe recipe, ow_compiled *entry,
                               ow_error *err) {
     const ow_setup *setup = &trainer->setup;
     forget(trainer, entry);
-    ow_compile_request request = {setup,
-                                  recipe,
-                                  &trainer->batch,
-                                  trainer->fetches.tensors,
-                                  trainer->fetches.count,
-                                  trainer->reached,
-                                  trainer->told.of_loss ? NULL : &setup->logger};
+    ow_compile_request request = request_for(trainer, recipe);
     ow_range_begin(&trainer->ranges, OW_COMPILING, NULL, NULL);
     ow_status status = ow_compile(&request, entry, err);
     ow_range_end(&trainer->ranges);
@@ -131,6 +135,13 @@ ow_status ow_work_begin(ow_trainer *trainer, ow_recipe recipe, const ow_data *da
                            trainer->setup.model->label, MAX_PROBES);
         OW_CHECK(run_probe(trainer, work, settings, err));
     }
+}
+
+ow_status ow_work_survey(ow_trainer *trainer, ow_work *work, int64_t examples, ow_error *err) {
+    ow_compile_request request = request_for(trainer, work->compiled.recipe);
+    OW_CHECK(ow_survey_whole_batch(&request, examples, &trainer->compiled[0], err));
+    work->compiled = trainer->compiled[0];
+    return OW_OK;
 }
 
 ow_status ow_work_load(ow_trainer *trainer, ow_work *work, const ow_number *settings,

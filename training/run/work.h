@@ -26,6 +26,9 @@ typedef struct ow_halfway {
 OW_MUST_USE ow_status ow_work_begin(ow_trainer *trainer, ow_recipe recipe, const ow_data *data,
                                     ow_rows rows, const ow_number *settings, ow_runtime *lane,
                                     ow_work *work, ow_error *err);
+// Right after that, finds whether examples interact in a batch of so many that holds these rows.
+OW_MUST_USE ow_status ow_work_survey(ow_trainer *trainer, ow_work *work, int64_t examples,
+                                     ow_error *err);
 // Readies the device for it.
 OW_MUST_USE ow_status ow_work_load(ow_trainer *trainer, ow_work *work, const ow_number *settings,
                                    ow_error *err);

@@ -92,7 +92,8 @@ static void follow_statistic(ow_site *n, int which, double momentum, ow_value st
         ow_reject(g, OW_UNSUPPORTED,
                   "running statistics cannot be updated where shapes do not decide how often");
     OW_APPEND(g, &importer->observations,
-              (ow_observation){running, ow_detach(g, estimate), momentum, g->origin});
+              (ow_observation){running, ow_detach(g, estimate), momentum, g->origin,
+                               ow_reduced_count(ow_arg(n, 0), ~(1U << 1))});
 }
 
 OW_LOWERING(batch_normalization) {
