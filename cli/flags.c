@@ -2,11 +2,12 @@
 
 #include <assert.h>
 
-const ow_cli_settings ow_cli_defaults = {.trainer = OW_TRAINER_OPTIONS_INIT,
-                                         .fit = OW_FIT_OPTIONS_INIT,
-                                         .ranks = OW_RANKS_OPTIONS_INIT,
-                                         .cluster = OW_CLUSTER_INIT,
-                                         .head = {sizeof(ow_head_options)}};
+const ow_cli_settings ow_cli_defaults = {
+    .trainer = OW_TRAINER_OPTIONS_INIT,
+    .fit = OW_FIT_OPTIONS_INIT,
+    .ranks = OW_RANKS_OPTIONS_INIT,
+    .cluster = OW_CLUSTER_INIT,
+    .head = {sizeof(ow_head_options), .pooling = OW_POOL_AUTO}};
 
 enum {
     INSPECT = OW_CLI_INSPECT,
@@ -97,10 +98,12 @@ const ow_cli_flag ow_cli_flags[] = {
     {"head-on", "NAME", COMPUTING | GRAD | SIZING, INTO(head.features),
      "The ONNX value that it reads. Default: the first output.", .only_with = {"head"}},
     {"head-pool", "HOW", COMPUTING | GRAD | SIZING, INTO(head.pooling),
-     "Which of the tokens it reads.", .only_with = {"head"},
-     .choices = {[OW_POOL_FIRST] = "first", [OW_POOL_LAST] = "last", [OW_POOL_MEAN] = "mean"}},
+     "Which of the real tokens it reads; auto is the last of a causal model, and else the first.",
+     .only_with = {"head"},
+     .choices = {[OW_POOL_FIRST] = "first", [OW_POOL_LAST] = "last", [OW_POOL_MEAN] = "mean",
+                 [OW_POOL_AUTO] = "auto"}},
     {"head-mask", "NAME", COMPUTING | GRAD | SIZING, INTO(head.mask),
-     "The value that is 0 at the padding, which last and mean leave out. Default: attention_mask.",
+     "The value that is 0 at the padding. Default: attention_mask.",
      .only_with = {"head"}},
 
     {"batch-size", "N", TRAIN | EVAL, INTO(fit.batch_size),

@@ -47,8 +47,20 @@ static ow_status load_model(ow_cli_job *job, ow_error *err) {
 
 ow_status ow_cli_load_data(const ow_cli_job *job, const char *path, ow_tensors **out,
                            ow_error *err) {
-    bool is_flat = job->settings.trainer.window > 0;
-    return ow_tensors_load(path, is_flat ? NULL : ow_trainer_input_names(job->trainer), out, err);
+    if (job->settings.trainer.window > 0)
+        return ow_tensors_load(path, NULL, out, err);
+    const char *const *inputs = ow_trainer_input_names(job->trainer);
+    size_t count = 0;
+    while (inputs[count])
+        count++;
+    const char **names = calloc(count + 2, sizeof *names);
+    if (!names)
+        return ow_cli_fail(err, OW_OUT_OF_MEMORY, "out of memory");
+    memcpy((void *)names, (const void *)inputs, count * sizeof *names);
+    names[count] = "attention_mask"; // The loss heeds it even if the model does not.
+    ow_status status = ow_tensors_load(path, names, out, err);
+    free((void *)names);
+    return status;
 }
 
 ow_status ow_cli_open(ow_cli_job *job, ow_error *err) {

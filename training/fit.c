@@ -7,6 +7,7 @@
 #include "training/parallel/settle.h"
 #include "training/run/intake.h"
 #include "training/run/memory.h"
+#include "training/screen.h"
 #include "training/setup/structs.h"
 #include "training/step.h"
 
@@ -46,7 +47,18 @@ static ow_status check_validation_data(run *r, ow_error *err) {
     ow_split_batch split;
     OW_CHECK(take_data_set(r, r->options.validation_data, r->options.validation_count,
                            &r->validation, err));
-    return ow_split_for_evaluation(r->trainer, &r->validation, r->options.batch_size, &split, err);
+    OW_CHECK(
+        ow_split_for_evaluation(r->trainer, &r->validation, r->options.batch_size, &split, err));
+    return ow_screen_rows(r->trainer, false, &r->validation, ow_all_rows(&r->validation), err);
+}
+
+// A run that goes on to the end of its epoch is taken to use every row.
+static ow_rows rows_to_come(const run *r) {
+    int64_t start = r->progress->examples_taken, size = r->options.batch_size;
+    int64_t steps = ow_max_i64(r->last_step - r->progress->steps, 0);
+    return steps < ow_ceil_div(r->data.examples - start, size)
+               ? (ow_rows){r->order, start, steps * size}
+               : ow_all_rows(&r->data);
 }
 
 // Later epochs hold the same examples in batches of the same sizes, so one shows all faults: what
@@ -60,7 +72,7 @@ static ow_status check_data(const run *r, ow_error *err) {
     }
     for (int64_t at = 0; at < start && steps > 0; at += ow_fit_batch(r, at).count)
         OW_CHECK(ow_check_step(r->trainer, &r->data, ow_fit_batch(r, at), err));
-    return OW_OK;
+    return ow_screen_rows(r->trainer, true, &r->data, rows_to_come(r), err);
 }
 
 // ---- The run

@@ -13,7 +13,7 @@
 
 // What the log has been told, so that it hears each thing once.
 typedef struct ow_told {
-    bool of_defaults, of_loss, of_recomputing;
+    bool of_defaults, of_recomputing;
     int64_t most_parts;
 } ow_told;
 

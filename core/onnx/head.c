@@ -12,7 +12,7 @@ enum {
     OLDEST_OPSET = 11,   // Brought CumSum, and negative indices.
     FIRST_FREE_IR = 4,   // Before it, every initializer had to be an input too.
     SUM_TAKES_AXES = 13, // From these opsets on, the axes are an input and not an attribute.
-    MEAN_TAKES_AXES = 18,
+    OTHERS_TAKE_AXES = 18,
 };
 
 static const char logits[] = "logits";
@@ -23,7 +23,8 @@ static int64_t opset_of(const ow_revision *r) {
     return ow_onnx_standard_opset(r->proto->opset_import, r->proto->n_opset_import, 0);
 }
 
-static ow_name over_tokens(ow_revision *r, const char *op_type, int64_t takes_axes, ow_name x) {
+static ow_name over_tokens(ow_revision *r, const char *op_type, int64_t takes_axes, ow_name x,
+                           bool keeps_axis) {
     ow_composer *c = &r->composer;
     const int64_t axis = TOKEN_AXIS;
     bool is_input = opset_of(r) >= takes_axes;
@@ -31,7 +32,7 @@ static ow_name over_tokens(ow_revision *r, const char *op_type, int64_t takes_ax
         c, op_type, (ow_name[]){x, is_input ? ow_print_integers(c, &axis, 1) : ""}, 1 + is_input);
     if (!is_input)
         ow_put_ints(c, "axes", &axis, 1);
-    ow_put_int(c, "keepdims", false);
+    ow_put_int(c, "keepdims", keeps_axis);
     return y;
 }
 
@@ -41,13 +42,25 @@ static ow_name token_at(ow_composer *c, ow_name x, int place) {
     return token;
 }
 
-// Whichever side the padding is on, the last real token is the one with no other after it.
-static ow_name last_of(ow_composer *c, ow_name is_real) {
+// A mask of floats may be one that is added to the scores; see training/compile/padding.c.
+static ow_name real_tokens(ow_revision *r, const ow_head_input *mask) {
+    ow_composer *c = &r->composer;
+    if (!ow_is_float(mask->type.dtype))
+        return ow_print_cast(c, mask->name, OW_NO_DTYPE, OW_BOOL);
+    ow_name wide = ow_print_cast(c, mask->name, mask->type.dtype, OW_F32);
+    ow_name largest = over_tokens(r, "ReduceMax", OTHERS_TAKE_AXES, wide, true);
+    ow_name is_positive = OW_NODE(c, "Greater", wide, ow_print_number(c, OW_F32, 0));
+    return OW_NODE(c, "Or", is_positive, OW_NODE(c, "Equal", wide, largest));
+}
+
+// Whichever side the padding is on, the first real token has no other before it, and the last has
+// none after it.
+static ow_name outermost(ow_composer *c, ow_name is_real, bool is_last) {
     ow_name ones = ow_print_cast(c, is_real, OW_BOOL, OW_I64);
     ow_name one = ow_print_number(c, OW_I64, 1);
-    ow_name from_here_on = OW_NODE(c, "CumSum", ones, ow_print_number(c, OW_I64, TOKEN_AXIS));
-    ow_put_int(c, "reverse", true);
-    return OW_NODE(c, "And", is_real, OW_NODE(c, "Equal", from_here_on, one));
+    ow_name so_far = OW_NODE(c, "CumSum", ones, ow_print_number(c, OW_I64, TOKEN_AXIS));
+    ow_put_int(c, "reverse", is_last);
+    return OW_NODE(c, "And", is_real, OW_NODE(c, "Equal", so_far, one));
 }
 
 // An example with no chosen token gives zeros.
@@ -56,21 +69,25 @@ static ow_name mean_of_chosen(ow_revision *r, ow_name x, ow_name is_chosen) {
     ow_name column =
         OW_NODE(c, "Reshape", is_chosen, ow_print_integers(c, (int64_t[]){0, 0, 1}, 3));
     ow_name chosen = OW_NODE(c, "Where", column, x, ow_print_number(c, OW_F32, 0));
-    ow_name sum = over_tokens(r, "ReduceSum", SUM_TAKES_AXES, chosen);
-    ow_name count =
-        over_tokens(r, "ReduceSum", SUM_TAKES_AXES, ow_print_cast(c, column, OW_BOOL, OW_F32));
+    ow_name sum = over_tokens(r, "ReduceSum", SUM_TAKES_AXES, chosen, false);
+    ow_name count = over_tokens(r, "ReduceSum", SUM_TAKES_AXES,
+                                ow_print_cast(c, column, OW_BOOL, OW_F32), false);
     return OW_NODE(c, "Div", sum, OW_NODE(c, "Max", count, ow_print_number(c, OW_F32, 1)));
 }
 
-static ow_name pool(ow_revision *r, ow_pooling pooling, ow_name x, ow_dtype dtype, ow_name mask) {
+static ow_name pool(ow_revision *r, ow_pooling pooling, const ow_head_input *features,
+                    const ow_head_input *mask) {
     ow_composer *c = &r->composer;
-    if (pooling == OW_POOL_FIRST || (pooling == OW_POOL_LAST && !mask))
-        return ow_print_cast(c, token_at(c, x, pooling == OW_POOL_FIRST ? 0 : -1), dtype, OW_F32);
-    x = ow_print_cast(c, x, dtype, OW_F32);
-    if (!mask)
-        return over_tokens(r, "ReduceMean", MEAN_TAKES_AXES, x);
-    ow_name is_real = ow_print_cast(c, mask, OW_NO_DTYPE, OW_BOOL);
-    return mean_of_chosen(r, x, pooling == OW_POOL_LAST ? last_of(c, is_real) : is_real);
+    ow_name x = features->name;
+    if (pooling != OW_POOL_MEAN && !mask->name)
+        x = token_at(c, x, pooling == OW_POOL_FIRST ? 0 : -1);
+    x = ow_print_cast(c, x, features->type.dtype, OW_F32);
+    if (!mask->name)
+        return pooling == OW_POOL_MEAN ? over_tokens(r, "ReduceMean", OTHERS_TAKE_AXES, x, false)
+                                       : x;
+    ow_name is_real = real_tokens(r, mask);
+    return mean_of_chosen(
+        r, x, pooling == OW_POOL_MEAN ? is_real : outermost(c, is_real, pooling == OW_POOL_LAST));
 }
 
 // ---- The linear layer
@@ -145,8 +162,9 @@ static bool is_of_old_head(const char *output) {
     return strcmp(output, logits) == 0 || strcmp(output, "loss") == 0;
 }
 
-void ow_revise_head(ow_revision *r, const ow_head_options *head, ow_name features,
-                    const ow_type *type, ow_name mask) {
+void ow_revise_head(ow_revision *r, const ow_head_options *head, const ow_head_input *features,
+                    const ow_head_input *mask) {
+    const ow_type *type = &features->type;
     ow_graph *g = &r->memory;
     ow_composer *c = &r->composer;
     if (!ow_failed(g) && opset_of(r) < OLDEST_OPSET)
@@ -160,18 +178,18 @@ void ow_revise_head(ow_revision *r, const ow_head_options *head, ow_name feature
 
     // The old head goes first, to free its names. Until then, what the new one reads is an output.
     OW_LIST(ow_onnx_value *) outputs = {0};
-    OW_APPEND(g, &outputs, ow_declare_value(c, features, type));
+    OW_APPEND(g, &outputs, ow_declare_value(c, features->name, type));
     for (size_t i = 0; i < graph->n_output; i++)
         if (!is_of_old_head(graph->output[i]->name))
             OW_APPEND(g, &outputs, graph->output[i]);
     size_t count = outputs.count;
-    if (mask)
-        OW_APPEND(g, &outputs, ow_declare_value(c, mask, type));
+    if (mask->name)
+        OW_APPEND(g, &outputs, ow_declare_value(c, mask->name, &mask->type));
     ow_revise_outputs(r, outputs.items, outputs.count);
 
     add_linear(r, head,
-               type->rank == 2 ? ow_print_cast(c, features, type->dtype, OW_F32)
-                               : pool(r, head->pooling, features, type->dtype, mask),
+               type->rank == 2 ? ow_print_cast(c, features->name, type->dtype, OW_F32)
+                               : pool(r, head->pooling, features, mask),
                width);
     extend(g, (void *)&graph->node, &graph->n_node, (const void *)c->nodes.items, c->nodes.count);
     if (!ow_failed(g))

@@ -72,6 +72,8 @@ struct ow_model {
     struct ow_onnx_storage *storage;
     const ow_model *base; // What it is a revision of, and borrows its label and storage from.
     ow_loss head_loss;    // What a trainer attaches unless it is told otherwise.
+    // The graph's checksum with its new head as checkpoints of version 1 may know it, or 0.
+    uint64_t former_checksum;
 };
 
 #define OW_HEAD_WEIGHT "head.weight"

@@ -22,7 +22,13 @@ void ow_revise_outputs(ow_revision *r, ow_onnx_value *const *outputs, size_t cou
 // The declaration of one of the graph's outputs, or NULL.
 ow_onnx_value *ow_declared_output(const ow_revision *r, const char *name);
 
-// Puts a new linear layer on `features`, whose name is the model's, and makes its result the first
-// output. `mask` is the name of a value, or NULL.
-void ow_revise_head(ow_revision *r, const ow_head_options *head, ow_name features,
-                    const ow_type *type, ow_name mask);
+// A value of the model's that a head reads.
+typedef struct ow_head_input {
+    ow_name name; // NULL if there is none.
+    ow_type type;
+} ow_head_input;
+
+// Puts a new linear layer on `features`, and makes its result the first output. The pooling must
+// not be OW_POOL_AUTO.
+void ow_revise_head(ow_revision *r, const ow_head_options *head, const ow_head_input *features,
+                    const ow_head_input *mask);

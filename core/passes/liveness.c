@@ -179,6 +179,19 @@ static demand demand_of_slice(ow_graph *g, ow_liveness *l, const ow_node *node, 
     return (demand){source(g, l, ow_flatten(g, ow_expand(g, is_read, tokens))), tokens_of(x)};
 }
 
+// A Where that keeps whole rows, such as the losses that have a label or the tokens that are
+// pooled.
+static demand demand_of_choice(ow_graph *g, ow_liveness *l, const ow_node *node) {
+    ow_value condition = node->inputs[0];
+    if (ow_rank(condition) > 1) {
+        if (!ow_dim_is(ow_size(ow_unexpanded(condition), -1), 1))
+            return (demand){OW_ALL_ROWS};
+        condition =
+            ow_expand(g, ow_unexpanded(condition), ow_with_size(condition->type, -1, ow_dim_of(1)));
+    }
+    return (demand){source(g, l, ow_flatten(g, condition)), ow_elements(condition)};
+}
+
 // Whether each row of the output is made from the same row of this input, and from no other.
 static bool keeps_rows(const ow_node *node, int input, ow_dim count) {
     int axes = row_axes(node->outputs, count);
@@ -202,9 +215,8 @@ static demand demand_of(ow_graph *g, ow_liveness *l, const ow_node *node, int in
         return d;
     if (node->op == OW_OP_Slice)
         return demand_of_slice(g, l, node, d);
-    if (node->op == OW_OP_Where && input == 1 && ow_rank(node->outputs) == 1)
-        return (demand){source(g, l, node->inputs[0]), ow_size(node->outputs, 0)};
-    return (demand){OW_ALL_ROWS};
+    return node->op == OW_OP_Where && input == 1 ? demand_of_choice(g, l, node)
+                                                 : (demand){OW_ALL_ROWS};
 }
 
 ow_liveness ow_find_live_rows(ow_graph *g) {

@@ -22,6 +22,8 @@ void ow_executable_destroy(ow_executable *executable) {
 }
 
 bool ow_executable_bind(const ow_executable *executable, const ow_batch *batch) {
+    if (batch->count != executable->input_count)
+        return false;
     // The second round finds the axes that share a symbol but not a size.
     for (int round = 0; round < 2; round++)
         for (size_t i = 0; i < executable->input_count; i++) {

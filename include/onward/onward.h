@@ -142,8 +142,13 @@ OW_API const char *ow_model_file(const ow_model *model, size_t index); // Its ow
 OW_API const char *ow_model_unsupported_operator(const ow_model *model, size_t index);
 OW_API const char *ow_model_warning(const ow_model *model, size_t index); // What the export lost.
 
-// How the tokens of an example become one vector. The last two go by the mask.
-typedef enum ow_pooling { OW_POOL_FIRST = 0, OW_POOL_LAST = 1, OW_POOL_MEAN = 2 } ow_pooling;
+// How the real tokens of an example, as its mask shows them, become one vector.
+typedef enum ow_pooling {
+    OW_POOL_FIRST = 0,
+    OW_POOL_LAST = 1,
+    OW_POOL_MEAN = 2,
+    OW_POOL_AUTO = 3, // The last if the model is causal, and otherwise the first.
+} ow_pooling;
 
 typedef struct ow_head_options {
     size_t struct_size;
@@ -156,7 +161,7 @@ typedef struct ow_head_options {
     uint64_t seed;
 } ow_head_options;
 #define OW_HEAD_OPTIONS_INIT                                                                       \
-    { .struct_size = sizeof(ow_head_options), .classes = 2 }
+    { .struct_size = sizeof(ow_head_options), .classes = 2, .pooling = OW_POOL_AUTO }
 
 // Makes a model whose first output, "logits", comes from a new linear layer with the parameters
 // "head.weight" and "head.bias", which train unless frozen. Old outputs named "logits" or "loss"
@@ -267,12 +272,13 @@ OW_API void ow_ranks_destroy(ow_ranks *ranks);
 
 typedef enum ow_loss {
     OW_LOSS_OF_MODEL = 0, // The output named "loss", or the only scalar output.
-    // The others compare the first output with a new input, "labels", and take the mean.
+    // The others compare the first output with a new input, "labels", and take the mean. Tokens
+    // that "attention_mask" hides do not count.
     OW_LOSS_CROSS_ENTROPY = 1, // Class label -100 is ignored.
     OW_LOSS_CAUSAL_LM = 2,     // Cross-entropy with the labels shifted by one.
     OW_LOSS_MSE = 3,
     OW_LOSS_L1 = 4,
-    OW_LOSS_BCE = 5, // On logits.
+    OW_LOSS_BCE = 5, // On logits or probabilities, with labels from 0 to 1.
 } ow_loss;
 
 typedef enum ow_optimizer { OW_ADAMW = 0, OW_ADAM = 1, OW_SGD = 2, OW_LAMB = 3 } ow_optimizer;
@@ -377,8 +383,8 @@ typedef struct ow_trainer_options {
     // and inputs that they need. None means the model's own outputs.
     const char *const *exported_outputs;
     // Above 0, data is one flat tensor of tokens, and each run of this many is an example. It
-    // serves as the tokens and as "labels"; "attention_mask", "position_ids" and "token_type_ids"
-    // are made.
+    // serves as "labels" too, and "attention_mask", "position_ids" and "token_type_ids" are made,
+    // unless the data has flat tensors of those names, which are cut alike.
     int64_t window;
 
     bool recompute; // Keep only what passes between layers, and compute the rest again.
@@ -444,7 +450,8 @@ OW_API OW_MUST_USE ow_status ow_trainer_create(const ow_model *model,
 OW_API void ow_trainer_destroy(ow_trainer *trainer); // Accepts NULL.
 
 // The names that a batch needs: the model's inputs, and "labels" with an attached loss. The list
-// ends with NULL, and the trainer owns it.
+// ends with NULL, and the trainer owns it. A loss over classes also heeds an "attention_mask" that
+// the model does not take.
 OW_API const char *const *ow_trainer_input_names(const ow_trainer *trainer);
 
 typedef struct ow_step_info {
@@ -528,14 +535,33 @@ typedef struct ow_eval_info {
     // Of class 1 if there are two classes, and otherwise the mean over those that are labelled or
     // predicted. NaN unless the loss holds one cross-entropy, with a fixed number of classes.
     double f1;
+    double scored_labels; // What the accuracy and the perplexity's log are means over.
+    // 1 if the loss is one mean, so that `labels` weighs it exactly. Else 0, and several batches
+    // need ow_trainer_evaluate_batches.
+    int64_t is_one_mean;
 } ow_eval_info;
 #define OW_EVAL_INFO_INIT                                                                          \
     { .struct_size = sizeof(ow_eval_info) }
 
-// The loss in inference mode, `batch_size` examples at a time; 0 takes them all at once.
+// The loss in inference mode, `batch_size` examples at a time; 0 takes them all at once. If a NaN
+// or an infinity in the data spoils it, the call fails and names the row.
 OW_API OW_MUST_USE ow_status ow_trainer_evaluate(ow_trainer *trainer, const ow_tensor *data,
                                                  size_t count, int64_t batch_size,
                                                  ow_eval_info *info, ow_error *err);
+
+// The same over batches that may differ in shape. Batch i has `counts[i]` tensors.
+OW_API OW_MUST_USE ow_status ow_trainer_evaluate_batches(ow_trainer *trainer,
+                                                         const ow_tensor *const *batches,
+                                                         const size_t *counts, size_t batch_count,
+                                                         ow_eval_info *info, ow_error *err);
+
+// Checks batches for ow_trainer_step as ow_trainer_fit checks its data, and changes nothing. It
+// names the row of a token or label out of range, and of a NaN or an infinity that would cost a
+// step.
+OW_API OW_MUST_USE ow_status ow_trainer_check_batches(ow_trainer *trainer,
+                                                      const ow_tensor *const *batches,
+                                                      const size_t *counts, size_t batch_count,
+                                                      ow_error *err);
 
 // Called after each step. Returning false ends the run, with OW_OK.
 typedef bool ow_step_fn(void *context, const ow_step_info *info, int64_t total_steps);

@@ -148,6 +148,9 @@ class ow_eval_info(Sized):
         labels=c_double,
         accuracy=c_double,
         perplexity=c_double,
+        f1=c_double,
+        scored_labels=c_double,
+        is_one_mean=c_int64,
     )
 
 

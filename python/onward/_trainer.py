@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from ctypes import byref
+from ctypes import addressof, byref, c_size_t, c_void_p
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -58,6 +59,12 @@ class Evaluation:
     loss: float
     accuracy: float
     perplexity: float
+
+
+def _mean(weighted: Iterable[tuple[float, float]]) -> float:
+    terms = [(value, weight) for value, weight in weighted if weight > 0]
+    total = sum(weight for _, weight in terms)
+    return sum(value * weight for value, weight in terms) / total if terms else math.nan
 
 
 def _example_of(batch: Batch, without_labels: bool) -> Batch:
@@ -141,10 +148,18 @@ class Trainer:
             if has_labels and len(used) < len(names):
                 missing = next(name for name in names if name not in batch)
                 raise Error(f"the input {missing!r} is not among {list(batch)}", "invalid_data")
+            if self._options.loss != 0 and "attention_mask" in batch:
+                used.append("attention_mask")  # The loss heeds it even if the model does not.
             return Tensors({name: batch[name] for name in used})
         if len(batch) > len(names):
             raise Error(f"the batch has {len(batch)} arrays, for {list(names)}", "invalid_data")
         return Tensors(dict(zip(names, batch, strict=False)))
+
+    def _call_on_batches(self, name: str, batches: Iterable[Batch], *arguments: object) -> None:
+        kept = [self._tensors(batch) for batch in batches]
+        addresses = (c_void_p * len(kept))(*(addressof(tensors.items) for tensors in kept))
+        counts = (c_size_t * len(kept))(*(tensors.count for tensors in kept))
+        self._call(name, addresses, counts, len(kept), *arguments)
 
     def close(self) -> None:
         """Frees its memory and its checkpoint folder now, and not when it is collected."""
@@ -179,38 +194,45 @@ class Trainer:
         epochs: int = 1,
         on_step: Callable[[Step], object] | None = None,
     ) -> list[Step]:
-        """Takes a step for each batch, in each epoch. It ends early if `on_step` returns False."""
+        """Takes a step for each batch, in each epoch. It ends early if `on_step` returns False.
+
+        A list of batches is checked before the first step, and other batches as they come.
+        """
         if isinstance(batches, Mapping):
             raise TypeError("fit takes an iterable of batches; step takes one")
         if epochs > 1 and isinstance(batches, Iterator):
             raise TypeError("an iterator lasts for one epoch; pass a list or a DataLoader")
+        is_listed = isinstance(batches, list | tuple) and len(batches) > 0
+        if is_listed:
+            self._call_on_batches("ow_trainer_check_batches", batches)
         steps = []
         for batch in itertools.chain.from_iterable(itertools.repeat(batches, epochs)):
             steps.append(self.step(batch))
+            if steps[-1].skipped and not is_listed:  # Raises if the data is the cause.
+                self._call_on_batches("ow_trainer_check_batches", [batch])
             if on_step is not None and on_step(steps[-1]) is False:
                 break
         return steps
 
     def evaluate(self, batches: Iterable[Batch] | Mapping[str, Any]) -> Evaluation:
         """The loss in inference mode, over an iterable of batches or one dict."""
-        parts = []
-        for batch in [batches] if isinstance(batches, Mapping) else batches:
+        parts: list[ow_eval_info] = []
+        rest = iter([batches] if isinstance(batches, Mapping) else batches)
+        for batch in rest:
             tensors, info = self._tensors(batch), ow_eval_info()
             self._call("ow_trainer_evaluate", tensors, tensors.count, 0, byref(info))
+            if not parts and not info.is_one_mean and not isinstance(batches, Mapping):
+                # Such a loss needs the counts of all batches first. A loader may reuse its arrays.
+                kept = [copy.deepcopy(each) for each in itertools.chain([batch], rest)]
+                self._call_on_batches("ow_trainer_evaluate_batches", kept, byref(info))
             parts.append(info)
         if not parts:
             raise Error("there is no batch to evaluate", "invalid_data")
-        labelled = [part for part in parts if part.labels > 0]
-        labels = sum(part.labels for part in labelled)
-
-        def mean(of: Callable[[ow_eval_info], float]) -> float:
-            return sum(of(part) * part.labels for part in labelled) / labels if labels else math.nan
-
         return Evaluation(
             sum(part.examples for part in parts),
-            mean(lambda part: part.loss),
-            mean(lambda part: part.accuracy),
-            math.exp(mean(lambda part: math.log(part.perplexity))),
+            _mean((part.loss, part.labels) for part in parts),
+            _mean((part.accuracy, part.scored_labels) for part in parts),
+            math.exp(_mean((math.log(part.perplexity), part.scored_labels) for part in parts)),
         )
 
     def predict(self, batch: Batch) -> dict[str, Array]:

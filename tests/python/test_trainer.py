@@ -47,11 +47,60 @@ def test_fit_lowers_the_loss_and_can_be_stopped():
 def test_evaluation_weighs_batches_by_their_labels():
     trainer, whole = make(), batch(6)
     whole["labels"] = np.where(np.arange(6)[:, None] * 2 > np.arange(9), -100, whole["labels"])
-    parts = [{name: x[rows] for name, x in whole.items()} for rows in np.s_[:1, 1:5, 5:]]
-    at_once, in_parts = trainer.evaluate(whole), trainer.evaluate(iter(parts))
-    assert in_parts.examples == 6
-    assert in_parts.loss == pytest.approx(at_once.loss, rel=1e-6)
-    assert in_parts.perplexity == pytest.approx(math.exp(at_once.loss), rel=1e-5)
+    at_once, in_turn = trainer.evaluate(whole), trainer.evaluate(iter(in_parts(whole)))
+    assert in_turn.examples == 6
+    assert in_turn.loss == pytest.approx(at_once.loss, rel=1e-6)
+    assert in_turn.perplexity == pytest.approx(math.exp(at_once.loss), rel=1e-5)
+
+
+def test_a_mask_that_the_model_does_not_take_still_hides_labels():
+    trainer, ids = make(), batch()["input_ids"]
+    mask = np.arange(9) < np.array([[9], [4]])
+    masked = trainer.evaluate({"input_ids": ids, "labels": ids, "attention_mask": mask})
+    assert masked == trainer.evaluate({"input_ids": ids, "labels": np.where(mask, ids, -100)})
+
+
+def save_classifier(path, loss):
+    onnx = pytest.importorskip("onnx")
+    text = f"""<ir_version: 10, opset_import: ["": 20]>
+        g (float[n,2] x, int64[n] y) => (float loss) {{ z = MatMul(x, w)  {loss} }}"""
+    model = onnx.parser.parse_model(text)
+    for name, array in {"w": [[1, 0], [0, 1]], "shares": [0, 9]}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(array), name))
+    onnx.save(model, path)
+    x, y = np.sin(np.arange(12, dtype="f4")).reshape(6, 2), np.array([0, 1, -100, 1, 1, 0])
+    return {"x": x, "y": y}
+
+
+def in_parts(whole):
+    return [{name: x[rows] for name, x in whole.items()} for rows in np.s_[:1, 1:5, 5:]]
+
+
+ENTROPY = "SoftmaxCrossEntropyLoss<ignore_index=-100"
+LOSSES = {
+    "weighted": f"loss = {ENTROPY}>(z, y, shares)",
+    "sum": f'loss = {ENTROPY}, reduction="sum">(z, y)',
+    "two means": f"a = {ENTROPY}>(z, y)  b = ReduceMean<keepdims=0>(z)  loss = Add(a, b)",
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_evaluation_does_not_depend_on_the_batches(loss, tmp_path):
+    whole = save_classifier(tmp_path / "m.onnx", LOSSES[loss])
+    trainer = onward.Trainer(tmp_path / "m.onnx", device="cpu")
+    expected, found = trainer.evaluate(whole), trainer.evaluate(iter(in_parts(whole)))
+    is_right = whole["x"].argmax(1) == whole["y"]
+    assert found.accuracy == pytest.approx(is_right.sum() / 5)
+    assert (found.examples, found.loss) == (6, pytest.approx(expected.loss))
+
+
+@pytest.mark.parametrize(("form", "steps"), [(list, 0), (iter, 1)])
+def test_fit_names_the_row_of_a_nan(form, steps, tmp_path):
+    whole, taken = save_classifier(tmp_path / "m.onnx", LOSSES["sum"]), []
+    whole["x"][3, 0] = np.nan
+    with pytest.raises(onward.Error, match="row 2 of 'x' holds NaN"):
+        onward.Trainer(tmp_path / "m.onnx").fit(form(in_parts(whole)), on_step=taken.append)
+    assert len(taken) == steps
 
 
 def test_any_array_gives_the_same_result():

@@ -18,7 +18,8 @@ static const int64_t mask[EXAMPLES][TOKENS] = {{1, 1, 1, 1}, {1, 1, 0, 0}, {0, 1
 static const int64_t labels[EXAMPLES] = {4, 0, 2};
 static const ow_tensor batch[] = {{"ids", OW_I64, 2, {EXAMPLES, TOKENS}, ids},
                                   {"attention_mask", OW_I64, 2, {EXAMPLES, TOKENS}, mask},
-                                  {"labels", OW_I64, 1, {EXAMPLES}, labels}};
+                                  {"labels", OW_I64, 1, {EXAMPLES}, labels},
+                                  {"decoder_ids", OW_I64, 1, {EXAMPLES}, labels}};
 
 static ow_error err;
 static test_model draft;
@@ -90,14 +91,48 @@ static void get_weight(const char *name, void *to, size_t size) {
     ASSERT_OK(ow_trainer_get(trainer, name, OW_VALUE, OW_F32, to, size, &err));
 }
 
+#define TOKENS_OF(mask)                                                                            \
+    "input ids: i64[B,S]; input attention_mask: " mask "[B,S]; weight table: T[9,6];"              \
+    "x = Gather(table, ids);"
+#define ATTENTION(masked)                                                                          \
+    TOKENS_OF("i64")                                                                               \
+    "s = MatMul(x, Transpose<perm=[0,2,1]>(x));"                                                   \
+    "past = Trilu<upper=0>(Expand(true, Shape(s)));"                                               \
+    "real = Cast<to=bool>(Unsqueeze(attention_mask, [1])); y = MatMul(Softmax(" masked "), x)"
+#define CONVOLUTION(pads, x)                                                                       \
+    TOKENS_OF("i64")                                                                               \
+    "weight k: T[6,6,3]; c = Transpose<perm=[0,2,1]>(x);"                                          \
+    "y = Transpose<perm=[0,2,1]>(Conv<pads=" pads ">(" x ", k))"
+#define RECURRENT(direction, count, width)                                                         \
+    TOKENS_OF("i64")                                                                               \
+    "weight w: T[" count "," width ",6]; weight r: T[" count "," width "," width "];"              \
+    "h = RNN<hidden_size=" width " layout=1 direction='" direction "'>(x, w, r);"                  \
+    "y = Reshape(h, [0, 0, 6])"
+
 // The opsets differ in how a reduction is told its axes.
 static const struct {
     const char *text;
     ow_pooling pooling;
     int tokens[EXAMPLES][2]; // The first and the last whose mean is read.
+    const char *features;
 } poolings[] = {
-    {ENCODER, OW_POOL_FIRST, {{0, 0}, {0, 0}, {0, 0}}},
+    {ENCODER, OW_POOL_FIRST, {{0, 0}, {0, 0}, {1, 1}}},
+    {ENCODER, OW_POOL_AUTO, {{0, 0}, {0, 0}, {1, 1}}},
+    {TOKENS_OF("T") "y = Tanh(x)", OW_POOL_FIRST, {{0, 0}, {0, 0}, {1, 1}}},
+    {"opset 11;" TOKENS_OF("T") "y = Tanh(x)", OW_POOL_LAST, {{3, 3}, {1, 1}, {3, 3}}},
+    {ATTENTION("Where(real, s, -1e9)"), OW_POOL_AUTO, {{0, 0}, {0, 0}, {1, 1}}},
+    {ATTENTION("Where(And(past, real), s, -1e9)"), OW_POOL_AUTO, {{3, 3}, {1, 1}, {3, 3}}},
+    {ATTENTION("Add(Mul(s, 0.5), Mul(Cast<to=T>(Not(past)), -1e4))"),
+     OW_POOL_AUTO,
+     {{3, 3}, {1, 1}, {3, 3}}},
+    {ATTENTION("Where(past, s, -1e9)"), OW_POOL_FIRST, {{0, 0}, {0, 0}, {1, 1}}},
+    {CONVOLUTION("[1,1]", "c"), OW_POOL_AUTO, {{0, 0}, {0, 0}, {1, 1}}},
+    {CONVOLUTION("[2,0]", "c"), OW_POOL_AUTO, {{3, 3}, {1, 1}, {3, 3}}},
+    {CONVOLUTION("[0,0]", "Pad(c, [0,0,2,0,0,0])"), OW_POOL_AUTO, {{3, 3}, {1, 1}, {3, 3}}},
+    {RECURRENT("forward", "1", "6"), OW_POOL_AUTO, {{3, 3}, {1, 1}, {3, 3}}},
+    {RECURRENT("bidirectional", "2", "3"), OW_POOL_AUTO, {{0, 0}, {0, 0}, {1, 1}}},
     {ENCODER, OW_POOL_LAST, {{3, 3}, {1, 1}, {3, 3}}},
+    {"input decoder_ids: i64[B];" ENCODER, OW_POOL_MEAN, {{0, 3}, {0, 1}, {1, 3}}, "y"},
     {ENCODER, OW_POOL_MEAN, {{0, 3}, {0, 1}, {1, 3}}},
     {"opset 11;" ENCODER, OW_POOL_MEAN, {{0, 3}, {0, 1}, {1, 3}}},
 #define UNMASKED "input ids: i64[B,S] below 9; weight table: T[9,6]; y = Gather(table, ids)"
@@ -110,6 +145,7 @@ START_TEST(the_logits_are_a_linear_layer_on_the_pooled_tokens)
 {
     use_model(poolings[_i].text);
     head.pooling = poolings[_i].pooling;
+    head.features = poolings[_i].features;
     ASSERT_OK(add_head());
     float y[EXAMPLES][TOKENS][WIDTH], logits[EXAMPLES][CLASSES], w[CLASSES][WIDTH], b[CLASSES];
     get_output(trainer, "y", y, sizeof y);
@@ -159,6 +195,8 @@ START_TEST(a_head_replaces_the_old_one_and_learns_and_is_saved)
     ck_assert_double_lt(info.loss, 0.05);
 
     save();
+    for (size_t i = 0; i < headed->weights.count; i++)
+        ck_assert_int_eq(headed->weights.items[i].is_in_head, i > 0);
     assert_names(saved, OW_OUTPUTS, "logits y");
     assert_names(saved, OW_PARAMETERS, "table head.weight head.bias");
     float trained[EXAMPLES][CLASSES], loaded[EXAMPLES][CLASSES];
@@ -186,6 +224,36 @@ START_TEST(a_head_trains_unless_it_is_frozen)
     ck_assert(ow_tensors_find(found, "grad.table") && ow_tensors_find(found, "grad.head.weight"));
     ck_assert(!ow_tensors_find(found, "grad.head.bias"));
     ow_tensors_destroy(found);
+}
+END_TEST
+
+// Never make these folders again: they stand for the checkpoints that users already have.
+#define VERSION_1 ONWARD_SOURCE_DIR "/tests/training/checkpoint-1-head/"
+
+START_TEST(a_checkpoint_of_version_1_fits_the_head_that_made_it)
+{
+    static const char *const folders[] = {[OW_POOL_FIRST] = VERSION_1 "first",
+                                          [OW_POOL_LAST] = VERSION_1 "last",
+                                          [OW_POOL_MEAN] = VERSION_1 "mean"};
+    ASSERT_OK(ow_model_load(VERSION_1 "model.onnx", &saved, &err));
+    ow_model *model = NULL;
+    head.classes = 5;
+    head.pooling = (ow_pooling)_i;
+    options.optimizer = OW_SGD;
+    ASSERT_OK(ow_model_add_head(saved, &head, &model, &err));
+    ow_trainer *resumed = test_trainer(model, &options);
+    for (int made_by = OW_POOL_FIRST; made_by <= OW_POOL_MEAN; made_by++)
+        if (made_by == (_i == OW_POOL_AUTO ? OW_POOL_FIRST : _i))
+            ASSERT_OK(ow_trainer_load_checkpoint(resumed, folders[made_by], &err));
+        else
+            ASSERT_FAILS(ow_trainer_load_checkpoint(resumed, folders[made_by], &err),
+                         OW_INVALID_CHECKPOINT, "another model");
+    ow_step_info info = OW_STEP_INFO_INIT;
+    const ow_tensor small[] = {batch[0], batch[1], {"labels", OW_I64, 1, {EXAMPLES}, mask[1]}};
+    ASSERT_OK(ow_trainer_step(resumed, small, OW_COUNT(small), &info, &err));
+    ck_assert_int_eq(info.step, 3);
+    ow_trainer_destroy(resumed);
+    ow_model_destroy(model);
 }
 END_TEST
 
@@ -271,6 +339,8 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_head_replaces_the_old_one_and_learns_and_is_saved, OW_POOL_FIRST,
                         OW_POOL_MEAN + 1);
     tcase_add_test(tests, a_head_trains_unless_it_is_frozen);
+    tcase_add_loop_test(tests, a_checkpoint_of_version_1_fits_the_head_that_made_it, OW_POOL_FIRST,
+                        OW_POOL_AUTO + 1);
     tcase_add_test(tests, a_head_that_cannot_fit_is_refused);
     tcase_add_loop_test(tests, chosen_outputs_keep_only_what_they_need, 0, OW_COUNT(cuts));
     tcase_add_test(tests, an_inner_value_is_declared_and_gets_the_trained_weights);

@@ -266,7 +266,10 @@ ow_status ow_manifest_check(ow_trainer *trainer, const json_t *manifest, ow_erro
     ow_progress progress;
     if (!read_progress(manifest, &progress) || !json_is_object(json_object_get(manifest, "notes")))
         return ow_fail(err, OW_INVALID_CHECKPOINT, "its manifest is damaged");
-    if (strcmp(text_at(manifest, "graph"), graph_checksum(setup->model).chars) != 0)
+    const char *graph = text_at(manifest, "graph");
+    uint64_t former = setup->model->former_checksum;
+    if (strcmp(graph, graph_checksum(setup->model).chars) != 0 &&
+        !(former && strcmp(graph, ow_checksum_text(former).chars) == 0))
         return ow_fail(err, OW_INVALID_CHECKPOINT,
                        "it was made from another model: the nodes of '%s' differ",
                        setup->model->label);

@@ -121,7 +121,7 @@ static lowered lower(ow_graph *g, const ow_compile_request *request, ow_compiled
 
     compiled->examples = l.forward.examples;
     if (ow_has_loss(job)) {
-        l.loss = ow_build_loss(g, setup, &l.forward, request->logger);
+        l.loss = ow_build_loss(g, setup, &l.forward);
     } else {
         ow_begin_batch_axis(g, &axis);
         ow_set_batch_size(g, l.forward.examples);

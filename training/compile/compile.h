@@ -38,7 +38,6 @@ typedef struct ow_compile_request {
     // By slot. Jobs with a backward pass set it for those that get a gradient, and OW_JOB_APPLY
     // updates only those.
     bool *reached;
-    const ow_logger *logger; // May be NULL.
 } ow_compile_request;
 
 OW_MUST_USE ow_status ow_compile(const ow_compile_request *request, ow_compiled *out,

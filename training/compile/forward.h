@@ -39,8 +39,7 @@ ow_type *ow_input_types(ow_graph *g, const ow_setup *setup, const ow_batch *batc
 ow_forward ow_build_forward(ow_graph *g, const ow_setup *setup, const ow_batch *batch, ow_job job);
 
 // The model's own loss, or the attached one, as a scalar.
-ow_value ow_build_loss(ow_graph *g, const ow_setup *setup, ow_forward *forward,
-                       const ow_logger *logger);
+ow_value ow_build_loss(ow_graph *g, const ow_setup *setup, ow_forward *forward);
 
 // The graph's inputs for the weights that train, by slot; NULL for the others and for those that
 // it does not read. NULL after a failure.

@@ -45,6 +45,7 @@ enum {
     OW_REPORT_NORM,
     OW_REPORT_CORRECT,
     OW_REPORT_LABELS,
+    OW_REPORT_CROSS_ENTROPY, // Summed over those labels, with no class weight.
     OW_REPORT_LENGTH,
 };
 

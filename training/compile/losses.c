@@ -1,5 +1,9 @@
 // Finds a model's own loss, or attaches one to its first output.
 #include "training/compile/forward.h"
+#include "training/compile/padding.h"
+#include "training/compile/predictions.h"
+
+#include <float.h>
 
 static const int64_t ignored_label = -100;
 
@@ -21,19 +25,7 @@ static ow_value own_loss(ow_graph *g, const ow_model *model, const ow_value *out
                      scalars ? "several are scalars" : "none is a scalar");
 }
 
-static void warn_if_squashed(ow_loss kind, ow_value output, const ow_logger *logger) {
-    ow_value source = output;
-    while (ow_op_is(ow_op_of(source), OW_VIEW) || ow_op_of(source) == OW_OP_Cast)
-        source = ow_operand(source, 0);
-    bool is_softmax = ow_op_of(source) == OW_OP_Softmax;
-    if ((is_softmax || ow_op_of(source) == OW_OP_Sigmoid) && kind != OW_LOSS_MSE &&
-        kind != OW_LOSS_L1)
-        ow_log(
-            logger, OW_LOG_WARNING,
-            "the output %s is already a %s, but the attached loss expects logits and applies its "
-            "own; export the model without that last layer",
-            ow_value_text(output).chars, is_softmax ? "softmax" : "sigmoid");
-}
+// ---- Labels
 
 // Without a batch, the labels get the shape that the loss would like.
 static ow_value labels_for(ow_graph *g, const ow_setup *setup, ow_forward *forward, ow_type shape) {
@@ -78,70 +70,147 @@ static ow_type without_axis(ow_graph *g, const ow_type *type, int axis) {
     return shape;
 }
 
-// Text has its classes last, and images have theirs second; a dynamic axis never holds them. The
-// labels' shape settles the rest if it can.
+static ow_value ignore_padding(ow_graph *g, ow_value is_real, ow_value labels) {
+    return is_real ? ow_where(g, is_real, labels, ow_like(g, labels, (double)ignored_label))
+                   : labels;
+}
+
+// ---- Losses over classes
+
+// As in PyTorch's binary_cross_entropy, it is never below -100.
+static ow_value bounded_log(ow_graph *g, ow_value p) {
+    ow_value is_tiny = ow_less(g, p, ow_like(g, p, FLT_MIN));
+    ow_value log = ow_ln(g, ow_where(g, is_tiny, ow_like(g, p, 1), p));
+    return ow_where(g, is_tiny, ow_like(g, p, -100), log);
+}
+
+// The logs of probabilities serve as logits, since their softmax is those probabilities again.
+static ow_value logits_of(ow_graph *g, ow_value output, ow_prediction prediction) {
+    if (prediction.class_axis >= 0 && prediction.logits)
+        return prediction.logits;
+    if (prediction.kind != OW_PROBABILITIES)
+        return output;
+    if (prediction.class_axis >= 0)
+        return bounded_log(g, ow_widened(g, output));
+    return ow_reject(
+        g, OW_INVALID_MODEL,
+        "the output %s holds probabilities that do not add up to 1 over its classes, "
+        "as a sigmoid's do not; use --loss bce, or export the model without that layer",
+        ow_value_text(output).chars);
+}
+
+// The classes are last, as in text, or second, as in images. What tells, in falling order of trust:
+// the labels' shape; that a dynamic axis holds no classes; and the last layer's features.
+static int find_class_axis(ow_graph *g, ow_value output, ow_value labels, bool is_causal) {
+    int last = ow_rank(output) - 1;
+    if (last == 1)
+        return last;
+    ow_type if_second = without_axis(g, &output->type, 1);
+    ow_type if_last = without_axis(g, &output->type, last);
+    bool fits_second = !labels || shapes_agree(&labels->type, &if_second);
+    bool fits_last = !labels || shapes_agree(&labels->type, &if_last);
+    if (fits_second != fits_last)
+        return fits_last ? last : 1;
+    if (ow_dim_is_constant(ow_size(output, 1)) != ow_dim_is_constant(ow_size(output, last)))
+        return ow_dim_is_constant(ow_size(output, last)) ? last : 1;
+    int features = ow_feature_axis(g, output);
+    if (features == 1 || features == last)
+        return features;
+    if (last == 2 && !is_causal && fits_last && ow_dim_same(ow_size(output, 1), ow_size(output, 2)))
+        ow_reject(g, OW_INVALID_MODEL,
+                  "either axis of the output %s could hold the classes; end the model with a "
+                  "LogSoftmax along the class axis, or export it with a dynamic length",
+                  ow_value_text(output).chars);
+    return last > 2 && !is_causal ? 1 : last;
+}
+
+// Each token's label becomes the next token's, and the last has none.
+static ow_value shifted(ow_graph *g, ow_value labels) {
+    ow_dim one = ow_dim_of(1);
+    labels = ow_slice(g, labels, -1, one, ow_dim_sub(ow_size(labels, -1), one), 1);
+    return ow_pad(g, labels, -1, ow_dim_of(0), one, ow_like(g, labels, (double)ignored_label));
+}
+
 static ow_value class_loss(ow_graph *g, const ow_setup *setup, ow_forward *forward,
-                           ow_value logits) {
+                           ow_value output) {
     bool is_causal = setup->options.loss == OW_LOSS_CAUSAL_LM;
-    int last = ow_rank(logits) - 1;
-    if (last < 1 + is_causal)
+    if (ow_rank(output) < 2 + is_causal)
         return ow_reject(g, OW_INVALID_MODEL, "the output %s has too few axes for this loss",
-                         ow_value_text(logits).chars);
-    bool has_length_last =
-        !ow_dim_is_constant(ow_size(logits, -1)) && ow_dim_is_constant(ow_size(logits, 1));
-    int axis = !is_causal && (last > 2 || has_length_last) ? 1 : last;
-    ow_type shape = without_axis(g, &logits->type, axis);
-    ow_value labels = labels_for(g, setup, forward, shape);
-    ow_type other = without_axis(g, &logits->type, last + 1 - axis);
-    if (!is_causal && !shapes_agree(&labels->type, &shape) && shapes_agree(&labels->type, &other)) {
-        axis = last + 1 - axis;
-        shape = other;
-    }
-    labels = fitted(g, labels, shape, logits);
-    if (is_causal) {
-        ow_dim one = ow_dim_of(1);
-        labels = ow_slice(g, labels, -1, one, ow_dim_sub(ow_size(labels, -1), one), 1);
-        labels =
-            ow_pad(g, labels, -1, ow_dim_of(0), one, ow_like(g, labels, (double)ignored_label));
-    }
+                         ow_value_text(output).chars);
+    ow_prediction prediction = ow_read_prediction(g, output);
+    ow_value logits = logits_of(g, output, prediction);
+    int axis = prediction.class_axis >= 0
+                   ? prediction.class_axis
+                   : find_class_axis(g, output, forward->inputs[setup->labels], is_causal);
+    if (axis == 0)
+        return ow_reject(g, OW_INVALID_MODEL,
+                         "the output %s is a softmax over the examples; take it over the classes",
+                         ow_value_text(output).chars);
+    ow_type shape = without_axis(g, &output->type, axis);
+    ow_value labels = fitted(g, labels_for(g, setup, forward, shape), shape, output);
+    ow_value is_real = ow_rank(labels) == 2 ? ow_real_tokens(g, setup, forward, labels) : NULL;
+    labels = ignore_padding(g, is_real, labels);
+    if (is_causal) // Padding neither is predicted nor predicts, so its side changes nothing.
+        labels = ignore_padding(g, is_real, shifted(g, labels));
     ow_row_losses rows = ow_label_losses(g, ow_move_axis(g, logits, axis, -1), OW_LOGITS, labels,
                                          &ignored_label, NULL);
     ow_value sum = ow_total(g, rows.losses);
     return ow_div(g, sum, ow_total(g, rows.weights));
 }
 
-static ow_value element_loss(ow_graph *g, const ow_setup *setup, ow_forward *forward,
-                             ow_value output) {
-    ow_value y = ow_cast(g, output, ow_wide_dtype(ow_dtype_of(output)));
-    ow_value target = fitted(g, labels_for(g, setup, forward, y->type), y->type, output);
-    target = ow_cast(g, target, ow_dtype_of(y));
-    ow_value error = ow_sub(g, y, target), softplus = ow_softplus(g, y);
-    ow_value losses = setup->options.loss == OW_LOSS_MSE ? ow_mul(g, error, error)
-                      : setup->options.loss == OW_LOSS_L1
-                          ? ow_abs(g, error)
-                          : ow_sub(g, softplus, ow_mul(g, y, target));
-    return ow_mean(g, losses, OW_ALL_AXES);
+// ---- Losses of each element
+
+static ow_value binary_cross_entropy(ow_graph *g, ow_value y, ow_value target) {
+    ow_prediction prediction = ow_read_prediction(g, y);
+    bool is_sigmoid = prediction.logits && prediction.class_axis < 0;
+    if (is_sigmoid || prediction.kind == OW_RAW_SCORES) {
+        ow_value logits = is_sigmoid ? ow_cast(g, prediction.logits, ow_dtype_of(y)) : y;
+        ow_value softplus = ow_softplus(g, logits);
+        return ow_sub(g, softplus, ow_mul(g, logits, target));
+    }
+    ow_value p = prediction.kind == OW_PROBABILITIES ? y : ow_exp(g, y), one = ow_like(g, y, 1);
+    ow_value if_true = bounded_log(g, p), if_false = bounded_log(g, ow_sub(g, one, p));
+    if_true = ow_mul(g, target, if_true);
+    return ow_neg(g, ow_add(g, if_true, ow_mul(g, ow_sub(g, one, target), if_false)));
 }
 
-static ow_value attached_loss(ow_graph *g, const ow_setup *setup, ow_forward *forward,
-                              const ow_logger *logger) {
+static ow_value element_loss(ow_graph *g, const ow_setup *setup, ow_forward *forward,
+                             ow_value output) {
+    ow_loss kind = setup->options.loss;
+    ow_value y = ow_widened(g, output);
+    ow_value target = fitted(g, labels_for(g, setup, forward, y->type), y->type, output);
+    target = ow_cast(g, target, ow_dtype_of(y));
+    ow_value error = ow_sub(g, y, target);
+    ow_value losses = kind == OW_LOSS_MSE  ? ow_mul(g, error, error)
+                      : kind == OW_LOSS_L1 ? ow_abs(g, error)
+                                           : binary_cross_entropy(g, y, target);
+    ow_value is_real = ow_real_tokens(g, setup, forward, y);
+    // With a fixed length, a pooled output may happen to have as many features as there are tokens.
+    if (!is_real || (ow_dim_is_constant(ow_size(y, 1)) && ow_feature_axis(g, y) == 1))
+        return ow_mean(g, losses, OW_ALL_AXES);
+    ow_value sum = ow_total(g, ow_only_where(g, is_real, losses));
+    ow_value tokens = ow_total(g, ow_cast(g, is_real, ow_dtype_of(y)));
+    ow_value width = ow_dim_scalar(g, ow_type_product(&y->type, 2, ow_rank(y)));
+    return ow_div(g, sum, ow_mul(g, tokens, ow_cast(g, width, ow_dtype_of(y))));
+}
+
+// ---- The whole
+
+static ow_value attached_loss(ow_graph *g, const ow_setup *setup, ow_forward *forward) {
     ow_loss kind = setup->options.loss;
     if (setup->model->outputs.count == 0 || !ow_is_float(ow_dtype_of(forward->model.outputs[0])))
         return ow_reject(g, OW_INVALID_MODEL, "an attached loss needs a first output of floats");
-    ow_value output = forward->model.outputs[0];
-    warn_if_squashed(kind, output, logger);
     bool has_classes = kind == OW_LOSS_CROSS_ENTROPY || kind == OW_LOSS_CAUSAL_LM;
-    return (has_classes ? class_loss : element_loss)(g, setup, forward, output);
+    return (has_classes ? class_loss : element_loss)(g, setup, forward, forward->model.outputs[0]);
 }
 
-ow_value ow_build_loss(ow_graph *g, const ow_setup *setup, ow_forward *forward,
-                       const ow_logger *logger) {
+ow_value ow_build_loss(ow_graph *g, const ow_setup *setup, ow_forward *forward) {
     if (ow_failed(g))
         return ow_stand_in(g);
     g->origin = "loss";
     ow_value loss = setup->options.loss == OW_LOSS_OF_MODEL
                         ? own_loss(g, setup->model, forward->model.outputs)
-                        : attached_loss(g, setup, forward, logger);
+                        : attached_loss(g, setup, forward);
     if (!ow_is_float(ow_dtype_of(loss)) || ow_dim_equals(ow_elements(loss), ow_dim_of(1)) == OW_NO)
         return ow_reject(g, OW_INVALID_MODEL, "the loss %s must be one float; export its mean",
                          ow_value_text(loss).chars);

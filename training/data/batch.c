@@ -41,23 +41,52 @@ static ow_status check_shape(const ow_value_info *info, const ow_tensor *tensor,
                    only_batch_differs ? "; export the model with a dynamic first axis" : "");
 }
 
+// Such as "row 7: ", for an element of a view that holds these rows. Empty if it holds no rows.
+static ow_text row_text(const ow_view *view, ow_rows rows, int64_t element) {
+    ow_text text = {0};
+    if (rows.count > 0)
+        ow_text_append(&text, "row %" PRId64 ": ",
+                       ow_row_at(rows, element / (ow_view_elements(view) / rows.count)));
+    return text;
+}
+
+enum { PIECE = 256 };
+
+static int64_t load_piece(const ow_view *dense, int64_t at, ow_number piece[PIECE]) {
+    int64_t length = ow_min_i64(PIECE, ow_view_elements(dense) - at);
+    ow_load_numbers(dense->dtype, ow_view_at(dense, at), 1, length, piece);
+    ow_cast_numbers(dense->dtype, OW_F64, piece, length);
+    return length;
+}
+
 // Floats may round. An integer must arrive as it is.
-static ow_status check_exact(const ow_view *from, const ow_view *to, const char *name,
+static ow_status check_exact(const ow_view *from, const ow_view *to, const char *name, ow_rows rows,
                              ow_error *err) {
-    enum { PIECE = 256 };
     int64_t count = ow_is_float(to->dtype) || from->dtype == to->dtype ? 0 : ow_view_elements(from);
     for (int64_t at = 0; at < count; at += PIECE) {
         ow_number before[PIECE], after[PIECE];
-        int64_t length = ow_min_i64(PIECE, count - at);
-        ow_load_numbers(from->dtype, ow_view_at(from, at), 1, length, before);
-        ow_load_numbers(to->dtype, ow_view_at(to, at), 1, length, after);
-        ow_cast_numbers(from->dtype, OW_F64, before, length);
-        ow_cast_numbers(to->dtype, OW_F64, after, length);
-        for (int64_t i = 0; i < length; i++)
+        load_piece(to, at, after);
+        for (int64_t i = 0, length = load_piece(from, at, before); i < length; i++)
             if (before[i].real != after[i].real)
                 return ow_fail(err, OW_INVALID_DATA,
-                               "the model takes '%s' as %s, which cannot hold its value %.17g",
-                               name, ow_dtype_name(to->dtype), before[i].real);
+                               "%sthe model takes '%s' as %s, which cannot hold its value %.17g",
+                               row_text(from, rows, at + i).chars, name, ow_dtype_name(to->dtype),
+                               before[i].real);
+    }
+    return OW_OK;
+}
+
+// For any other label, binary cross-entropy falls without bound.
+static ow_status check_probabilities(const ow_view *labels, ow_rows rows, ow_error *err) {
+    const double rounding = 1e-6; // Mixing or resizing labels may pass a bound by this much.
+    for (int64_t at = 0, count = ow_view_elements(labels); at < count; at += PIECE) {
+        ow_number piece[PIECE];
+        for (int64_t i = 0, length = load_piece(labels, at, piece); i < length; i++)
+            if (!(piece[i].real >= -rounding && piece[i].real <= 1 + rounding))
+                return ow_fail(err, OW_INVALID_DATA,
+                               "%s'labels' holds %g, but bce takes labels from 0 to 1; map them to "
+                               "that range, or use cross-entropy for class numbers",
+                               row_text(labels, rows, at + i).chars, piece[i].real);
     }
     return OW_OK;
 }
@@ -107,12 +136,15 @@ static ow_status take_input(const ow_data *data, size_t input, ow_rows rows, ow_
         return ow_fail(err, OW_INVALID_ARGUMENT,
                        "'%s' is in device memory, but the trainer is on the CPU", info->name);
     bool is_aligned = (uintptr_t)view.data % ow_dtype_size(view.dtype) == 0;
-    if (rows.order || !is_aligned || (is_on_device && converts)) {
+    bool is_bce = input == data->setup->labels && data->setup->options.loss == OW_LOSS_BCE;
+    if (rows.order || !is_aligned || (is_on_device && (converts || is_bce))) {
         OW_CHECK(gather(tensor, rows, backend, arena, &view, err));
     } else if (is_on_device) {
         batch->on_device[input] = view.data;
         view.data = NULL;
     }
+    if (is_bce)
+        OW_CHECK(check_probabilities(&view, rows, err));
     ow_view *taken = &batch->views[input];
     *taken = ow_dense_view(view.data, info->dtype, view.rank, view.shape);
     if (!converts)
@@ -121,7 +153,7 @@ static ow_status take_input(const ow_data *data, size_t input, ow_rows rows, ow_
     if (!taken->data)
         return ow_out_of_memory(err);
     ow_view_copy(&view, taken);
-    return check_exact(&view, taken, info->name, err);
+    return check_exact(&view, taken, info->name, rows, err);
 }
 
 ow_status ow_make_batch(const ow_data *data, ow_rows rows, ow_backend *backend, ow_arena *arena,
@@ -147,7 +179,7 @@ ow_status ow_copy_data(const ow_data *data, ow_backend *backend, ow_arena *arena
     for (size_t i = 0; i < data->count; i++) {
         ow_view view = ow_tensor_view(data->inputs[i]);
         OW_CHECK(gather(data->inputs[i], (ow_rows){0}, backend, arena, &view, err));
-        copies[i] = ow_view_tensor(data->setup->input_names[i], &view);
+        copies[i] = ow_view_tensor(data->setup->inputs.items[i].name, &view);
         out->inputs[i] = &copies[i];
     }
     return OW_OK;

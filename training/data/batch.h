@@ -15,6 +15,11 @@ static inline ow_rows ow_all_rows(const ow_data *data) {
     return (ow_rows){.count = data->examples};
 }
 
+// The place in the data of one of the rows.
+static inline int64_t ow_row_at(ow_rows rows, int64_t index) {
+    return rows.order ? rows.order[rows.first + index] : rows.first + index;
+}
+
 // Part `index` of `parts`, which differ in size by at most one example.
 ow_rows ow_part_of(ow_rows rows, int64_t index, int64_t parts);
 

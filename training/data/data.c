@@ -1,6 +1,7 @@
 #include "training/data/data.h"
 
 #include "training/data/defaults.h"
+#include "training/data/labels.h"
 #include "training/data/windows.h"
 
 #include <xxhash.h>
@@ -26,6 +27,15 @@ ow_status ow_check_tensor(const ow_tensor *tensor, ow_error *err) {
                        "the tensor '%s' needs a known type, a possible shape and its data",
                        tensor->name);
     return OW_OK;
+}
+
+size_t ow_token_input(const ow_setup *setup) {
+    size_t at = 0;
+    while (at < setup->inputs.count &&
+           (!ow_is_per_example(setup, at) || ow_is_ramp(setup->inputs.items[at].name) ||
+            strcmp(setup->inputs.items[at].name, "labels") == 0))
+        at++;
+    return at;
 }
 
 bool ow_is_split(const ow_data *data, size_t input) {
@@ -79,16 +89,18 @@ ow_status ow_match_data(const ow_setup *setup, size_t input_count, const ow_tens
     if (setup->options.window > 0)
         OW_CHECK(ow_cut_windows(out, tensors, count, arena, err));
     OW_CHECK(match_names(out, tensors, count, arena, err));
-    for (size_t i = 0; i < input_count; i++) {
+    if (out->count > setup->required_inputs && !out->inputs[setup->required_inputs])
+        out->count = setup->required_inputs;
+    for (size_t i = 0; i < out->count; i++) {
         if (!out->inputs[i])
             OW_CHECK(ow_give_default(out, i, arena, err));
         if (!out->inputs[i])
             return refuse_missing(&setup->inputs.items[i], tensors, count, err);
     }
     size_t first = 0;
-    if (count_examples(out, &first, &out->examples) < input_count)
+    if (count_examples(out, &first, &out->examples) < out->count)
         out->examples = -1;
-    return OW_OK;
+    return ow_check_label_shift(out, err);
 }
 
 ow_status ow_require_examples(const ow_data *data, ow_error *err) {
@@ -131,7 +143,7 @@ ow_status ow_require_agreement(const ow_data *data, ow_error *err) {
 uint64_t ow_data_checksum(const ow_data *data, int64_t piece_bytes) {
     enum { MOST_PIECES = 1024 };
     uint64_t hash = 0;
-    for (size_t i = 0; i < data->count; i++) {
+    for (size_t i = 0; i < data->count && i < data->setup->required_inputs; i++) {
         ow_view view = ow_tensor_view(data->inputs[i]);
         hash = XXH3_64bits_withSeed(view.shape, (size_t)view.rank * sizeof *view.shape, hash);
         bool is_here = data->inputs[i]->memory == OW_HOST_MEMORY && view.data;

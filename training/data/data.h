@@ -19,6 +19,10 @@ OW_MUST_USE ow_status ow_match_data(const ow_setup *setup, size_t input_count,
 
 OW_MUST_USE ow_status ow_check_tensor(const ow_tensor *tensor, ow_error *err);
 
+// The place of an input such as input_ids: the first that has examples, and no other meaning. With
+// none, it is the count of inputs.
+size_t ow_token_input(const ow_setup *setup);
+
 // Whether a batch takes some of an input's rows, and not all of it.
 bool ow_is_split(const ow_data *data, size_t input);
 

@@ -2,13 +2,17 @@
 
 #include "training/data/defaults.h"
 
+static const ow_tensor *named(const char *name, const ow_tensor *tensors, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (tensors[i].name && strcmp(tensors[i].name, name) == 0)
+            return &tensors[i];
+    return NULL;
+}
+
 // The tensor that has the input's name, or else the only one.
 static ow_status find_tokens(const char *input, int64_t window, const ow_tensor *tensors,
                              size_t count, const ow_tensor **out, ow_error *err) {
-    const ow_tensor *tokens = count == 1 ? tensors : NULL;
-    for (size_t i = 0; i < count; i++)
-        if (tensors[i].name && strcmp(tensors[i].name, input) == 0)
-            tokens = &tensors[i];
+    const ow_tensor *tokens = count == 1 ? tensors : named(input, tensors, count);
     if (!tokens)
         return ow_fail(err, OW_INVALID_DATA,
                        "windows are cut from a lone tensor or from '%s', but none of these %zu "
@@ -25,36 +29,47 @@ static ow_status find_tokens(const char *input, int64_t window, const ow_tensor 
     return OW_OK;
 }
 
-// Such as input_ids: the first input that has examples, and no other meaning.
-static const char *token_input(const ow_setup *setup) {
-    for (size_t i = 0; i < setup->inputs.count; i++) {
-        const char *name = setup->inputs.items[i].name;
-        if (ow_is_per_example(setup, i) && !ow_is_ramp(name) && strcmp(name, "labels") != 0)
-            return name;
-    }
-    return "input_ids";
+static bool runs_along(const ow_tensor *tensor, const ow_tensor *tokens) {
+    return tensor->rank > 0 && tensor->rank < OW_MAX_RANK && tensor->shape[0] == tokens->shape[0];
+}
+
+static ow_status cut(ow_data *data, size_t input, const ow_tensor *flat, const ow_tensor *tokens,
+                     ow_arena *arena, ow_error *err) {
+    const char *name = data->setup->inputs.items[input].name;
+    int64_t window = data->setup->options.window;
+    OW_CHECK(ow_check_tensor(flat, err));
+    if (!runs_along(flat, tokens))
+        return ow_fail(err, OW_INVALID_DATA,
+                       "'%s' is %s, but to be cut into windows it needs an entry for each of the "
+                       "%" PRId64 " tokens along its first axis",
+                       name, ow_shape_text(flat->dtype, flat->rank, flat->shape).chars,
+                       tokens->shape[0]);
+    ow_tensor rows = {name,       flat->dtype, flat->rank + 1, {flat->shape[0] / window, window},
+                      flat->data, flat->memory};
+    for (int axis = 1; axis < flat->rank; axis++)
+        rows.shape[axis + 1] = flat->shape[axis];
+    data->inputs[input] = ow_arena_copy(arena, &rows, sizeof rows);
+    return data->inputs[input] ? OW_OK : ow_out_of_memory(err);
 }
 
 ow_status ow_cut_windows(ow_data *data, const ow_tensor *tensors, size_t count, ow_arena *arena,
                          ow_error *err) {
     const ow_setup *setup = data->setup;
-    const char *token_name = token_input(setup);
-    int64_t window = setup->options.window;
+    size_t token_input = ow_token_input(setup);
     const ow_tensor *tokens = NULL;
-    OW_CHECK(find_tokens(token_name, window, tensors, count, &tokens, err));
-    ow_tensor *made = OW_NEW(arena, ow_tensor, data->count);
-    if (!made)
-        return ow_out_of_memory(err);
+    OW_CHECK(
+        find_tokens(token_input < data->count ? setup->inputs.items[token_input].name : "input_ids",
+                    setup->options.window, tensors, count, &tokens, err));
     for (size_t i = 0; i < data->count; i++) {
         const char *name = setup->inputs.items[i].name;
-        if (ow_is_ramp(name)) {
-            OW_CHECK(ow_give_ramp(data, i, window, arena, err));
-        } else if (strcmp(name, token_name) == 0 || strcmp(name, "labels") == 0) {
-            made[i] =
-                (ow_tensor){name,         tokens->dtype, 2, {tokens->shape[0] / window, window},
-                            tokens->data, tokens->memory};
-            data->inputs[i] = &made[i];
-        }
+        const ow_tensor *own = count > 1 ? named(name, tensors, count) : NULL;
+        if (i == token_input || strcmp(name, "labels") == 0)
+            OW_CHECK(cut(data, i, own ? own : tokens, tokens, arena, err));
+        else if (own &&
+                 (ow_is_ramp(name) || (ow_is_per_example(setup, i) && runs_along(own, tokens))))
+            OW_CHECK(cut(data, i, own, tokens, arena, err));
+        else if (ow_is_ramp(name) && i < setup->required_inputs)
+            OW_CHECK(ow_give_ramp(data, i, setup->options.window, arena, err));
     }
     return OW_OK;
 }

@@ -2,7 +2,8 @@
 #include "training/models/revisions.h"
 
 #include "core/onnx/revise.h"
-#include "training/compile/forward.h"
+#include "training/compile/padding.h"
+#include "training/models/causality.h"
 #include "training/setup/structs.h"
 
 // A head may be as large as a language model's, and no larger.
@@ -96,17 +97,61 @@ static void check_features(ow_graph *g, const char *name, const ow_type *type, i
                   classes, max_head_weights);
 }
 
-// NULL if every token counts.
-static const char *find_mask(study *s, const char *name) {
-    for (size_t i = 0; !name && i < s->model->inputs.count; i++)
-        if (strcmp(s->model->inputs.items[i].name, "attention_mask") == 0)
-            name = s->model->inputs.items[i].name;
-    const ow_type *type = name ? type_of(s, &name) : NULL;
-    if (type && type->rank != 2)
+// Whether tokens may be those of a mask. Where the file names the two axes apart, only a batch can
+// tell; but a model that adds tokens of its own, or merges them, shows it in their number.
+static bool may_be_masked(const ow_type *features, const ow_type *mask) {
+    return mask->rank == 2 && ow_dim_value(features->dims[1]) == ow_dim_value(mask->dims[1]);
+}
+
+// A value that the user has named may be an encoder's, though the model's outputs are a decoder's.
+static const char *default_mask(study *s, const ow_head_options *head, const ow_type *features) {
+    if (ow_failed(&s->revision.memory))
+        return NULL;
+    ow_value own = ow_imported_value(&s->forward.model, "attention_mask");
+    if (head->features && own && ow_rank(own) == 2 &&
+        ow_dim_same(ow_size(own, 1), features->dims[1]))
+        return "attention_mask";
+    int at = ow_find_padding_mask(&s->setup);
+    return at >= 0 && (size_t)at < s->model->inputs.count ? s->model->inputs.items[at].name : NULL;
+}
+
+// It has no name if every token counts.
+static ow_head_input find_mask(study *s, const ow_head_options *head, const ow_type *features) {
+    ow_head_input mask = {head->mask ? head->mask : default_mask(s, head, features)};
+    if (!mask.name || features->rank != 3)
+        return (ow_head_input){NULL};
+    mask.type = *type_of(s, &mask.name);
+    if (!head->mask && head->pooling == OW_POOL_FIRST && !may_be_masked(features, &mask.type))
+        return (ow_head_input){NULL};
+    if (mask.type.rank != 2)
         ow_reject(&s->revision.memory, OW_INVALID_MODEL,
                   "the mask '%s' is %s, and not [examples, tokens]; name another (--head-mask)",
-                  name, ow_type_text(type).chars);
-    return name;
+                  mask.name, ow_type_text(&mask.type).chars);
+    return mask;
+}
+
+// A causal model's first token has seen no other.
+static ow_pooling default_pooling(study *s, const ow_head_input *features) {
+    ow_graph *g = &s->executable->graph;
+    bool is_causal = !ow_failed(g) && features->type.rank == 3 &&
+                     ow_is_causal(g, ow_imported_value(&s->forward.model, features->name));
+    return is_causal ? OW_POOL_LAST : OW_POOL_FIRST;
+}
+
+// A checkpoint of version 1 may be of a head that read place 0 whatever the mask and the model, or
+// that took a mask of floats as one of integers. Its weights suit the head of today.
+static uint64_t former_checksum(study *s, ow_head_options head, const ow_head_input *features,
+                                ow_head_input mask) {
+    if (head.pooling == OW_POOL_AUTO || head.pooling == OW_POOL_FIRST)
+        head.pooling = OW_POOL_FIRST, mask.name = NULL;
+    mask.type.dtype = OW_I64;
+    ow_revision former;
+    ow_revision_begin(&former, s->model, &s->executable->compilation);
+    ow_revise_head(&former, &head, features, &mask);
+    uint64_t checksum =
+        ow_failed(&former.memory) ? 0 : ow_onnx_graph_checksum(&(ow_model){.proto = former.proto});
+    ow_graph_release(&former.memory);
+    return checksum;
 }
 
 ow_status ow_model_add_head(const ow_model *model, const ow_head_options *options, ow_model **out,
@@ -114,17 +159,23 @@ ow_status ow_model_add_head(const ow_model *model, const ow_head_options *option
     ow_head_options head = OW_HEAD_OPTIONS_INIT;
     *out = NULL;
     OW_CHECK(ow_read_struct(options, &head, "ow_head_options", err));
-    if (head.classes < 1 || (unsigned)head.pooling > OW_POOL_MEAN)
+    if (head.classes < 1 || (unsigned)head.pooling > OW_POOL_AUTO)
         return ow_fail(err, OW_INVALID_ARGUMENT, "a head needs 1 class or more, and an ow_pooling");
     study s;
     OW_CHECK(begin(&s, model, err));
-    const char *features = head.features ? head.features : model->outputs.items[0].name;
-    const ow_type *type = type_of(&s, &features);
-    check_features(&s.revision.memory, features, type, head.classes);
-    bool reads_mask = type->rank == 3 && head.pooling != OW_POOL_FIRST;
-    ow_revise_head(&s.revision, &head, features, type,
-                   reads_mask ? find_mask(&s, head.mask) : NULL);
+    ow_head_input features = {head.features ? head.features : model->outputs.items[0].name};
+    features.type = *type_of(&s, &features.name);
+    check_features(&s.revision.memory, features.name, &features.type, head.classes);
+    ow_head_options chosen = head;
+    if (head.pooling == OW_POOL_AUTO)
+        chosen.pooling = default_pooling(&s, &features);
+    ow_head_input mask = find_mask(&s, &chosen, &features.type);
+    ow_revise_head(&s.revision, &chosen, &features, &mask);
+    uint64_t former = former_checksum(&s, head, &features, mask);
     OW_CHECK(ow_context(err, end(&s, out, err), "putting a head on '%s'", model->label));
     (*out)->head_loss = head.classes == 1 ? OW_LOSS_MSE : OW_LOSS_CROSS_ENTROPY;
+    (*out)->former_checksum = former;
+    (*out)->weights.items[ow_onnx_weight_index(*out, OW_HEAD_WEIGHT)].is_in_head = true;
+    (*out)->weights.items[ow_onnx_weight_index(*out, OW_HEAD_BIAS)].is_in_head = true;
     return OW_OK;
 }

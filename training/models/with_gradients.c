@@ -9,7 +9,7 @@ static ow_status save_gradient_graph(const ow_setup *setup, ow_graph *g, const c
                                      ow_error *err) {
     g->compilation->wants_input_gradients = true;
     ow_forward forward = ow_build_forward(g, setup, NULL, OW_JOB_GRADIENTS);
-    ow_add_output(g, ow_build_loss(g, setup, &forward, &setup->logger), "loss", OW_TO_CALLER);
+    ow_add_output(g, ow_build_loss(g, setup, &forward), "loss", OW_TO_CALLER);
     // The inputs are kept even if nothing reads them.
     for (size_t i = 0; i < forward.input_count && !ow_failed(g); i++)
         ow_add_output(g, forward.inputs[i], NULL, OW_TO_CALLER);

@@ -232,7 +232,7 @@ static void cut_graph(ow_graph *g, ow_setup *setup, const ow_cut_request *reques
                   "it has a shape that depends on its activations, which the later stages could "
                   "not know; use replicas instead");
     if (request->has_loss)
-        ow_add_output(g, ow_build_loss(g, setup, &forward, NULL), NULL, OW_TO_CALLER);
+        ow_add_output(g, ow_build_loss(g, setup, &forward), NULL, OW_TO_CALLER);
     for (size_t i = 0; !request->has_loss && !ow_failed(g) && i < setup->model->outputs.count; i++)
         ow_add_output(g, forward.model.outputs[i], NULL, OW_TO_CALLER);
     if (!ow_failed(g))

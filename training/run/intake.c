@@ -1,5 +1,6 @@
 #include "training/run/intake.h"
 
+#include "training/compile/padding.h"
 #include "training/data/defaults.h"
 #include "training/parallel/sameness.h"
 #include "training/trainer.h"
@@ -20,7 +21,19 @@ ow_status ow_take_data(ow_trainer *trainer, ow_job job, const ow_tensor *tensors
     return ow_take_data_in(trainer, job, tensors, count, &trainer->call_memory, out, err);
 }
 
-// Zeros are the costliest batch: no label is ignored, and no mask lets a token be left out.
+static void mark_all_real(const ow_setup *setup, const ow_tensor *tensor) {
+    int mask = ow_find_padding_mask(setup);
+    if (mask < 0 || !tensor->name || !ow_dtype_size(tensor->dtype) ||
+        strcmp(tensor->name, setup->inputs.items[mask].name) != 0)
+        return;
+    double one = 1;
+    ow_view to = ow_tensor_view(tensor), from = {.data = &one, .dtype = OW_F64, .rank = to.rank};
+    memcpy(from.shape, to.shape, sizeof from.shape);
+    ow_view_copy(&from, &to);
+}
+
+// The costliest batch ignores no label and leaves out no token. Zeros give it, except in the mask
+// that a loss or a head goes by.
 ow_status ow_take_costliest_data(ow_trainer *trainer, const ow_tensor *given, size_t count,
                                  ow_arena *arena, ow_data *out, ow_error *err) {
     ow_tensor *tensors = ow_arena_copy(arena, given, count * sizeof *given);
@@ -36,6 +49,7 @@ ow_status ow_take_costliest_data(ow_trainer *trainer, const ow_tensor *given, si
         tensors[i].memory = OW_HOST_MEMORY;
         if (!tensors[i].data)
             return ow_out_of_memory(err);
+        mark_all_real(&trainer->setup, &tensors[i]);
     }
     return ow_take_data(trainer, OW_JOB_STEP, tensors, count, out, err);
 }

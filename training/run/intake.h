@@ -12,7 +12,7 @@ OW_MUST_USE ow_status ow_take_data_in(ow_trainer *trainer, ow_job job, const ow_
 OW_MUST_USE ow_status ow_take_data(ow_trainer *trainer, ow_job job, const ow_tensor *tensors,
                                    size_t count, ow_data *out, ow_error *err);
 
-// For a step that is only planned. A tensor without data gets zeros, in `arena`.
+// For a step that is only planned. A tensor without data gets the costliest, in `arena`.
 OW_MUST_USE ow_status ow_take_costliest_data(ow_trainer *trainer, const ow_tensor *tensors,
                                              size_t count, ow_arena *arena, ow_data *out,
                                              ow_error *err);

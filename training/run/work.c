@@ -1,6 +1,7 @@
 #include "training/run/work.h"
 
 #include "core/io/tensors.h"
+#include "training/run/culprit.h"
 #include "training/trainer.h"
 
 enum { MAX_PROBES = 128 }; // Each compiles and runs all that comes before it.
@@ -24,13 +25,9 @@ void ow_forget_executables(ow_trainer *trainer) {
 }
 
 static ow_compile_request request_for(const ow_trainer *trainer, ow_recipe recipe) {
-    return (ow_compile_request){&trainer->setup,
-                                recipe,
-                                &trainer->batch,
-                                trainer->fetches.tensors,
-                                trainer->fetches.count,
-                                trainer->reached,
-                                trainer->told.of_loss ? NULL : &trainer->setup.logger};
+    return (ow_compile_request){&trainer->setup,        recipe,
+                                &trainer->batch,        trainer->fetches.tensors,
+                                trainer->fetches.count, trainer->reached};
 }
 
 static ow_status compile_anew(ow_trainer *trainer, ow_recipe recipe, ow_compiled *entry,
@@ -41,8 +38,6 @@ static ow_status compile_anew(ow_trainer *trainer, ow_recipe recipe, ow_compiled
     ow_range_begin(&trainer->ranges, OW_COMPILING, NULL, NULL);
     ow_status status = ow_compile(&request, entry, err);
     ow_range_end(&trainer->ranges);
-    trainer->told.of_loss |=
-        ow_has_loss(recipe.job) && !(status == OW_OK && entry->executable->readings.is_probe);
     return ow_context(err, status, "compiling '%s' for %s", setup->model->label,
                       recipe.job == OW_JOB_APPLY ? "an update"
                                                  : ow_batch_text(setup, &trainer->batch).chars);
@@ -111,8 +106,22 @@ static ow_status run_probe(ow_trainer *trainer, ow_work *probe, const ow_number 
     return OW_OK;
 }
 
-ow_status ow_work_begin(ow_trainer *trainer, ow_recipe recipe, const ow_data *data, ow_rows rows,
-                        const ow_number *settings, ow_runtime *lane, ow_work *work, ow_error *err) {
+typedef struct attempt {
+    ow_trainer *trainer;
+    ow_recipe recipe;
+    const ow_data *data;
+    const ow_number *settings;
+    ow_runtime *lane;
+    ow_work *work;
+    bool is_refused; // By the prelude, for the values in the rows.
+    ow_error refusal;
+} attempt;
+
+static ow_status begin(attempt *a, ow_rows rows, ow_error *err) {
+    ow_trainer *trainer = a->trainer;
+    const ow_data *data = a->data;
+    ow_work *work = a->work;
+    a->is_refused = false;
     ow_arena_reset(&trainer->batch_memory);
     trainer->batch = (ow_batch){0};
     ow_drop_begun_work(trainer);
@@ -120,21 +129,36 @@ ow_status ow_work_begin(ow_trainer *trainer, ow_recipe recipe, const ow_data *da
         OW_CHECK(ow_make_batch(data, rows, trainer->backend, &trainer->batch_memory,
                                &trainer->batch, err));
     for (int probes = 0;; probes++) {
-        ow_status status = find_executable(trainer, recipe, &work->compiled, err);
+        ow_status status = find_executable(trainer, a->recipe, &work->compiled, err);
         ow_error odd; // The likely cause. Both are told, since a model may want such sizes.
         if (status == OW_INVALID_MODEL && data && ow_require_agreement(data, &odd) != OW_OK)
             return ow_context(err, odd.status, "%s", odd.message);
         OW_CHECK(status);
         ow_executable *executable = work->compiled.executable;
-        OW_CHECK(ow_run_begin(lane, executable, &trainer->batch, &work->run, err));
+        status = ow_run_begin(a->lane, executable, &trainer->batch, &work->run, err);
+        a->is_refused = status == OW_INVALID_DATA;
+        OW_CHECK(status);
         if (!executable->readings.is_probe)
             return OW_OK;
         if (probes == MAX_PROBES)
             return ow_fail(err, OW_UNSUPPORTED,
                            "'%s' has more than %d shapes in a row that its weights decide",
                            trainer->setup.model->label, MAX_PROBES);
-        OW_CHECK(run_probe(trainer, work, settings, err));
+        OW_CHECK(run_probe(trainer, work, a->settings, err));
     }
+}
+
+static bool refuses(void *context, ow_rows rows) {
+    attempt *a = context;
+    return begin(a, rows, &a->refusal) != OW_OK && a->is_refused;
+}
+
+ow_status ow_work_begin(ow_trainer *trainer, ow_recipe recipe, const ow_data *data, ow_rows rows,
+                        const ow_number *settings, ow_runtime *lane, ow_work *work, ow_error *err) {
+    attempt a = {trainer, recipe, data, settings, lane, work};
+    ow_status status = begin(&a, rows, err);
+    int64_t row = a.is_refused && err && data ? ow_find_culprit(rows, refuses, &a) : -1;
+    return row < 0 ? status : ow_fail(err, status, "row %" PRId64 ": %s", row, a.refusal.message);
 }
 
 ow_status ow_work_survey(ow_trainer *trainer, ow_work *work, int64_t examples, ow_error *err) {

@@ -157,22 +157,27 @@ static ow_status choose_roles(ow_setup *setup, const ow_trainer_options *options
 static ow_status list_inputs(ow_setup *setup, ow_error *err) {
     const ow_model *model = setup->model;
     ow_loss loss = setup->options.loss;
-    bool fits = true;
+    bool fits = true, takes_mask = false;
+    bool are_classes = loss == OW_LOSS_CROSS_ENTROPY || loss == OW_LOSS_CAUSAL_LM;
     setup->labels = model->inputs.count;
     for (size_t i = 0; i < model->inputs.count; i++) {
         fits = fits && OW_PUSH(&setup->arena, &setup->inputs, model->inputs.items[i]);
         if (strcmp(model->inputs.items[i].name, "labels") == 0)
             setup->labels = i;
+        takes_mask |= strcmp(model->inputs.items[i].name, "attention_mask") == 0;
     }
     if (loss != OW_LOSS_OF_MODEL && setup->labels == model->inputs.count) {
-        bool are_classes = loss == OW_LOSS_CROSS_ENTROPY || loss == OW_LOSS_CAUSAL_LM;
         ow_value_info labels = {"labels", are_classes ? OW_I64 : OW_F32, .rank = -1};
         fits = fits && OW_PUSH(&setup->arena, &setup->inputs, labels);
     }
+    setup->required_inputs = setup->inputs.count;
+    if (are_classes && !takes_mask)
+        fits = fits && OW_PUSH(&setup->arena, &setup->inputs,
+                               (ow_value_info){"attention_mask", OW_F32, .rank = -1});
     setup->input_names = OW_NEW(&setup->arena, const char *, setup->inputs.count + 1);
     if (!fits || !setup->input_names)
         return ow_out_of_memory(err);
-    for (size_t i = 0; i < setup->inputs.count; i++)
+    for (size_t i = 0; i < setup->required_inputs; i++)
         setup->input_names[i] = setup->inputs.items[i].name;
     return OW_OK;
 }

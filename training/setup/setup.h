@@ -48,7 +48,9 @@ typedef struct ow_setup {
     ow_table by_name;
     // The model's inputs, then the labels of an attached loss, whose rank is not known.
     OW_LIST(ow_value_info) inputs;
-    const char **input_names;
+    // After these may come "attention_mask", which a loss over classes heeds if the data has one.
+    size_t required_inputs;
+    const char **input_names;        // Of those that are required.
     OW_LIST(size_t) gradient_inputs; // Their places.
     size_t labels;                   // The place of "labels" among them, with an attached loss.
     int stage, stage_count, replica, replica_count; // Where this rank stands.

@@ -1,4 +1,5 @@
 // Operators that pick, place or pad elements.
+#include "core/base/text.h"
 #include "core/onnx/lower/lowering.h"
 #include "core/onnx/lower/scatter.h"
 
@@ -120,11 +121,19 @@ OW_LOWERING(trilu) {
 
 // ---- Gathers and scatters
 
+// An embedding is exported as a Gather, whose negative indices count from the end. No token's does.
+static bool are_tokens(ow_value indices) {
+    while (ow_op_is(ow_op_of(indices), OW_VIEW) || ow_op_of(indices) == OW_OP_Cast)
+        indices = ow_operand(indices, 0);
+    return ow_op_of(indices) == OW_OP_Input && indices->name &&
+           ow_ends_with(indices->name, "input_ids");
+}
+
 static ow_value checked(ow_graph *g, ow_value indices, ow_value x, int axis) {
     ow_text what = {0};
     ow_text_append(&what, "entries along axis %d of '%.200s'", axis,
                    x->name ? x->name : "its data");
-    return ow_index(g, indices, ow_size(x, axis), true, what.chars);
+    return ow_index(g, indices, ow_size(x, axis), !are_tokens(indices), what.chars);
 }
 
 ow_value ow_select_along(ow_graph *g, ow_value x, int axis, ow_value indices) {

@@ -1,0 +1,99 @@
+#include "training/data/labels.h"
+
+enum {
+    MOST_COMPARED = 1 << 16,
+    LEAST_EVIDENCE = 16, // Places at which a token and the next one differ.
+    MOST_ALIASES = 64,
+};
+
+// ---- What the loss expects
+
+static bool is_among(const ow_onnx_node *node, const char *const *op_types) {
+    while (*op_types && !ow_onnx_node_is(node, *op_types))
+        op_types++;
+    return *op_types != NULL;
+}
+
+// Whether a model's input becomes the indices of one of these operators, each in its own place.
+static bool arrives_unshifted(const ow_model *model, const char *input,
+                              const char *const *readers) {
+    static const char *const keepers[] = {"Cast",    "Flatten",   "Identity", "Reshape",
+                                          "Squeeze", "Unsqueeze", NULL};
+    const ow_onnx_graph *graph = model->proto->graph;
+    const char *aliases[MOST_ALIASES] = {input};
+    size_t count = 1;
+    for (size_t i = 0; i < graph->n_node; i++) {
+        const ow_onnx_node *node = graph->node[i];
+        for (size_t j = count; j-- > 0;) {
+            if (strcmp(ow_onnx_input_name(node, 1), aliases[j]) == 0 && is_among(node, readers))
+                return true;
+            if (strcmp(ow_onnx_input_name(node, 0), aliases[j]) == 0 && is_among(node, keepers) &&
+                node->n_output > 0 && count < MOST_ALIASES)
+                aliases[count++] = node->output[0];
+        }
+    }
+    return false;
+}
+
+// Whether each token's label is compared with the output in that token's own place.
+static bool scores_in_place(const ow_setup *setup, const char *tokens) {
+    static const char *const losses[] = {"SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss",
+                                         NULL};
+    if (setup->options.loss != OW_LOSS_OF_MODEL)
+        return setup->options.loss != OW_LOSS_CAUSAL_LM;
+    return arrives_unshifted(setup->model, "labels", losses) &&
+           arrives_unshifted(setup->model, tokens, (const char *[]){"Gather", NULL});
+}
+
+// ---- What the data holds
+
+static int64_t integer_at(const ow_tensor *tensor, int64_t index) {
+    int64_t aligned = 0;
+    size_t size = ow_dtype_size(tensor->dtype);
+    memcpy(&aligned, (const char *)tensor->data + (size_t)index * size, size);
+    return ow_load_integer(tensor->dtype, &aligned, 0);
+}
+
+static bool is_token_matrix(const ow_tensor *tensor) {
+    return tensor->rank == 2 && !ow_is_float(tensor->dtype) && tensor->memory == OW_HOST_MEMORY;
+}
+
+// Whether every label that counts is the token `shift` places on, which is 0 or 1.
+static bool labels_are_tokens(const ow_tensor *tokens, const ow_tensor *labels, int shift) {
+    if (!is_token_matrix(tokens) || !is_token_matrix(labels) ||
+        tokens->shape[0] != labels->shape[0] || tokens->shape[1] != labels->shape[1])
+        return false;
+    int64_t length = tokens->shape[1], evidence = 0;
+    for (int64_t at = 0; at < ow_min_i64(tokens->shape[0] * length, MOST_COMPARED); at++) {
+        int64_t label = integer_at(labels, at);
+        if (label < 0 || at % length == length - 1)
+            continue;
+        if (label != integer_at(tokens, at + shift))
+            return false;
+        evidence += label != integer_at(tokens, at + 1 - shift);
+    }
+    return evidence >= LEAST_EVIDENCE;
+}
+
+ow_status ow_check_label_shift(const ow_data *data, ow_error *err) {
+    const ow_setup *setup = data->setup;
+    size_t at = ow_token_input(setup);
+    if (at >= data->count || setup->labels >= data->count ||
+        strcmp(setup->inputs.items[setup->labels].name, "labels") != 0)
+        return OW_OK;
+    const ow_tensor *tokens = data->inputs[at], *labels = data->inputs[setup->labels];
+    if (setup->options.loss == OW_LOSS_CAUSAL_LM && labels_are_tokens(tokens, labels, 1))
+        return ow_fail(err, OW_INVALID_DATA,
+                       "'labels' already holds each token's next one, and causal-lm would shift "
+                       "them again; use --loss cross-entropy, or give '%s' as the labels",
+                       tokens->name);
+    if (setup->options.window > 0 &&
+        (labels->data == tokens->data || labels_are_tokens(tokens, labels, 0)) &&
+        scores_in_place(setup, tokens->name))
+        return ow_fail(err, OW_INVALID_DATA,
+                       "each token of a window is its own label, and this loss does not shift the "
+                       "labels, so the model would learn to copy; use --loss causal-lm, or put a "
+                       "flat 'labels' with the targets beside '%s'",
+                       tokens->name);
+    return OW_OK;
+}
