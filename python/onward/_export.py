@@ -28,6 +28,8 @@ def _load(name: FilePath, task: str, config: dict[str, Any]) -> tuple[Any, dict[
     import torch
     import transformers
 
+    from onward._torch.padding import ignore_padding
+
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)  # For a new head and the example.
         model = getattr(transformers, TASKS[task]).from_pretrained(
@@ -39,8 +41,8 @@ def _load(name: FilePath, task: str, config: dict[str, Any]) -> tuple[Any, dict[
             sides = (side, side) if isinstance(side, int) else side
             return model, {"pixel_values": torch.randn(2, settings.num_channels, *sides)}
         tokens = torch.randint(settings.vocab_size, EXAMPLE_SHAPE)
-    if task == "text-classification" and getattr(settings, "pad_token_id", 0) is None:
-        settings.pad_token_id = settings.eos_token_id  # A decoder finds its last token by it.
+    if task == "text-classification":
+        ignore_padding(model, Path(name))
     inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
     inputs["attention_mask"][0, -3:] = 0
     if getattr(settings, "type_vocab_size", 0) > 1:

@@ -253,3 +253,40 @@ def test_onnx_runtime_serves_and_quantizes_a_saved_model(tmp_path, dtype):
     assert served.dtype == expected.dtype and served == pytest.approx(expected, abs=1e-3)
     quantize_dynamic(saved, small)
     assert [node.op_type for node in onnx.load(small).graph.node].count("MatMulInteger") == 2
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "llama"])
+@pytest.mark.parametrize("pad", [None, 5])
+def test_padding_does_not_change_a_decoders_class(kind, pad, tmp_path):
+    transformers, onnxruntime = map(pytest.importorskip, ("transformers", "onnxruntime"))
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    tokens = {"vocab_size": 20, "bos_token_id": 1, "eos_token_id": [2, 3], "pad_token_id": pad}
+    config = transformers.AutoConfig.for_model(kind, **sizes, **tokens, initializer_range=0.3)
+    module = transformers.AutoModelForSequenceClassification.from_config(config).eval()
+    module.save_pretrained(tmp_path)
+    path = onward.export(tmp_path, path=tmp_path / "m.onnx", task="text-classification")
+    onward.Trainer(path, loss="cross-entropy").export(path := tmp_path / "served.onnx")
+    ids = torch.tensor([[7, 8, 2, 9, 9], [0, 0, 7, 8, 2]]).numpy()
+    mask = torch.tensor([[1, 1, 1, 0, 0], [0, 0, 1, 1, 1]]).numpy()
+    (logits,) = onnxruntime.InferenceSession(path).run(
+        None, {"input_ids": ids, "attention_mask": mask}
+    )
+    expected = module(torch.tensor([[7, 8, 2]])).logits.expand(2, -1)
+    torch.testing.assert_close(torch.from_numpy(logits), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("kind", "side"), [("bert", "left"), ("xlnet", "right")])
+def test_an_encoder_takes_its_tokenizers_side(kind, side, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "d_head": 8}
+    sizes |= {"d_model": 16, "n_head": 2, "vocab_size": 20, "initializer_range": 0.3}
+    config = transformers.AutoConfig.for_model(kind, **sizes)
+    module = transformers.AutoModelForSequenceClassification.from_config(config).eval()
+    module.save_pretrained(tmp_path)
+    transformers.BertTokenizer(padding_side=side).save_pretrained(tmp_path)
+    path = onward.export(tmp_path, path=tmp_path / "m.onnx", task="text-classification")
+    ids = torch.tensor([[7, 8, 2, 0, 0], [0, 0, 7, 8, 2]])
+    batch = {"input_ids": ids, "attention_mask": (ids > 0).long(), "token_type_ids": 0 * ids}
+    (logits,) = onward.Trainer(path, loss="cross-entropy").predict(batch).values()
+    expected = module(ids[:1, :3]).logits.expand(2, -1)
+    torch.testing.assert_close(torch.from_numpy(logits), expected, atol=1e-4, rtol=1e-4)
