@@ -180,6 +180,28 @@ START_TEST(no_token_counts_from_the_end_of_its_table)
 }
 END_TEST
 
+static const char *const spelled_losses[] = {
+    "Mul(p, OneHot(labels, 4, [0.0, 1.0]))",
+    "GatherElements<axis=1>(p, Unsqueeze(labels, [1]))",
+    "GatherElements<axis=1>(p, Unsqueeze(Where(Equal(labels, -100), 0, labels), [1]))",
+};
+
+START_TEST(a_loss_that_is_spelled_out_takes_no_label_out_of_range)
+{
+    ow_text text = {0};
+    ow_text_append(&text,
+                   "input x: T[B,4]; input labels: i64[B]; weight w: T[4,4];"
+                   "p = LogSoftmax(MatMul(x, w)); loss = Neg(ReduceMean<keepdims=0>(%s))",
+                   spelled_losses[_i]);
+    options.loss = OW_LOSS_OF_MODEL;
+    use_model(text.chars);
+    for (labels[BAD_ROW] = -1; labels[BAD_ROW] <= WIDTH; labels[BAD_ROW] += WIDTH + 1)
+        ASSERT_FAILS(run(), OW_INVALID_DATA, "row 77: input 'labels'");
+    labels[BAD_ROW] = 0;
+    ASSERT_OK(run());
+}
+END_TEST
+
 // The rows between the ends lie on pages that cannot be read.
 START_TEST(a_short_run_reads_no_further_than_its_checksum_does)
 {
@@ -210,5 +232,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, each_type_of_float_is_screened_as_the_model_gets_it, 0, 3);
     tcase_add_test(tests, a_fraction_is_no_label);
     tcase_add_test(tests, no_token_counts_from_the_end_of_its_table);
+    tcase_add_loop_test(tests, a_loss_that_is_spelled_out_takes_no_label_out_of_range, 0,
+                        OW_COUNT(spelled_losses));
     tcase_add_test(tests, a_short_run_reads_no_further_than_its_checksum_does);
 }
