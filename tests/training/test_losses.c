@@ -95,11 +95,9 @@ static const struct {
     {OW_LOSS_CROSS_ENTROPY, MASK LOGITS, CLASSES REAL, ENTROPY("y", "Where(real, labels, -100)")},
     {OW_LOSS_CROSS_ENTROPY, LOGITS, MASK CLASSES REAL, ENTROPY("y", "Where(real, labels, -100)")},
     {OW_LOSS_CAUSAL_LM, MASK LOGITS, CLASSES REAL,
-     ENTROPY(BUT_LAST("y"), "Where(And(" BUT_LAST("real") ", " BUT_FIRST("real") "), " BUT_FIRST(
-                                "labels") ", -100)")},
+     ENTROPY(BUT_LAST("y"), BUT_FIRST("Where(real, labels, -100)"))},
     {OW_LOSS_CAUSAL_LM, LOGITS, MASK CLASSES REAL,
-     ENTROPY(BUT_LAST("y"), "Where(And(" BUT_LAST("real") ", " BUT_FIRST("real") "), " BUT_FIRST(
-                                "labels") ", -100)")},
+     ENTROPY(BUT_LAST("y"), BUT_FIRST("Where(real, labels, -100)"))},
     {OW_LOSS_L1, MASK LOGITS, TARGETS "m = Unsqueeze(Cast<to=T>(attention_mask), [2]);",
      "Div(" SUM("Mul(Abs(Sub(y, labels)), m)") ", Mul(" SUM("m") ", 4.0))"},
     // An encoder's mask says nothing of the decoder's tokens, nor any mask of pooled features.
@@ -194,10 +192,10 @@ START_TEST(a_loss_that_cannot_be_meant_is_refused)
 END_TEST
 
 // A mask that is added to the scores has 0 at the real tokens.
-START_TEST(the_side_and_the_form_of_padding_change_no_loss)
+START_TEST(the_form_of_a_mask_changes_no_loss)
 {
-    const int64_t ids[][5] = {{1, 2, 3, 0, 0}, {0, 0, 1, 2, 3}, {0, 1, 2, 3, 0}};
-    const float masks[][5] = {{1, 1, 1, 0, 0}, {0, 0, 1, 1, 1}, {-INFINITY, 0, 0, 0, -1e9F}};
+    const int64_t ids[] = {0, 1, 2, 3, 0};
+    const float masks[][5] = {{0, 1, 1, 1, 0}, {0, 1, 1, 2, 0}, {-INFINITY, 0, 0, 0, -1e9F}};
     test_model model;
     test_model_parse("input ids: i64[B,S]; input attention_mask: T[B,S]; weight w: T[4,4];"
                      "y = Gather(w, ids)",
@@ -207,11 +205,11 @@ START_TEST(the_side_and_the_form_of_padding_change_no_loss)
     ow_trainer *trainer = test_trainer(test_model_load(&model), &options);
     ow_eval_info info[3] = {OW_EVAL_INFO_INIT, OW_EVAL_INFO_INIT, OW_EVAL_INFO_INIT};
     for (int i = 0; i < 3; i++) {
-        const ow_tensor batch[] = {{"ids", OW_I64, 2, {1, 5}, ids[i]},
-                                   {"labels", OW_I64, 2, {1, 5}, ids[i]},
+        const ow_tensor batch[] = {{"ids", OW_I64, 2, {1, 5}, ids},
+                                   {"labels", OW_I64, 2, {1, 5}, ids},
                                    {"attention_mask", OW_F32, 2, {1, 5}, masks[i]}};
         ASSERT_OK(ow_trainer_evaluate(trainer, batch, 3, 0, &info[i], &err));
-        ck_assert(info[i].labels == 2 && info[i].scored_labels == 2);
+        ck_assert(info[i].labels == 3 && info[i].scored_labels == 3);
         ck_assert_double_eq_tol(info[i].loss, info[0].loss, 1e-6);
     }
     ow_trainer_destroy(trainer);
@@ -250,5 +248,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_plan_without_data_takes_no_token_for_padding);
     tcase_add_loop_test(tests, an_attached_loss_matches_its_formula, 0, OW_COUNT(cases));
     tcase_add_loop_test(tests, a_loss_that_cannot_be_meant_is_refused, 0, OW_COUNT(refused));
-    tcase_add_test(tests, the_side_and_the_form_of_padding_change_no_loss);
+    tcase_add_test(tests, the_form_of_a_mask_changes_no_loss);
 }

@@ -150,8 +150,8 @@ static ow_value class_loss(ow_graph *g, const ow_setup *setup, ow_forward *forwa
     ow_value labels = fitted(g, labels_for(g, setup, forward, shape), shape, output);
     ow_value is_real = ow_rank(labels) == 2 ? ow_real_tokens(g, setup, forward, labels) : NULL;
     labels = ignore_padding(g, is_real, labels);
-    if (is_causal) // Padding neither is predicted nor predicts, so its side changes nothing.
-        labels = ignore_padding(g, is_real, shifted(g, labels));
+    if (is_causal)
+        labels = shifted(g, labels);
     ow_row_losses rows = ow_label_losses(g, ow_move_axis(g, logits, axis, -1), OW_LOGITS, labels,
                                          &ignored_label, NULL);
     ow_value sum = ow_total(g, rows.losses);
