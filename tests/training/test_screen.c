@@ -171,15 +171,6 @@ START_TEST(a_fraction_is_no_label)
 }
 END_TEST
 
-START_TEST(no_token_counts_from_the_end_of_its_table)
-{
-    use_model("input input_ids: i64[B]; weight table: T[9,4]; y = Gather(table, input_ids)");
-    data[2].name = "input_ids";
-    ids[BAD_ROW] = -1;
-    ASSERT_FAILS(run(), OW_INVALID_DATA, "row 77: input 'input_ids'");
-}
-END_TEST
-
 static const char *const spelled_losses[] = {
     "Mul(p, OneHot(labels, 4, [0.0, 1.0]))",
     "GatherElements<axis=1>(p, Unsqueeze(labels, [1]))",
@@ -231,7 +222,6 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, values_that_the_model_expects_are_let_through, 0, 2);
     tcase_add_loop_test(tests, each_type_of_float_is_screened_as_the_model_gets_it, 0, 3);
     tcase_add_test(tests, a_fraction_is_no_label);
-    tcase_add_test(tests, no_token_counts_from_the_end_of_its_table);
     tcase_add_loop_test(tests, a_loss_that_is_spelled_out_takes_no_label_out_of_range, 0,
                         OW_COUNT(spelled_losses));
     tcase_add_test(tests, a_short_run_reads_no_further_than_its_checksum_does);

@@ -121,9 +121,9 @@ OW_LOWERING(trilu) {
 
 // ---- Gathers and scatters
 
-// ONNX counts a negative index from the end, but no token or label does. They are known by the end
-// of their input's name, also where a model has first replaced the ones that it ignores.
-static bool is_input(ow_value indices, const char *name) {
+// ONNX counts a negative index from the end, but no label does. Labels are known by the end of
+// their input's name, also where a model has first replaced the ones that it ignores.
+static bool are_labels(ow_value indices) {
     for (;;) {
         ow_op op = ow_op_of(indices);
         if (op == OW_OP_Where)
@@ -131,7 +131,7 @@ static bool is_input(ow_value indices, const char *name) {
         else if (ow_op_is(op, OW_VIEW) || op == OW_OP_Cast)
             indices = ow_operand(indices, 0);
         else
-            return op == OW_OP_Input && indices->name && ow_ends_with(indices->name, name);
+            return op == OW_OP_Input && indices->name && ow_ends_with(indices->name, "labels");
     }
 }
 
@@ -143,7 +143,7 @@ static ow_value checked(ow_graph *g, ow_value indices, ow_value x, int axis) {
     ow_text what = {0};
     ow_text_append(&what, "entries along axis %d of '%.200s'", axis,
                    x->name ? x->name : "its data");
-    return ow_index(g, indices, ow_size(x, axis), !is_input(indices, "input_ids"), what.chars);
+    return ow_index(g, indices, ow_size(x, axis), true, what.chars);
 }
 
 ow_value ow_select_along(ow_graph *g, ow_value x, int axis, ow_value indices) {
@@ -222,8 +222,8 @@ static ow_value tuple_places(ow_graph *g, ow_value *x, ow_value indices, int64_t
 OW_LOWERING(gather_elements) {
     ow_value x = ow_arg(n, 0), indices = ow_arg(n, 1);
     int axis = ow_axis_attribute(n, 0, ow_rank(x));
-    indices = is_input(indices, "labels") ? checked_labels(g, indices, ow_size(x, axis))
-                                          : checked(g, indices, x, axis);
+    indices = are_labels(indices) ? checked_labels(g, indices, ow_size(x, axis))
+                                  : checked(g, indices, x, axis);
     return ow_take_along(g, x, axis, indices);
 }
 
@@ -303,7 +303,7 @@ OW_LOWERING(one_hot) {
     ow_value values = ow_reshape(g, ow_arg(n, 2), OW_SHAPE(ow_dim_of(2)));
     ow_dim depth = ow_size_arg(n, 1);
     int axis = ow_axis_attribute(n, -1, ow_rank(at) + 1);
-    if (is_input(at, "labels")) {
+    if (are_labels(at)) {
         at = checked_labels(g, at, depth);
     } else if (n->scope->opset >= 11) {
         ow_value from_end = ow_add(g, at, ow_dim_scalar(g, depth));
