@@ -93,6 +93,28 @@ START_TEST(a_checkpoint_in_bf16_goes_on_with_the_same_bits)
 }
 END_TEST
 
+// TF32 has 10 bits, which would round the angles by up to 2.
+START_TEST(a_product_that_is_kept_in_f32_is_not_rounded)
+{
+    static const char text[] = "input at: T[B,S,1] 3000 to 4000; weight w: T[4] 0.5 to 1;"
+                               "c = Cos(MatMul(at, Reshape([1.0, 0.7, 0.3, 0.1], [1, 4])));"
+                               "loss = ReduceMean<keepdims=0>(Mul(c, w))";
+    subject plain, mixed;
+    ow_trainer_options options = subject_options();
+    setenv("STAND_IN_DECLINES", "0", 1);
+    subject_open(&plain, text, options, EXAMPLES, LENGTH);
+    options.device = "cuda";
+    options.precision = _i ? OW_PRECISION_FP16 : OW_PRECISION_BF16;
+    options.loss_scale = 256;
+    subject_open(&mixed, text, options, EXAMPLES, LENGTH);
+    subject_step(&plain);
+    subject_step(&mixed);
+    assert_stepped_alike(&plain, &mixed, 1e-2);
+    subject_close(&plain);
+    subject_close(&mixed);
+}
+END_TEST
+
 #define ODD_HEAD(weights, logits)                                                                  \
     "input ids: i64[B,S] below 1027; input labels: i64[B,S] below 1027 holed -100;"                \
     "weight tokens: T[1027,8];" weights "h = Tanh(Gather(tokens, ids));"                           \
@@ -137,5 +159,6 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, data_may_lie_on_the_device_and_use_the_callers_stream, 0, 2);
     tcase_add_test(tests, parts_and_recomputation_give_the_same_step);
     tcase_add_loop_test(tests, an_odd_vocabulary_gets_aligned_products, 0, OW_COUNT(odd_heads));
+    tcase_add_loop_test(tests, a_product_that_is_kept_in_f32_is_not_rounded, 0, 2);
     tcase_add_test(tests, a_checkpoint_in_bf16_goes_on_with_the_same_bits);
 }

@@ -20,7 +20,7 @@ static ow_status open_own(const ow_trainer_options *options, ow_backend **out, o
     const char *device = options->device;
     const ow_ranks *ranks = options->ranks;
     int ordinal = ranks ? ranks->local_rank : 0;
-    ow_cuda_options cuda = {options->precision != OW_PRECISION_FP32, options->stream,
+    ow_cuda_options cuda = {options->precision == OW_PRECISION_TF32, options->stream,
                             .wraps = !device || strcmp(device, "cuda") == 0};
     if (!device && ow_cuda_create(ordinal, &cuda, out, NULL) == OW_OK)
         return OW_OK;
