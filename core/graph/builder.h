@@ -86,6 +86,7 @@ OW_BINARY(ow_or, Or)
 #undef OW_BINARY
 
 ow_value ow_not(ow_graph *g, ow_value x);
+ow_value ow_complement(ow_graph *g, ow_value x); // Of each bit of an integer.
 ow_value ow_times(ow_graph *g, ow_value x, double factor);
 ow_value ow_plus(ow_graph *g, ow_value x, double term);
 ow_value ow_only_where(ow_graph *g, ow_value condition, ow_value x); // And 0 elsewhere.
@@ -133,7 +134,7 @@ ow_dim ow_reduced_count(ow_value x, ow_axes axes); // Of the elements that make 
 ow_value ow_reduce(ow_graph *g, ow_reduction reduction, ow_value x, ow_axes axes);
 ow_value ow_sum(ow_graph *g, ow_value x, ow_axes axes);
 ow_value ow_mean(ow_graph *g, ow_value x, ow_axes axes);
-ow_value ow_argmax(ow_graph *g, ow_value x, int axis); // The first.
+ow_value ow_argmax(ow_graph *g, ow_value x, int axis); // The first. NaN is the largest.
 ow_value ow_total(ow_graph *g, ow_value x);            // The sum of everything, as a scalar.
 ow_value ow_cumsum(ow_graph *g, ow_value x, int axis);
 ow_value ow_reverse(ow_graph *g, ow_value x, int axis);

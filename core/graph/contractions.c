@@ -1,5 +1,6 @@
 // Builds reductions, matrix products, gathers and scatters.
 #include "core/graph/batch_axis.h"
+#include "core/graph/unsigned.h"
 
 // A node reduces one run of neighbouring axes.
 static ow_value reduce_runs(ow_graph *g, ow_reduction reduction, ow_value x, ow_axes axes) {
@@ -19,6 +20,8 @@ static ow_value reduce_runs(ow_graph *g, ow_reduction reduction, ow_value x, ow_
 }
 
 ow_value ow_reduce(ow_graph *g, ow_reduction reduction, ow_value x, ow_axes axes) {
+    if (ow_dtype_of(x) == OW_U64 && (reduction == OW_MAX || reduction == OW_MIN))
+        return ow_from_signed_order(g, ow_reduce(g, reduction, ow_in_signed_order(g, x), axes));
     ow_value y = reduce_runs(g, reduction, ow_show_examples(g, x, axes), axes);
     return ow_rank(x) == 0 ? ow_reshape(g, y, OW_SCALAR_SHAPE) : y;
 }
@@ -50,10 +53,12 @@ ow_value ow_total(ow_graph *g, ow_value x) {
 ow_value ow_argmax(ow_graph *g, ow_value x, int axis) {
     axis = ow_axis(g, axis, ow_rank(x));
     x = ow_detach(g, x);
-    ow_value is_smaller = ow_less(g, x, ow_reduce(g, OW_MAX, x, 1U << axis));
+    ow_value wins = ow_equal(g, x, ow_reduce(g, OW_MAX, x, 1U << axis));
+    if (ow_is_float(ow_dtype_of(x))) // The maximum of a row with a NaN equals nothing.
+        wins = ow_or(g, wins, ow_not(g, ow_equal(g, x, x)));
     ow_value places = ow_positions(g, OW_I64, &x->type, axis);
     ow_value beyond = ow_dim_scalar(g, ow_size(x, axis));
-    return ow_reduce(g, OW_MIN, ow_where(g, is_smaller, beyond, places), 1U << axis);
+    return ow_reduce(g, OW_MIN, ow_where(g, wins, places, beyond), 1U << axis);
 }
 
 ow_value ow_cumsum(ow_graph *g, ow_value x, int axis) {

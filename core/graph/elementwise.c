@@ -1,5 +1,6 @@
 // Builds elementwise operations.
 #include "core/graph/batch_axis.h"
+#include "core/graph/unsigned.h"
 
 static ow_value broadcast(ow_graph *g, ow_op op, const ow_attrs *attrs, ow_value *operands,
                           int count, ow_dtype dtype) {
@@ -23,6 +24,10 @@ static ow_value apply(ow_graph *g, ow_op function, ow_value *operands) {
     if (strcmp(ow_is_float(dtype) ? info->of_reals : info->of_integers, "NONE") == 0)
         return ow_reject(g, OW_UNSUPPORTED, "%s does not take %s", info->name,
                          ow_value_text(operands[0]).chars);
+    ow_value spelled =
+        dtype == OW_U64 ? ow_unsigned_function(g, function, operands[0], operands[1]) : NULL;
+    if (spelled)
+        return spelled;
     return broadcast(g, function, NULL, operands, info->arity,
                      ow_op_is(function, OW_TEST) ? OW_BOOL : dtype);
 }
@@ -57,6 +62,10 @@ ow_value ow_dropout(ow_graph *g, ow_value x, ow_value keys, double ratio) {
 
 ow_value ow_not(ow_graph *g, ow_value x) {
     return ow_binary(g, OW_OP_Xor, x, ow_scalar(g, OW_BOOL, true));
+}
+
+ow_value ow_complement(ow_graph *g, ow_value x) {
+    return ow_binary(g, OW_OP_Xor, x, ow_cast(g, ow_scalar(g, OW_I64, -1), ow_dtype_of(x)));
 }
 
 ow_value ow_times(ow_graph *g, ow_value x, double factor) {

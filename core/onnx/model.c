@@ -1,5 +1,6 @@
 #include "core/onnx/model.h"
 
+#include "core/base/text.h"
 #include "core/io/format.h"
 #include "core/onnx/serving/serving.h"
 #include "core/onnx/storage.h"
@@ -26,6 +27,11 @@ int64_t ow_onnx_standard_opset(Ow__Onnx__OperatorSet *const *sets, size_t count,
 int ow_onnx_weight_index(const ow_model *model, const char *name) {
     const ow_weight *weight = ow_table_find(&model->weight_names, name);
     return weight ? (int)(weight - model->weights.items) : -1;
+}
+
+const ow_weight *ow_onnx_default(const ow_model *model, const char *input) {
+    const ow_weight *weight = ow_table_find(&model->weight_names, input);
+    return weight && weight->is_default ? weight : NULL;
 }
 
 // ---- Decoding
@@ -120,11 +126,34 @@ static ow_status describe_value(const Ow__Onnx__ValueInfoProto *value, ow_model_
     return OW_OK;
 }
 
+// An initializer that is listed as an input is that input's default. But before version 4 of the
+// format every initializer had to be listed, and some exporters still list all the weights. In such
+// a file only a scalar float is taken to be meant for the data, unless it may be a module's.
+static void find_defaults(ow_model *model) {
+    enum { FIRST_VERSION_WITH_DEFAULTS = 4 };
+    const ow_onnx_graph *graph = model->proto->graph;
+    bool lists_weights = false, is_pytorchs = strcmp(model->proto->producer_name, "pytorch") == 0;
+    if (model->proto->ir_version < FIRST_VERSION_WITH_DEFAULTS)
+        return;
+    for (size_t i = 0; i < graph->n_input; i++) {
+        const ow_weight *weight = ow_table_find(&model->weight_names, graph->input[i]->name);
+        lists_weights |= weight && ow_is_float(weight->info.dtype) &&
+                         (weight->info.rank > 1 || ow_ends_with(weight->info.name, "weight"));
+    }
+    for (size_t i = 0; i < graph->n_input; i++) {
+        ow_weight *weight = ow_table_find(&model->weight_names, graph->input[i]->name);
+        if (weight)
+            weight->is_default = !lists_weights || (!is_pytorchs && weight->info.rank == 0 &&
+                                                    ow_is_float(weight->info.dtype));
+    }
+}
+
 static ow_status list_inputs_and_outputs(ow_model *model, ow_error *err) {
     const ow_onnx_graph *graph = model->proto->graph;
     ow_value_info info;
     for (size_t i = 0; i < graph->n_input; i++) {
-        if (ow_onnx_weight_index(model, graph->input[i]->name) >= 0)
+        const char *name = graph->input[i]->name;
+        if (ow_onnx_weight_index(model, name) >= 0 && !ow_onnx_default(model, name))
             continue;
         ow_status status = describe_value(graph->input[i], OW_INPUTS, &info, err);
         OW_CHECK(ow_context(err, status, "input '%s'", info.name));
@@ -170,6 +199,7 @@ done:
 
 static ow_status study(ow_model *model, ow_error *err) {
     OW_CHECK(list_weights(model, err));
+    find_defaults(model);
     OW_CHECK(list_inputs_and_outputs(model, err));
     OW_CHECK(ow_onnx_survey_nodes(model, err));
     return study_weights(model, err);

@@ -40,6 +40,7 @@ typedef struct ow_weight {
     bool is_running; // A statistic that a node in training mode updates.
     bool is_table;   // A matrix whose rows are looked up.
     bool is_frozen;  // A parameter that trains only if it is asked for by name.
+    bool is_default; // What the input of the same name is, where the data lacks it.
     bool is_in_head; // Of the layers that were put on a pretrained body for one task.
 } ow_weight;
 
@@ -55,7 +56,7 @@ struct ow_model {
     ow_arena arena;
     const char *label;                      // Its path, or "the model in memory", for messages.
     ow_onnx_model *proto;                   // Every string in it is set, if only to "".
-    OW_LIST(ow_value_info) inputs, outputs; // An initializer is no input.
+    OW_LIST(ow_value_info) inputs, outputs; // An initializer is one only if it `is_default`.
     OW_LIST(ow_weight) weights;
     OW_LIST(const ow_value_info *) parameters, buffers; // The weights again, by kind.
     OW_LIST(ow_state_entry) state_dict;
@@ -99,6 +100,9 @@ uint64_t ow_onnx_graph_checksum(const ow_model *model);
 
 // The place of an initializer among the model's weights, or -1.
 int ow_onnx_weight_index(const ow_model *model, const char *name);
+
+// The initializer that stands in for an input which the data lacks, or NULL.
+const ow_weight *ow_onnx_default(const ow_model *model, const char *input);
 
 // Whether a node is this operator of the default domain, which loading has spelled as "".
 bool ow_onnx_node_is(const ow_onnx_node *node, const char *op_type);

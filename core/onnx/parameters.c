@@ -251,6 +251,7 @@ ow_status ow_onnx_find_parameters(ow_model *model, ow_export *export, ow_error *
         const char *name = weight->info.name;
         weight->is_parameter = ow_is_float(weight->info.dtype) && has(&reached, name) &&
                                !has(&statistics, name) && !was_a_constant(name) &&
+                               !weight->is_default &&
                                (!export->has_signature || origin->parameter_count > 0);
         weight->is_running =
             ow_is_float(weight->info.dtype) && has(&running, name) && !has(&reached, name);

@@ -145,9 +145,6 @@ class Trainer:
         names = self._input_names
         if isinstance(batch, Mapping):
             used = [name for name in names if name in batch]
-            if has_labels and len(used) < len(names):
-                missing = next(name for name in names if name not in batch)
-                raise Error(f"the input {missing!r} is not among {list(batch)}", "invalid_data")
             if self._options.loss != 0 and "attention_mask" in batch:
                 used.append("attention_mask")  # The loss heeds it even if the model does not.
             return Tensors({name: batch[name] for name in used})

@@ -53,6 +53,7 @@ static const struct {
      "Reshape([1.0, 2.0], [1, 1, 2]), Reshape(w, [1, 1, 1])))",
      0},
     {"0 to 0", "Elu<alpha=0.5>(w)", 0.5F},
+    {"0 to 0", "Det(Reshape(Add(Mul(w, [0.0, 0.0, 1.0, 0.0]), [0.0, 3.0, 0.0, 5.0]), [2, 2]))", -3},
     {"0 to 0", "Add(Add(Abs(w), Relu(w)), Add(Pow(w, 0.0), ReduceL2(w)))", 0},
 };
 
@@ -66,12 +67,61 @@ START_TEST(a_kink_has_pytorchs_slope)
 }
 END_TEST
 
+// With n = [-1, 2, -3] as u64, which are 2^64 - 1, 2 and 2^64 - 3, and a row that has a NaN.
+static const struct {
+    const char *formula;
+    int64_t expected[3];
+} edges[] = {
+    {"Less(n, u64(3))", {0, 1, 0}},
+    {"GreaterOrEqual(n, Cast<to=u64>(-3))", {1, 0, 1}},
+    {"Max(n, u64(7))", {-1, 7, -3}},
+    {"Clip(n, u64(3), u64(7))", {7, 3, 7}},
+    {"Add(Abs(n), Sign(n))", {0, 3, -2}},
+    {"Div(n, u64([2, 0, 1000]))", {INT64_MAX, 0, 18446744073709551}},
+    {"Div(n, Cast<to=u64>(-2))", {1, 0, 0}},
+    {"Div(n, u64(1))", {-1, 2, -3}},
+    {"Mod(n, u64(1000))", {615, 2, 613}},
+    {"Mod(n, Cast<to=u64>(-2))", {1, 2, -3}},
+    {"Concat(ReduceMax(n), ReduceMin(n), ReduceMean(Slice(n, [2], [3])))", {-1, 2, -3}},
+    {"Concat(ArgMax(n), ArgMin(n), ArgMax(Neg(n)))", {0, 1, 1}},
+    {"Concat(ArgMax(row), ArgMin(row), ArgMax<select_last_index=1>(row))", {1, 1, 1}},
+    {"Hardmax(row)", {0, 1, 0}},
+};
+
+// Constants are folded on the host, and what depends on a weight is left to the kernels.
+START_TEST(unsigned_numbers_and_nan_keep_their_order)
+{
+    ow_text text = {0};
+    ow_text_append(&text,
+                   "weight w: T[] 1 to 1; v = Mul([-1.0, 2.0, -3.0], %s); row = Sqrt(Neg(v));"
+                   "n = Cast<to=u64>(Cast<to=i64>(v));",
+                   _i % 2 ? "w" : "1.0");
+    char whole[2 * sizeof text];
+    snprintf(whole, sizeof whole, "%s y = Cast<to=i64>(%s)", text.chars, edges[_i / 2].formula);
+    begin(whole);
+    const int64_t *found = run(OW_RUN_INFERENCE, 1, 1, "y")->data;
+    for (int i = 0; i < 3; i++)
+        ck_assert_int_eq(found[i], edges[_i / 2].expected[i]);
+}
+END_TEST
+
+START_TEST(a_gradient_model_does_not_guess_what_is_squeezed)
+{
+    ow_error err;
+    ow_model *gradients = NULL;
+    begin("input x: T[B,4]; weight w: T[4]; loss = ReduceSum<keepdims=0>(Squeeze(Mul(x, w)))");
+    ASSERT_FAILS(test_export_gradients(test_model_load(&model), &gradients, &err), OW_UNSUPPORTED,
+                 "whether it squeezes axis 0");
+}
+END_TEST
+
 static const struct {
     const char *text, *cause;
 } misread[] = {
     {"input x: T[2]; y = LeakyRelu<alpha=1>(x)", "'alpha' must be a float"},
     {"input x: T[2,2]; y = Softmax<axis=[1]>(x)", "'axis' must be an integer"},
     {"opset 17; input x: T[2,2]; y = ReduceMean<axes=1>(x)", "'axes' must be a list of integers"},
+    {"opset 99; input x: T[2]; y = Neg(x)", "its opset is 99"},
     {"input x: i32[2,2]; y = Gemm<alpha=0.5>(x, x)", "must be whole"},
     {"input q: T[1,1,2]; weight k: T[1,3,2];"
      "y = Ms_MultiHeadAttention<num_heads=1 unidirectional=1>(q, k, k)",
@@ -203,6 +253,8 @@ END_TEST
 void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, NULL, end);
     tcase_add_loop_test(tests, a_kink_has_pytorchs_slope, 0, OW_COUNT(kinks));
+    tcase_add_loop_test(tests, unsigned_numbers_and_nan_keep_their_order, 0, 2 * OW_COUNT(edges));
+    tcase_add_test(tests, a_gradient_model_does_not_guess_what_is_squeezed);
     tcase_add_loop_test(tests, an_attribute_that_would_be_misread_is_refused, 0, OW_COUNT(misread));
     tcase_add_loop_test(tests, pytorch_copies_an_axis_that_keeps_its_length, 0, 2);
     tcase_add_test(tests, a_state_may_meet_its_size_in_another_form);

@@ -46,6 +46,29 @@ START_TEST(an_input_that_the_data_lacks_gets_its_default)
 }
 END_TEST
 
+// The weight "heat" is listed as the last input. With its 2 or the data's 4, the step is the same
+// as with that constant.
+START_TEST(an_initializer_is_the_default_of_its_input)
+{
+#define HEATED(heat) TOKENS "weight heat: T[] " heat " to " heat ";" MEAN("Div(e, heat)")
+    ow_trainer_options options = subject_options();
+    options.micro_batches = 2;
+    options.freeze = (const char *[]){"heat", NULL};
+    subject_open(&plain, _i ? HEATED("4") : HEATED("2"), options, 3, 5);
+    options.freeze = NULL;
+    test_model_parse(TOKENS "input heat: T[] 4 to 4; weight heat: T[] 2 to 2;" MEAN("Div(e, heat)"),
+                     OW_F32, &published.model);
+    published.trainer = test_trainer(test_model_load(&published.model), &options);
+    published.batch = test_model_batch(&published.model, 3, 5);
+    published.count = _i ? 2 : 1;
+    published.info = (ow_step_info)OW_STEP_INFO_INIT;
+    subject_step(&plain);
+    subject_step(&published);
+    ck_assert_double_eq_tol(published.info.loss, plain.info.loss, 1e-6);
+    ck_assert_double_eq_tol(published.info.grad_norm, plain.info.grad_norm, 1e-6);
+}
+END_TEST
+
 START_TEST(a_mask_is_never_assumed)
 {
     subject_open(&published,
@@ -128,6 +151,7 @@ void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, NULL, close_both);
     tcase_add_loop_test(tests, an_input_that_the_data_lacks_gets_its_default, 0,
                         2 * OW_COUNT(omissions));
+    tcase_add_loop_test(tests, an_initializer_is_the_default_of_its_input, 0, 2);
     tcase_add_test(tests, a_mask_is_never_assumed);
     tcase_add_loop_test(tests, a_batch_fixed_at_one_is_accumulated, 0, 3);
     tcase_add_loop_test(tests, weights_of_16_bits_train_and_are_saved_wide, 0, 2);

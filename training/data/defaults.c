@@ -79,9 +79,22 @@ static int64_t token_count(const ow_data *data) {
     return count;
 }
 
+static ow_status give_stored(ow_data *data, size_t input, const ow_weight *stored, ow_arena *arena,
+                             ow_error *err) {
+    ow_view view;
+    OW_CHECK(ow_onnx_tensor_layout(stored->tensor, &view, err));
+    view.data = ow_arena_allocate(arena, ow_view_bytes(&view) + 1, 1);
+    if (view.data)
+        OW_CHECK(ow_onnx_tensor_read(data->setup->model, stored->tensor, view.data, err));
+    return give(data, input, ow_view_tensor(stored->info.name, &view), arena, err);
+}
+
 ow_status ow_give_default(ow_data *data, size_t input, ow_arena *arena, ow_error *err) {
     static const bool off = false;
     const ow_value_info *info = &data->setup->inputs.items[input];
+    const ow_weight *stored = ow_onnx_default(data->setup->model, info->name);
+    if (stored)
+        return give_stored(data, input, stored, arena, err);
     if (!default_of(info) || (ow_is_ramp(info->name) && token_count(data) < 0))
         return OW_OK;
     data->assumed[input] = true;

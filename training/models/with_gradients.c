@@ -10,13 +10,17 @@ static ow_status save_gradient_graph(const ow_setup *setup, ow_graph *g, const c
     g->compilation->wants_input_gradients = true;
     ow_forward forward = ow_build_forward(g, setup, NULL, OW_JOB_GRADIENTS);
     ow_add_output(g, ow_build_loss(g, setup, &forward), "loss", OW_TO_CALLER);
-    // The inputs are kept even if nothing reads them.
+    // The inputs are kept even if nothing reads them. Those with a default have become constants.
+    size_t count = 0;
     for (size_t i = 0; i < forward.input_count && !ow_failed(g); i++)
-        ow_add_output(g, forward.inputs[i], NULL, OW_TO_CALLER);
+        if (!ow_onnx_default(setup->model, setup->inputs.items[i].name)) {
+            ow_add_output(g, forward.inputs[i], NULL, OW_TO_CALLER);
+            count++;
+        }
     ow_run_passes(g, OW_BEFORE_GRADIENTS, &(ow_pass_options){OW_ALL_PASSES});
-    ow_value *inputs = OW_SCRATCH(g, ow_value, forward.input_count);
+    ow_value *inputs = OW_SCRATCH(g, ow_value, count);
     if (!ow_failed(g)) {
-        for (size_t i = 0; i < forward.input_count; i++)
+        for (size_t i = 0; i < count; i++)
             inputs[i] = g->outputs.items[1 + i].value;
         g->outputs.count = 1;
         ow_value loss = g->outputs.items[0].value;
@@ -25,7 +29,7 @@ static ow_status save_gradient_graph(const ow_setup *setup, ow_graph *g, const c
             ow_build_gradients(g, setup, &(ow_gradient){loss, ow_like(g, loss, 1)}, 1, false));
     }
     OW_CHECK(ow_context(err, ow_graph_status(g, err), "differentiating '%s'", setup->model->label));
-    return ow_onnx_save_graph(setup->model, g, inputs, forward.input_count, path, err);
+    return ow_onnx_save_graph(setup->model, g, inputs, count, path, err);
 }
 
 ow_status ow_model_export_gradients(const ow_model *model, const ow_trainer_options *given,

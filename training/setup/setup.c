@@ -205,10 +205,14 @@ bool ow_wants_gradient(const ow_setup *setup, size_t input) {
 
 bool ow_is_per_example(const ow_setup *setup, size_t input) {
     const ow_value_info *info = &setup->inputs.items[input];
+    const ow_weight *stored = ow_onnx_default(setup->model, info->name);
+    if (stored) // A single row can be repeated for each example.
+        return info->rank > 0 && info->shape[0] < 0 && stored->info.shape[0] == 1;
     if (info->rank <= 0 || info->shape[0] < 0)
         return info->rank != 0;
     for (size_t i = 0; i < setup->inputs.count; i++)
-        if (setup->inputs.items[i].rank > 0 && setup->inputs.items[i].shape[0] < 0)
+        if (setup->inputs.items[i].rank > 0 && setup->inputs.items[i].shape[0] < 0 &&
+            !ow_onnx_default(setup->model, setup->inputs.items[i].name))
             return false;
     return true;
 }
@@ -217,6 +221,8 @@ bool ow_takes_one_example(const ow_setup *setup) {
     bool is_fixed = false;
     for (size_t i = 0; i < setup->model->inputs.count; i++) {
         const ow_value_info *info = &setup->inputs.items[i];
+        if (ow_onnx_default(setup->model, info->name))
+            continue;
         if (info->rank > 0 && info->shape[0] != 1)
             return false;
         is_fixed |= info->rank > 0;

@@ -218,7 +218,22 @@ static ow_value tail(ow_graph *g, ow_value x, int axis) {
     return ow_slice(g, x, axis, ow_dim_of(1), ow_dim_sub(ow_size(x, axis), ow_dim_of(1)), 1);
 }
 
-// Gaussian elimination with partial pivoting, written out.
+// Swaps the first row (axis -2) or column (axis -1) of each matrix with the one that holds its
+// largest element. A swap changes the sign of `*determinant`.
+static ow_value with_largest_first(ow_graph *g, ow_value a, int axis, ow_value *determinant) {
+    ow_axes along = 1U << ow_axis(g, axis, ow_rank(a)),
+            across = 1U << ow_axis(g, -3 - axis, ow_rank(a));
+    ow_value place = ow_argmax(g, ow_reduce(g, OW_MAX, ow_abs(g, a), across), axis);
+    ow_value is_chosen = ow_equal(g, ow_positions(g, OW_I64, &a->type, axis), place);
+    ow_value chosen = ow_sum(g, ow_only_where(g, is_chosen, a), along);
+    ow_value rest = tail(g, ow_where(g, is_chosen, head(g, a, axis), a), axis);
+    ow_value stays = head(g, is_chosen, axis);
+    *determinant = ow_where(g, stays, *determinant, ow_neg(g, *determinant));
+    return ow_concat(g, (ow_value[]){chosen, rest}, 2, axis);
+}
+
+// Gaussian elimination, written out. With complete pivoting a pivot is 0 only if all that is left
+// is, so a singular matrix gets the right gradient too.
 OW_LOWERING(determinant) {
     enum { MOST_ROWS = 256 };
     ow_value x = ow_arg(n, 0), a = ow_cast(g, x, ow_wide_dtype(ow_dtype_of(x)));
@@ -229,12 +244,9 @@ OW_LOWERING(determinant) {
     ow_value y =
         ow_full(g, ow_with_size(ow_with_size(a->type, -1, ow_dim_of(1)), -2, ow_dim_of(1)), 1);
     for (; size > 0 && !ow_failed(g); size--) {
-        ow_value place = ow_argmax(g, ow_abs(g, head(g, a, -1)), -2);
-        ow_value is_chosen = ow_equal(g, ow_positions(g, OW_I64, &a->type, -2), place);
-        ow_value row = ow_sum(g, ow_only_where(g, is_chosen, a), ow_last_axis(a) >> 1);
-        ow_value pivot = head(g, row, -1);
-        y = ow_mul(g, y, ow_where(g, head(g, is_chosen, -2), pivot, ow_neg(g, pivot)));
-        ow_value rest = tail(g, ow_where(g, is_chosen, head(g, a, -2), a), -2);
+        a = with_largest_first(g, with_largest_first(g, a, -1, &y), -2, &y);
+        ow_value row = head(g, a, -2), rest = tail(g, a, -2), pivot = head(g, row, -1);
+        y = ow_mul(g, y, pivot);
         ow_value is_singular = ow_equal(g, pivot, ow_like(g, a, 0));
         pivot = ow_where(g, is_singular, ow_like(g, a, 1), pivot);
         ow_value factors = ow_div(g, head(g, rest, -1), pivot);

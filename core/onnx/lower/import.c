@@ -115,6 +115,13 @@ static void lower_operator(ow_site *n) {
                   n->scope->opset);
         return;
     }
+    if (!*node->domain && n->scope->opset > OW_NEWEST_OPSET) {
+        ow_reject(n->g, OW_UNSUPPORTED,
+                  "its opset is %" PRId64 ", and this Onward knows what operators mean up to %d; "
+                  "export with a lower opset_version, or use a newer Onward",
+                  n->scope->opset, OW_NEWEST_OPSET);
+        return;
+    }
     n->function = row->function;
     n->outputs[0].tensor = row->lower(n->g, n);
     for (size_t i = 0; i < node->n_attribute; i++)
@@ -177,6 +184,8 @@ ow_imported ow_import(ow_graph *g, const ow_import_request *request) {
     }
     for (size_t i = 0; i < model->weights.count; i++) {
         const ow_weight *weight = &model->weights.items[i];
+        if (weight->is_default && g->compilation->dims.has_batch) // Every batch has the input.
+            continue;
         ow_value value = request->weights[i];
         value = value ? value : ow_tensor_constant(g, &importer, weight->tensor);
         bind(g, &scope, weight->info.name, (ow_binding){value});

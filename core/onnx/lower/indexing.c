@@ -85,12 +85,18 @@ static ow_value pad_axis(ow_graph *g, ow_value x, int axis, ow_dim before, ow_di
     if (mode == PAD_CONSTANT) // A cut may reach into the other side's padding.
         return ow_slice(g, ow_pad(g, x, axis, front, back, fill), axis, ow_dim_sub(front, before),
                         length, 1);
-    ow_dim end = ow_dim_add(ow_size(x, axis), ow_dim_sub(after, back));
-    x = slice_axis(g, x, axis, ow_dim_sub(front, before), ow_dim_max(end, zero), 1);
-    if (ow_dim_is(front, 0) && ow_dim_is(back, 0))
+    bool only_cuts = ow_dim_is(front, 0) && ow_dim_is(back, 0);
+    // As in PyTorch, a reflection or an edge may repeat what the other side cuts off, which ONNX
+    // leaves undefined. Both wrap only what is left.
+    if (mode == PAD_WRAP || only_cuts) {
+        ow_dim end = ow_dim_add(ow_size(x, axis), ow_dim_sub(after, back));
+        x = slice_axis(g, x, axis, ow_dim_sub(front, before), ow_dim_max(end, zero), 1);
+        before = front;
+        after = back;
+    }
+    if (only_cuts)
         return x;
-    ow_value places = repeated_places(g, mode, ow_size(x, axis), front, back);
-    return ow_select_along(g, x, axis, places);
+    return ow_select_along(g, x, axis, repeated_places(g, mode, ow_size(x, axis), before, after));
 }
 
 OW_LOWERING(pad) {

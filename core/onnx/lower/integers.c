@@ -8,8 +8,7 @@ static ow_value integer(ow_graph *g, int64_t value) {
 }
 
 OW_LOWERING(bitwise_not) {
-    ow_value x = ow_arg(n, 0);
-    return ow_binary(g, OW_OP_Xor, x, ow_cast(g, integer(g, -1), ow_dtype_of(x)));
+    return ow_complement(g, ow_arg(n, 0));
 }
 
 // Of an i64, by at most 62 bits. Division would round a negative number the other way.

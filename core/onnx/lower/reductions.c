@@ -122,10 +122,8 @@ REDUCTION(reduce_sum_square, sum_of_squares, false)
 OW_LOWERING(arg_extreme) {
     ow_value x = ow_arg(n, 0);
     int axis = ow_axis_attribute(n, 0, ow_rank(x));
-    if (n->function == OW_OP_Min) // The least integer has no negative, so those become -1 - x.
-        x = ow_is_float(ow_dtype_of(x))
-                ? ow_neg(g, x)
-                : ow_sub(g, ow_scalar(g, OW_I64, -1), ow_cast(g, x, OW_I64));
+    if (n->function == OW_OP_Min) // Not every integer has a negative, but each has a complement.
+        x = ow_is_float(ow_dtype_of(x)) ? ow_neg(g, x) : ow_complement(g, x);
     if (!ow_int_attribute(n, "select_last_index", false))
         return drop_axes(n, ow_argmax(g, x, axis), 1U << axis);
     ow_value last = ow_dim_scalar(g, ow_dim_sub(ow_size(x, axis), ow_dim_of(1)));

@@ -139,10 +139,17 @@ OW_LOWERING(squeeze) {
     ow_value x = ow_arg(n, 0);
     ow_dim_list list = ow_dims_arg(n, 1, "axes");
     ow_axes axes = ow_axes_of(g, &list, ow_rank(x));
-    for (int axis = ow_rank(x) - 1; axis >= 0; axis--)
-        if (list.count < 0 ? ow_dim_equals(ow_size(x, axis), ow_dim_of(1)) == OW_YES
-                           : axes >> axis & 1)
-            x = ow_squeeze(g, x, axis);
+    for (int axis = ow_rank(x) - 1; axis >= 0; axis--) {
+        ow_answer goes = list.count < 0     ? ow_dim_equals(ow_size(x, axis), ow_dim_of(1))
+                         : axes >> axis & 1 ? OW_YES
+                                            : OW_NO;
+        if (goes == OW_UNKNOWN && !g->compilation->dims.may_guess)
+            return ow_reject(g, OW_UNSUPPORTED,
+                             "only a batch can tell whether it squeezes axis %d of %s; export it "
+                             "with the axes to squeeze",
+                             axis, ow_value_text(ow_arg(n, 0)).chars);
+        x = goes == OW_YES ? ow_squeeze(g, x, axis) : x;
+    }
     return x;
 }
 
