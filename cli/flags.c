@@ -51,11 +51,13 @@ const ow_cli_flag ow_cli_flags[] = {
     {"weights", "FILE", COMPUTING, INTO(weights),
      "Start from the weights in a safetensors file, or in a Hugging Face model's or adapter's "
      "folder."},
+    {"partial-weights", NULL, COMPUTING, INTO(trainer.partial_weights),
+     "Let --weights load a file that has only a part of the model."},
     {"ops", "FILE", COMPUTING | GRAD | INSPECT, INTO(operators),
      "A shared library of custom operators. Loading it runs its code."},
     {"wrapper", "NAME", COMPUTING, INTO(trainer.wrapper),
-     "The attribute of the exported module that holds the real one, or . for none. Saved weights' "
-     "names leave it out."},
+     "The attribute of the exported module that holds the real one. The names in saved weights "
+     "and adapters leave it out."},
     {"outputs", "NAME", TRAIN, INTO(trainer.exported_outputs),
      "The ONNX values that a saved model returns. It loses the nodes and inputs that they do not "
      "need."},

@@ -85,6 +85,9 @@ static ow_status prepare(watcher *w, ow_error *err) {
     if (writes)
         OW_CLI_CHECK(ow_cli_check_adapter(s, err));
     OW_CLI_CHECK(ow_cli_open(w->job, err));
+    if (s->adapter || w->save_out == ow_trainer_save_weights ||
+        w->save_best == ow_trainer_save_weights)
+        OW_CLI_CHECK(ow_trainer_check_names(w->job->trainer, err));
     if (s->eval_data)
         OW_CLI_CHECK(ow_cli_load_data(w->job, s->eval_data, &w->job->validation, err));
     if (s->log && writes)

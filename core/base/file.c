@@ -191,10 +191,14 @@ static void sync_folder(const char *path) {
     }
 }
 
+ow_status ow_draft_sync(const ow_draft *draft, ow_error *err) {
+    bool is_synced = fflush(draft->stream) == 0 && fsync(fileno(draft->stream)) == 0;
+    return is_synced ? OW_OK : ow_system_error(err);
+}
+
 ow_status ow_draft_commit(ow_draft *draft, ow_error *err) {
     FILE *stream = draft->stream;
-    if (fflush(stream) != 0 || fsync(fileno(stream)) != 0)
-        return ow_system_error(err);
+    OW_CHECK(ow_draft_sync(draft, err));
     draft->stream = NULL;
     if (fclose(stream) != 0 || rename(draft->temporary_path, draft->path) != 0)
         return ow_system_error(err);

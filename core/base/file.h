@@ -55,6 +55,8 @@ typedef struct ow_draft {
 } ow_draft;
 
 OW_MUST_USE ow_status ow_draft_begin(const char *path, ow_draft *out, ow_error *err);
+// Puts the contents on the disk.
+OW_MUST_USE ow_status ow_draft_sync(const ow_draft *draft, ow_error *err);
 // Syncs the contents, and then replaces the file in one step.
 OW_MUST_USE ow_status ow_draft_commit(ow_draft *draft, ow_error *err);
 // Removes the draft unless it was committed. Accepts a zeroed one.

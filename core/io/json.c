@@ -1,5 +1,7 @@
 #include "core/io/json.h"
 
+#include "core/base/file.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -72,6 +74,17 @@ static int append(const char *part, size_t size, void *context) {
     memcpy(p->text + p->length, part, size);
     p->text[p->length += size] = '\0';
     return 0;
+}
+
+ow_status ow_json_read(const char *path, ow_status if_damaged, json_t **out, ow_error *err) {
+    ow_status status = OW_OK;
+    ow_file file = {0};
+    OW_TRY(ow_file_open(path, &file, err));
+    OW_TRY(ow_file_map(&file, err));
+    status = ow_json_parse(file.bytes, (size_t)file.size, if_damaged, out, err);
+done:
+    ow_file_close(&file);
+    return status;
 }
 
 ow_status ow_json_print(const json_t *json, size_t flags, char **text, ow_error *err) {

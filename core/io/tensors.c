@@ -145,8 +145,7 @@ static ow_status read_any_format(const ow_loading *loading, const char *path) {
 }
 
 ow_status ow_tensors_load_whole(ow_tensors *set, const char *path, ow_error *err) {
-    return ow_context(err, read_any_format(&(ow_loading){set, NULL, err, true}, path),
-                      "loading '%s'", path);
+    return read_any_format(&(ow_loading){set, NULL, err, true}, path);
 }
 
 ow_status ow_tensors_load(const char *path, const char *const *names, ow_tensors **out,

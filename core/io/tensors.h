@@ -10,7 +10,8 @@ OW_MUST_USE ow_status ow_tensors_create(ow_tensors **out, ow_error *err);
 OW_MUST_USE ow_status ow_tensors_add(ow_tensors *set, const char *name, const ow_view *layout,
                                      void **data, ow_error *err);
 
-// Adds all of a file's tensors. Unlike ow_tensors_load, it fails for one that Onward cannot hold.
+// Adds all of a file's tensors. Unlike ow_tensors_load, it fails for one that Onward cannot hold,
+// and its message does not name the file.
 OW_MUST_USE ow_status ow_tensors_load_whole(ow_tensors *set, const char *path, ow_error *err);
 
 // A file may write true as any byte but 0, and Onward computes with 1.

@@ -369,14 +369,13 @@ typedef struct ow_trainer_options {
     const ow_parameter_group *groups;
     size_t group_count;
 
-    // Above 0, low-rank adapters train, and nothing else but what `train` names.
+    // Above 0, low-rank adapters train, and nothing else but a head and what `train` names.
     int64_t lora_rank;
     double lora_alpha;               // Their change is scaled by alpha / rank. 0 means the rank.
-    const char *const *lora_targets; // Globs. None means every linear layer that is not tied.
+    const char *const *lora_targets; // Globs. None means each untied linear layer of the body.
 
-    // The attribute of the exported module that holds the real one, such as "model", or "." if it
-    // is the real one. PyTorch's names then leave it out. With NULL they keep it, but an adapter's
-    // leave out a first part that all weights share.
+    // The attribute of the exported module that holds the real one, such as "model". PyTorch's
+    // names then leave it out. NULL or "." for none.
     const char *wrapper;
 
     // The ONNX names of the values that an exported model returns. It keeps only the nodes, weights
@@ -412,7 +411,9 @@ typedef struct ow_trainer_options {
     // is refused. This lets each micro-batch, each replica's share, each accumulated part and each
     // batch of an evaluation be a batch of its own, with its own statistics, as in GPipe.
     bool local_batches;
-    bool reserved[7]; // Leaves no padding at the end, where a later field would be misread.
+    // Lets weights be loaded that leave part of the model as it was, or have more in a layer.
+    bool partial_weights;
+    bool reserved[6]; // Leaves no padding at the end, where a later field would be misread.
 } ow_trainer_options;
 
 #define OW_TRAINER_OPTIONS_INIT                                                                    \
@@ -676,18 +677,24 @@ OW_API OW_MUST_USE ow_status ow_trainer_set(ow_trainer *trainer, ow_weight_part 
                                             const ow_tensor *tensor, ow_error *err);
 
 // Sets the values of all the weights that the tensors name, or of none if one does not fit. The
-// names may differ from the trainer's by a prefix. The log hears of those that either side lacks.
+// names may differ from the trainer's by a prefix. It fails if layers of the model's body are left
+// without a tensor while tensors are left without a place.
 OW_API OW_MUST_USE ow_status ow_trainer_set_weights(ow_trainer *trainer, const ow_tensor *tensors,
                                                     size_t count, ow_error *err);
-// The same from a safetensors file, a folder with a model.safetensors, or a PEFT adapter's folder.
-// A trainer without adapters of its own merges that adapter into its weights.
+// The same from a safetensors file, a Hugging Face model's folder, or a PEFT adapter's. The first
+// model that is loaded must have the whole body. A trainer without adapters of its own merges an
+// adapter into its weights.
 OW_API OW_MUST_USE ow_status ow_trainer_load_weights(ow_trainer *trainer, const char *path,
                                                      ow_error *err);
 
+// Fails if training changes a weight whose name in PyTorch the exporter has lost, so that only
+// Onward could load what the next two write. Ask before the first step.
+OW_API OW_MUST_USE ow_status ow_trainer_check_names(const ow_trainer *trainer, ow_error *err);
 // Writes a safetensors file for load_state_dict. Like an exported model, it has adapters merged.
 OW_API OW_MUST_USE ow_status ow_trainer_save_weights(ow_trainer *trainer, const char *path,
                                                      ow_error *err);
-// Writes the adapters and whatever else trains, for PEFT. Makes `folder` if it is not there.
+// Writes the adapters and all else that differs from the base model, for PEFT. Makes `folder` if it
+// is not there.
 OW_API OW_MUST_USE ow_status ow_trainer_save_adapter(ow_trainer *trainer, const char *folder,
                                                      ow_error *err);
 

@@ -24,7 +24,10 @@ TASKS = {
 EXAMPLE_SHAPE = (2, 12)
 
 
-def _load(name: FilePath, task: str, config: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def _load(
+    name: FilePath, task: str, config: dict[str, Any]
+) -> tuple[Any, dict[str, Any], list[str]]:
+    """The model, its usual inputs, and the names of the weights that had to be made anew."""
     import torch
     import transformers
 
@@ -32,14 +35,17 @@ def _load(name: FilePath, task: str, config: dict[str, Any]) -> tuple[Any, dict[
 
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)  # For a new head and the example.
-        model = getattr(transformers, TASKS[task]).from_pretrained(
-            name, **{"dtype": torch.float32, "ignore_mismatched_sizes": True, **config}
+        model, report = getattr(transformers, TASKS[task]).from_pretrained(
+            name,
+            **{"dtype": torch.float32, "ignore_mismatched_sizes": True, **config},
+            output_loading_info=True,
         )
+        new_names = [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]
         settings = model.config
         if task == "image-classification":
             side = getattr(settings, "image_size", 224)
             sides = (side, side) if isinstance(side, int) else side
-            return model, {"pixel_values": torch.randn(2, settings.num_channels, *sides)}
+            return model, {"pixel_values": torch.randn(2, settings.num_channels, *sides)}, new_names
         tokens = torch.randint(settings.vocab_size, EXAMPLE_SHAPE)
     if task == "text-classification":
         ignore_padding(model, Path(name))
@@ -47,7 +53,7 @@ def _load(name: FilePath, task: str, config: dict[str, Any]) -> tuple[Any, dict[
     inputs["attention_mask"][0, -3:] = 0
     if getattr(settings, "type_vocab_size", 0) > 1:
         inputs["token_type_ids"] = torch.zeros_like(tokens)
-    return model, inputs
+    return model, inputs, new_names
 
 
 def export(
@@ -77,8 +83,9 @@ def export(
 
     from onward._torch.exporting import export_module
 
+    new_names: list[str] = []
     if is_named and task:
-        model, usual_inputs = _load(model, task, config)
+        model, usual_inputs, new_names = _load(model, task, config)
         example_inputs = usual_inputs if example_inputs is None else example_inputs
-    export_module(model, example_inputs, Path(path), dynamic_axes)
+    export_module(model, example_inputs, Path(path), dynamic_axes, new_names)
     return Path(path)

@@ -54,6 +54,7 @@ class Options(TypedDict, total=False):
     debug_nan: bool
     disabled_passes: Globs
     wrapper: str
+    partial_weights: bool
     exported_outputs: Globs
 
 

@@ -107,7 +107,8 @@ class ow_trainer_options(Sized):
         zero=c_int,
         gradient_inputs=Names,
         local_batches=c_bool,
-        reserved=c_bool * 7,
+        partial_weights=c_bool,
+        reserved=c_bool * 6,
     )
     initial: ClassVar[dict[str, float]] = {
         "learning_rate": 1e-3,

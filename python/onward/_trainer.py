@@ -103,7 +103,6 @@ class Trainer:
             self._open(model)
             return
         self._module = model
-        self._options.wrapper = self._options.wrapper or b"."  # An adapter keeps its names whole.
         if example_inputs is not None:
             self._open_module(example_inputs)
 

@@ -40,4 +40,4 @@ def test_the_tutorial_serves_what_it_has_learnt(tmp_path, monkeypatch, capsys):
             subprocess.run(["bash", "-e", "-c", COMMAND + code], check=True)
         else:
             exec(code, {})
-    assert capsys.readouterr().out.endswith("positive negative\n")
+    assert capsys.readouterr().out.endswith("positive negative\n[1, 0]\n")

@@ -144,7 +144,7 @@ END_TEST
 START_TEST(the_folder_is_as_peft_writes_it)
 {
     ow_trainer_options options = adapting(_i);
-    options.wrapper = _i ? "." : NULL;
+    options.wrapper = _i ? NULL : "model";
     ASSERT_OK(ow_trainer_save_adapter(new_trainer(options), "adapter", &err));
     json_t *json = json_load_file("adapter/adapter_config.json", 0, NULL);
     int rank = 0, alpha = 0, is_fan_in = 0;

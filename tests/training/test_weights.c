@@ -127,16 +127,15 @@ START_TEST(saved_weights_load_again)
 }
 END_TEST
 
-START_TEST(missing_and_unknown_names_are_reported)
+START_TEST(names_may_differ_by_a_prefix)
 {
     parse_folded();
     ow_trainer *trainer = new_trainer(plain_options());
     const float two[] = {7, 8};
     ow_tensor tensors[] = {vector("bert.fc.bias", two), vector("bert.pooler.bias", two)};
-    ASSERT_OK(ow_trainer_set_weights(trainer, tensors, 2, &err));
+    ASSERT_OK(ow_trainer_set_weights(trainer, tensors, 1, &err));
     ck_assert_float_eq(get(trainer, "model.fc.bias", OW_VALUE).at[1], 8);
-    ASSERT_HEARD("unchanged: 'model.table.weight', 'model.fc.weight', 'model.limit'\n");
-    ASSERT_HEARD("ignored: 'bert.pooler.bias'\n");
+    ASSERT_HEARD("taking 'bert.NAME' of the tensors for 'model.NAME'");
     ASSERT_FAILS(ow_trainer_set_weights(trainer, tensors + 1, 1, &err), OW_INVALID_DATA,
                  "no tensor names a weight");
 }
@@ -172,12 +171,14 @@ START_TEST(tied_names_are_one_weight)
 }
 END_TEST
 
-START_TEST(a_weight_without_a_name_is_saved_with_a_warning)
+START_TEST(a_weight_without_a_name_is_known_early_and_still_saved)
 {
     rename_value(parse("weight folded: T[2]; loss = ReduceSum<keepdims=0>(folded)"), "folded",
                  "onnx::LSTM_3");
-    ASSERT_OK(ow_trainer_save_weights(new_trainer(plain_options()), "w.safetensors", &err));
-    ASSERT_HEARD("load_state_dict will not know 'onnx::LSTM_3'");
+    ow_trainer *trainer = new_trainer(plain_options());
+    ASSERT_FAILS(ow_trainer_check_names(trainer, &err), OW_UNSUPPORTED, "not know 'onnx::LSTM_3'");
+    ASSERT_OK(ow_trainer_save_weights(trainer, "w.safetensors", &err));
+    ASSERT_HEARD("only Onward can load 'w.safetensors'");
 }
 END_TEST
 
@@ -228,10 +229,10 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_gradient_that_is_set_is_read_back_unscaled, 0, 2);
     tcase_add_test(tests, what_is_not_there_is_refused);
     tcase_add_loop_test(tests, saved_weights_load_again, 0, 2);
-    tcase_add_test(tests, missing_and_unknown_names_are_reported);
+    tcase_add_test(tests, names_may_differ_by_a_prefix);
     tcase_add_test(tests, one_wrong_shape_changes_nothing);
     tcase_add_test(tests, tied_names_are_one_weight);
-    tcase_add_test(tests, a_weight_without_a_name_is_saved_with_a_warning);
+    tcase_add_test(tests, a_weight_without_a_name_is_known_early_and_still_saved);
     tcase_add_test(tests, a_group_steps_as_a_trainer_with_its_settings);
     tcase_add_test(tests, a_wrong_group_is_refused);
 }

@@ -101,7 +101,8 @@ ow_status ow_require_same_start(const ow_model *model, const ow_trainer_options 
         LIST(lora_targets), {"the option wrapper", hash_text(0, options->wrapper)},
         LIST(exported_outputs), NUMBER(window), NUMBER(recompute), NUMBER(debug_nan),
         NUMBER(memory_limit), NUMBER(pipeline_stages), LIST(pipeline_cuts),
-        NUMBER(pipeline_schedule), NUMBER(zero), LIST(gradient_inputs), NUMBER(local_batches)};
+        NUMBER(pipeline_schedule), NUMBER(zero), LIST(gradient_inputs), NUMBER(local_batches),
+        NUMBER(partial_weights)};
     // clang-format on
     const trait parts[] = {{"the version of Onward", hash_text(0, OW_VERSION)},
                            {"the model's graph", ow_onnx_graph_checksum(model)},

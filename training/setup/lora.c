@@ -66,9 +66,17 @@ ow_status ow_add_adapters(ow_setup *setup, const char *const *globs, ow_error *e
     for (size_t i = 0; i < model->state_dict.count; i++) {
         const ow_state_entry *entry = &model->state_dict.items[i];
         size_t slot = (size_t)entry->weight;
-        if ((takes_all ? can_adapt(setup, slot) : chosen[slot]) &&
-            !setup->slots.items[slot].adapter)
+        bool is_usual = can_adapt(setup, slot) && !model->weights.items[slot].is_in_head;
+        if ((takes_all ? is_usual : chosen[slot]) && !setup->slots.items[slot].adapter)
             OW_CHECK(add_adapter(setup, slot, entry->name, err));
+    }
+    // A head may be random, and a change of low rank would leave most of it so.
+    for (size_t i = 0; i < model->weights.count; i++) {
+        const ow_weight *weight = &model->weights.items[i];
+        ow_slot *slot = &setup->slots.items[i];
+        if (weight->is_in_head && weight->is_parameter && !weight->is_frozen &&
+            slot->role == OW_FROZEN && !slot->adapter)
+            slot->role = OW_TRAINED;
     }
     if (setup->slots.count > before)
         return OW_OK;

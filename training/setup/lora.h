@@ -7,7 +7,8 @@
 #define OW_LORA_A ".lora_A.weight"
 #define OW_LORA_B ".lora_B.weight"
 
-// Gives an adapter to each linear layer that the globs name, or to all, unless it trains in full.
+// Gives an adapter to each linear layer that the globs name, or to all of the body's, unless it
+// trains in full. What is left of the head then trains in full.
 OW_MUST_USE ow_status ow_add_adapters(ow_setup *setup, const char *const *globs, ow_error *err);
 
 static inline double ow_lora_scale(const ow_trainer_options *options) {

@@ -24,14 +24,15 @@ static ow_status add_name(ow_setup *setup, ow_named_weight *named, ow_state_entr
     if (ow_table_find(&setup->by_name, name))
         return ow_fail(err, OW_INVALID_MODEL, "two weights of '%s' would be named '%s'",
                        setup->model->label, name);
-    bool is_added = index >= setup->model->weights.count;
-    ow_dtype dtype = is_added ? slot->layout.dtype : setup->model->weights.items[index].info.dtype;
+    // What training moves is saved as it is held, since 16 bits would round a small change away.
+    ow_dtype dtype = slot->adapter ? ow_wide_dtype(slot->layout.dtype) : slot->layout.dtype;
     *named = (ow_named_weight){{name, dtype, slot->layout.rank, .kind = kind_of(setup, index)},
                                index,
                                entry.is_transposed,
                                entry.is_made_up};
     for (int axis = 0; axis < slot->layout.rank; axis++)
         named->info.shape[axis] = slot->layout.shape[entry.is_transposed ? 1 - axis : axis];
+    slot->is_shared = slot->named != NULL;
     if (slot->named)
         named->info.tied_to = slot->named->info.name;
     else
@@ -75,20 +76,25 @@ ow_view ow_in_slot_shape(const ow_named_weight *named, const void *data, ow_dtyp
     return named->is_transposed ? ow_transposed_view(&view) : view;
 }
 
-ow_status ow_check_fit(const ow_named_weight *named, const ow_tensor *tensor, ow_error *err) {
-    const ow_weight_info *info = &named->info;
+ow_status ow_check_host_tensor(const ow_tensor *tensor, ow_error *err) {
     if (tensor->rank < 0 || tensor->rank > OW_MAX_RANK || !ow_dtype_size(tensor->dtype) ||
         tensor->memory != OW_HOST_MEMORY)
         return ow_fail(err, OW_INVALID_ARGUMENT, "'%s' is not a valid tensor in host memory",
                        tensor->name);
+    if (!tensor->data && ow_shape_elements(tensor->rank, tensor->shape) > 0)
+        return ow_fail(err, OW_INVALID_ARGUMENT, "'%s' has no data", tensor->name);
+    return OW_OK;
+}
+
+ow_status ow_check_fit(const ow_named_weight *named, const ow_tensor *tensor, ow_error *err) {
+    const ow_weight_info *info = &named->info;
+    OW_CHECK(ow_check_host_tensor(tensor, err));
     if (tensor->rank != info->rank ||
         memcmp(tensor->shape, info->shape, (size_t)info->rank * sizeof *info->shape) != 0 ||
         (ow_is_float(tensor->dtype) != ow_is_float(info->dtype) && info->kind != OW_BUFFER))
         return ow_fail(err, OW_INVALID_DATA, "'%s' is %s, and the model's '%s' is %s", tensor->name,
                        ow_shape_text(tensor->dtype, tensor->rank, tensor->shape).chars, info->name,
                        ow_shape_text(info->dtype, info->rank, info->shape).chars);
-    if (!tensor->data && ow_shape_elements(info->rank, info->shape) > 0)
-        return ow_fail(err, OW_INVALID_ARGUMENT, "'%s' has no data", tensor->name);
     return OW_OK;
 }
 

@@ -13,6 +13,7 @@ const char *ow_unwrapped(const char *name, const char *wrapper);
 // Elements that lie densely in PyTorch's shape, seen in the shape of the slot.
 ow_view ow_in_slot_shape(const ow_named_weight *named, const void *data, ow_dtype dtype);
 
+OW_MUST_USE ow_status ow_check_host_tensor(const ow_tensor *tensor, ow_error *err);
 // Fails unless the tensor could be the weight of this name.
 OW_MUST_USE ow_status ow_check_fit(const ow_named_weight *named, const ow_tensor *tensor,
                                    ow_error *err);

@@ -246,6 +246,7 @@ ow_status ow_setup_init(ow_setup *setup, const ow_model *model, const ow_trainer
     *setup = (ow_setup){
         .model = model, .options = *options, .logger = {options->log, options->log_context}};
     setup->stage_count = setup->replica_count = 1;
+    setup->base_name = model->base_name;
     ow_trainer_options *kept = &setup->options;
     kept->train = kept->freeze = kept->no_decay = kept->disabled_passes = NULL;
     kept->lora_targets = kept->gradient_inputs = NULL;

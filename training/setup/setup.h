@@ -27,6 +27,7 @@ typedef struct ow_slot {
     ow_view layout;
     double rate_factor, weight_decay;
     const ow_named_weight *named; // Its first name, or NULL if it is the exporter's own.
+    bool is_shared;               // It has further names.
     size_t adapter;               // The slot of its adapter's first matrix, or 0.
     bool is_adapter;
     double bound;    // One that is not the model's starts as uniform noise within this bound.
@@ -46,6 +47,9 @@ typedef struct ow_setup {
     ow_named_weight *names;
     size_t name_count;
     ow_table by_name;
+    // The model that an adapter is a change to: the export's, or the last that was loaded whole.
+    const char *base_name; // As transformers finds it, or NULL.
+    bool has_loaded_base;
     // The model's inputs, then the labels of an attached loss, whose rank is not known.
     OW_LIST(ow_value_info) inputs;
     // After these may come "attention_mask", which a loss over classes heeds if the data has one.

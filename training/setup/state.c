@@ -186,7 +186,7 @@ static ow_status renew_narrow_copy(ow_state *state, size_t slot, const ow_view *
 ow_status ow_state_write(ow_state *state, int kind, size_t slot, const ow_view *from,
                          ow_error *err) {
     if (kind == OW_WEIGHTS)
-        state->marks[slot] = (ow_weight_marks){.was_written = true};
+        state->marks[slot] = (ow_weight_marks){.was_written = true, .differs_from_base = true};
     if (state->setup->slots.items[slot].role == OW_CONSTANT) {
         ow_view_copy(from, &state->setup->slots.items[slot].layout);
         return OW_OK;
@@ -273,7 +273,7 @@ ow_status ow_state_require(ow_state *state, int kind, ow_error *err) {
             status = ow_context(err, load_weight(state, slot, err), "reading '%s' from '%s'",
                                 state->setup->slots.items[slot].name, state->setup->model->label);
         if (kind == OW_WEIGHTS && ow_is_present(view))
-            state->marks[slot].was_written = false;
+            state->marks[slot].was_written = state->marks[slot].differs_from_base = false;
         if (kind == OW_NARROW_WEIGHTS && ow_is_present(view))
             status = narrow_weight(state, slot, err);
     }

@@ -23,9 +23,11 @@ typedef enum ow_state_kind {
     OW_VIEW_KINDS,
 } ow_state_kind;
 
-// What tells a checkpoint whether a weight still is what it was. ow_state_write keeps it true.
+// What tells a checkpoint or an adapter whether a weight still is what it was. ow_state_write keeps
+// it true.
 typedef struct ow_weight_marks {
-    bool was_written; // Since it was read from the model.
+    bool was_written;       // Since it was read from the model.
+    bool differs_from_base; // An adapter must then hold it. See ow_setup.
     bool has_checksum;
     uint64_t checksum;
 } ow_weight_marks;

@@ -5,8 +5,10 @@
 #include "training/setup/names.h"
 #include "training/trainer.h"
 #include "training/weights/access.h"
+#include "training/weights/coverage.h"
 #include "training/weights/match.h"
 #include "training/weights/merge.h"
+#include "training/weights/modules.h"
 
 #include <stdlib.h>
 
@@ -15,17 +17,16 @@ typedef struct assignment {
     const ow_named_weight *named;
     const ow_tensor *tensor; // Its new value, if it gets one,
     ow_low_rank change;      // and an adapter to merge into it, unless that has no data.
+    bool is_cleared;
 } assignment;
 
 typedef struct loader {
     ow_trainer *trainer;
     const ow_setup *setup;
     ow_arena *arena;
-    const ow_tensor *tensors;
-    size_t count;
-    double lora_scale;
+    const ow_given_weights *given;
     ow_matcher names;
-    bool *is_used;    // By tensor.
+    ow_coverage coverage;
     assignment *plan; // By slot.
     void *scratch[2]; // Each can hold any weight that is written.
     ow_error *err;
@@ -33,16 +34,19 @@ typedef struct loader {
 
 // ---- Planning
 
-static ow_status plan_merge(loader *l, const ow_named_weight *layer, const ow_tensor *a) {
-    const ow_tensor *b = ow_matrix_for(&l->names, layer->info.name, OW_LORA_B);
-    const ow_model *model = l->setup->model;
-    const ow_weight *weight =
-        layer->slot < model->weights.count ? &model->weights.items[layer->slot] : NULL;
-    if (!b || a->rank != 2 || !weight || weight->input_axis < 0 || weight->is_table)
+static void use(loader *l, const ow_tensor *tensor) {
+    l->coverage.is_used[tensor - l->given->tensors] = true;
+}
+
+static ow_status plan_merge(loader *l, const ow_named_weight *layer, const ow_tensor *a,
+                            const ow_tensor *b) {
+    const ow_weight *weight = &l->setup->model->weights.items[layer->slot];
+    if (a->rank != 2 || weight->input_axis < 0 || weight->is_table)
         return ow_fail(l->err, OW_INVALID_DATA,
-                       "'%s' is not half of an adapter for a linear layer with a matrix of its own",
+                       "'%s' does not adapt a linear layer with a matrix of its own; merge the "
+                       "adapter in PEFT",
                        a->name);
-    if (l->setup->options.lora_rank > 0)
+    if (l->setup->options.lora_rank > 0 && l->setup->slots.items[layer->slot].role != OW_TRAINED)
         return ow_fail(l->err, OW_INVALID_DATA,
                        "it adapts '%s', which is no LoRA target of this run", layer->info.name);
     int axis = weight->input_axis;
@@ -52,25 +56,41 @@ static ow_status plan_merge(loader *l, const ow_named_weight *layer, const ow_te
     OW_CHECK(ow_check_fit(&of_a, a, l->err));
     OW_CHECK(ow_check_fit(&of_b, b, l->err));
     ow_low_rank *change = &l->plan[layer->slot].change;
-    OW_CHECK(ow_low_rank_make(l->setup, layer->slot, a->shape[0], l->lora_scale, l->arena, change,
-                              l->err));
+    OW_CHECK(ow_low_rank_make(l->setup, layer->slot, a->shape[0], l->given->adapter->scale,
+                              l->arena, change, l->err));
     ow_view given_a = ow_tensor_view(a), given_b = ow_tensor_view(b);
     ow_view_copy(&given_a, &change->a);
     ow_view_copy(&given_b, &change->b);
-    l->is_used[a - l->tensors] = l->is_used[b - l->tensors] = true;
+    use(l, a);
+    use(l, b);
     return OW_OK;
 }
 
+// The run's own adapters have names, so they are loaded as any weight is.
+static ow_status plan_adapter(loader *l, const ow_named_weight *layer) {
+    const ow_tensor *a = ow_matrix_for(&l->names, layer->info.name, OW_LORA_A);
+    const ow_tensor *b = ow_matrix_for(&l->names, layer->info.name, OW_LORA_B);
+    size_t own = l->setup->slots.items[layer->slot].adapter;
+    if (!a && !b) {
+        if (own && ow_tensor_for(&l->names, layer->info.name)) // It has its adapter merged.
+            l->plan[own + 1].is_cleared = true;
+        return OW_OK;
+    }
+    if (!a || !b)
+        return ow_fail(l->err, OW_INVALID_DATA, "'%s' lacks the other half of its adapter",
+                       (a ? a : b)->name);
+    return own ? OW_OK : plan_merge(l, layer, a, b);
+}
+
 static ow_status plan_name(loader *l, const ow_named_weight *named) {
-    const ow_tensor *a =
-        l->lora_scale != 0 ? ow_matrix_for(&l->names, named->info.name, OW_LORA_A) : NULL;
-    if (a && !l->setup->slots.items[named->slot].adapter)
-        OW_CHECK(plan_merge(l, named, a));
+    if (l->given->adapter && named->slot < l->setup->model->weights.count)
+        OW_CHECK(plan_adapter(l, named));
     const ow_tensor *tensor = ow_tensor_for(&l->names, named->info.name);
     if (!tensor)
         return OW_OK;
     OW_CHECK(ow_check_fit(named, tensor, l->err));
-    l->is_used[tensor - l->tensors] = true;
+    use(l, tensor);
+    l->coverage.is_loaded[named->slot] = true;
     assignment *planned = &l->plan[named->slot];
     if (!planned->tensor) {
         planned->named = named;
@@ -80,7 +100,7 @@ static ow_status plan_name(loader *l, const ow_named_weight *named) {
 }
 
 static bool is_written(const assignment *planned) {
-    return planned->tensor || planned->change.a.data;
+    return planned->tensor || planned->change.a.data || planned->is_cleared;
 }
 
 static ow_view in_scratch(const loader *l, int which, size_t slot) {
@@ -111,11 +131,44 @@ static ow_status check_tie(const loader *l, const ow_named_weight *named) {
                    planned->tensor->name, tensor->name, l->setup->model->label);
 }
 
+// One weight here cannot become two, as it does in PEFT when only one of its modules is changed.
+static ow_status check_tie_holds(const loader *l, const ow_named_weight *named) {
+    const ow_adapter *adapter = l->given->adapter;
+    const ow_weight *weight = &l->setup->model->weights.items[named->slot];
+    const ow_slot *slot = &l->setup->slots.items[named->slot];
+    const assignment *planned = &l->plan[named->slot];
+    bool is_adapted = planned->change.a.data || (slot->adapter && l->plan[slot->adapter].tensor);
+    bool is_copied = planned->tensor && ow_lies_in(&adapter->copied_modules, planned->tensor->name);
+    bool lacks_a_name = !ow_tensor_for(&l->names, named->info.name) ||
+                        (!slot->is_shared && weight->is_table && weight->input_axis >= 0);
+    if (!(is_copied && lacks_a_name) && !(is_adapted && slot->is_shared && adapter->is_by_peft))
+        return OW_OK;
+    return ow_fail(l->err, OW_INVALID_DATA,
+                   "its %s change '%s' apart from a weight that is tied to it in '%s'; merge the "
+                   "adapter in PEFT, and export that model",
+                   is_copied ? "modules_to_save" : "target_modules",
+                   is_copied ? planned->tensor->name : named->info.name, l->setup->model->label);
+}
+
+// An adapter's changes are small, and 16 bits would round them away.
+static ow_status check_width(const loader *l, const ow_named_weight *named) {
+    const assignment *planned = &l->plan[named->slot];
+    ow_dtype held = l->setup->slots.items[named->slot].layout.dtype;
+    if (!ow_is_half(held) || !is_written(planned) ||
+        (!planned->change.a.data && planned->tensor->dtype == held))
+        return OW_OK;
+    return ow_fail(l->err, OW_INVALID_DATA,
+                   "it changes '%s', which is frozen in 16 bits here and would lose the change; "
+                   "let it train, or export the model in f32",
+                   named->info.name);
+}
+
 static ow_status make_plan(loader *l) {
     const ow_setup *setup = l->setup;
-    if (!l->is_used || !l->plan)
+    if (!l->coverage.is_used || !l->coverage.is_loaded || !l->plan)
         return ow_out_of_memory(l->err);
-    OW_CHECK(ow_match_weights(setup, l->tensors, l->count, l->arena, &l->names, l->err));
+    OW_CHECK(
+        ow_match_weights(setup, l->given->tensors, l->given->count, l->arena, &l->names, l->err));
     size_t largest = 1;
     for (size_t i = 0; i < setup->name_count; i++) {
         size_t slot = setup->names[i].slot, bytes = ow_view_bytes(&setup->slots.items[slot].layout);
@@ -127,11 +180,11 @@ static ow_status make_plan(loader *l) {
             return ow_out_of_memory(l->err);
     for (size_t i = 0; i < setup->name_count; i++)
         OW_CHECK(check_tie(l, &setup->names[i]));
-    for (size_t i = 0; i < l->count; i++) // Part of an adapter would be another model.
-        if (!l->is_used[i] && strstr(l->tensors[i].name, ".lora_"))
-            return ow_fail(l->err, OW_INVALID_DATA, "the model has no place for '%s'%s",
-                           l->tensors[i].name,
-                           l->lora_scale != 0 ? "" : "; load the adapter's folder");
+    for (size_t i = 0; l->given->adapter && i < setup->model->state_dict.count; i++) {
+        OW_CHECK(check_tie_holds(l, &setup->names[i]));
+        OW_CHECK(check_width(l, &setup->names[i]));
+    }
+    OW_CHECK(ow_check_coverage(&l->coverage, l->err));
     for (size_t slot = 0; slot < setup->slots.count; slot++)
         if (is_written(&l->plan[slot]))
             OW_CHECK(ow_prepare_to_write(l->trainer, slot, l->err));
@@ -149,6 +202,8 @@ static ow_status write_slot(const loader *l, size_t slot) {
         return ow_state_write(state, OW_WEIGHTS, slot, &value, l->err);
     if (planned->tensor)
         lay_out(l, 0, planned->named, planned->tensor);
+    else if (planned->is_cleared)
+        memset(value.data, 0, ow_view_bytes(&value));
     else
         OW_CHECK(ow_state_read(state, OW_WEIGHTS, slot, &value, l->err));
     if (planned->change.a.data)
@@ -156,46 +211,39 @@ static ow_status write_slot(const loader *l, size_t slot) {
     return ow_state_write(state, OW_WEIGHTS, slot, &value, l->err);
 }
 
-// An adapter's file is not expected to have the model's weights, nor a model's to have adapters.
-static void report(const loader *l, const char *source) {
-    const ow_setup *setup = l->setup;
-    ow_name_list missing = {0}, unknown = {0};
-    for (size_t slot = 0; slot < setup->slots.count; slot++) {
-        const ow_slot *own = &setup->slots.items[slot];
-        size_t wanted = l->lora_scale != 0 ? own->adapter : slot;
-        bool is_wanted = l->lora_scale != 0 ? own->adapter != 0 : !own->is_adapter;
-        if (is_wanted && own->named && !l->plan[wanted].tensor)
-            ow_mention(&missing, setup->slots.items[wanted].named->info.name);
+// From now on an adapter is a change to these weights, and no longer to those of the export.
+static void take_as_base(const loader *l) {
+    ow_setup *setup = &l->trainer->setup;
+    setup->has_loaded_base = true;
+    setup->base_name = l->given->base_name;
+    for (size_t slot = 0; slot < setup->model->weights.count; slot++) {
+        bool *differs = &l->trainer->state.marks[slot].differs_from_base;
+        *differs =
+            !l->plan[slot].tensor && (*differs || setup->model->weights.items[slot].is_parameter);
     }
-    for (size_t i = 0; i < l->count; i++)
-        if (!l->is_used[i])
-            ow_mention(&unknown, l->tensors[i].name);
-    if (strcmp(l->names.ours.chars, l->names.theirs.chars) != 0 && l->lora_scale == 0)
-        ow_log(&setup->logger, OW_LOG_INFO, "taking '%sNAME' of %s for '%sNAME'",
-               l->names.theirs.chars, source, l->names.ours.chars);
-    if (missing.count > 0)
-        ow_log(&setup->logger, OW_LOG_WARNING, "missing from %s, and left unchanged: %s", source,
-               ow_name_list_text(&missing).chars);
-    if (unknown.count > 0)
-        ow_log(&setup->logger, OW_LOG_WARNING, "in %s but not in the model, and ignored: %s",
-               source, ow_name_list_text(&unknown).chars);
 }
 
-ow_status ow_take_weights(ow_trainer *trainer, const ow_tensor *tensors, size_t count,
-                          double lora_scale, const char *source, ow_error *err) {
+ow_status ow_take_weights(ow_trainer *trainer, const ow_given_weights *given, ow_error *err) {
     ow_status status = OW_OK;
     ow_arena arena = {0};
     const ow_setup *setup = &trainer->setup;
-    loader l = {trainer, setup, &arena, tensors, count, lora_scale, .err = err};
-    l.is_used = OW_NEW(&arena, bool, count);
+    loader l = {trainer, setup, &arena, given, .err = err};
+    l.coverage = (ow_coverage){setup, given, OW_NEW(&arena, bool, given->count),
+                               OW_NEW(&arena, bool, setup->slots.count)};
     l.plan = OW_NEW(&arena, assignment, setup->slots.count);
     OW_TRY(ow_require_stages(trainer, err));
     OW_TRY(ow_group_agree(trainer->layout.everyone, make_plan(&l), err));
-    OW_TRY(ow_require_same_weights(setup->options.ranks, tensors, l.is_used, count, err));
+    OW_TRY(ow_require_same_weights(setup->options.ranks, given->tensors, l.coverage.is_used,
+                                   given->count, err));
     for (size_t slot = 0; slot < setup->slots.count; slot++)
         if (is_written(&l.plan[slot]))
             OW_TRY(ow_group_give_up(trainer->layout.everyone, write_slot(&l, slot), err));
-    report(&l, source);
+    if (ow_covers_the_body(&l.coverage))
+        take_as_base(&l);
+    if (strcmp(l.names.ours.chars, l.names.theirs.chars) != 0)
+        ow_log(&setup->logger, OW_LOG_INFO, "taking '%sNAME' of %s for '%sNAME'",
+               l.names.theirs.chars, given->source, l.names.ours.chars);
+    ow_report_coverage(&l.coverage);
 done:
     free(l.scratch[0]);
     free(l.scratch[1]);
@@ -205,5 +253,5 @@ done:
 
 ow_status ow_trainer_set_weights(ow_trainer *trainer, const ow_tensor *tensors, size_t count,
                                  ow_error *err) {
-    return ow_take_weights(trainer, tensors, count, 0, "the tensors", err);
+    return ow_take_weights(trainer, &(ow_given_weights){tensors, count, "the tensors"}, err);
 }

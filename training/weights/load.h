@@ -1,9 +1,17 @@
 // Starts a trainer from other weights. All are matched and checked before the first is written.
 #pragma once
 
-#include "core/base/status.h"
+#include "training/weights/adapter.h"
 
-// Gives each tensor to the weight that it names, or fails and changes nothing. `lora_scale` is that
-// of the adapter that they are, or 0. `source` is what messages call them.
-OW_MUST_USE ow_status ow_take_weights(ow_trainer *trainer, const ow_tensor *tensors, size_t count,
-                                      double lora_scale, const char *source, ow_error *err);
+typedef struct ow_given_weights {
+    const ow_tensor *tensors;
+    size_t count;
+    const char *source;        // What messages call them.
+    const ow_adapter *adapter; // The configuration of the adapter that they are, or NULL.
+    bool is_from_file;
+    const char *base_name; // How transformers would find them, or NULL. It outlives the trainer.
+} ow_given_weights;
+
+// Gives each tensor to the weight that it names, or fails and changes nothing.
+OW_MUST_USE ow_status ow_take_weights(ow_trainer *trainer, const ow_given_weights *given,
+                                      ow_error *err);

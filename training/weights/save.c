@@ -7,14 +7,21 @@
 #include "training/trainer.h"
 #include "training/weights/merge.h"
 
+ow_status ow_weight_file_add_tensor(ow_trainer *trainer, ow_weight_file *file, ow_tensor tensor,
+                                    ow_error *err) {
+    file->state = &trainer->state;
+    bool fits = tensor.name && OW_PUSH(&trainer->call_memory, &file->tensors, tensor) &&
+                OW_PUSH(&trainer->call_memory, &file->sources, NULL);
+    return fits ? OW_OK : ow_out_of_memory(err);
+}
+
 ow_status ow_weight_file_add(ow_trainer *trainer, ow_weight_file *file,
                              const ow_named_weight *named, const char *name, ow_error *err) {
     ow_tensor tensor = {name, named->info.dtype, named->info.rank};
     memcpy(tensor.shape, named->info.shape, sizeof tensor.shape);
-    file->state = &trainer->state;
-    bool fits = name && OW_PUSH(&trainer->call_memory, &file->tensors, tensor) &&
-                OW_PUSH(&trainer->call_memory, &file->sources, named);
-    return fits ? OW_OK : ow_out_of_memory(err);
+    OW_CHECK(ow_weight_file_add_tensor(trainer, file, tensor, err));
+    file->sources.items[file->sources.count - 1] = named;
+    return OW_OK;
 }
 
 static ow_status read_named(void *context, size_t index, void *to, ow_error *err) {
@@ -24,25 +31,40 @@ static ow_status read_named(void *context, size_t index, void *to, ow_error *err
     return ow_read_merged(file->state, named->slot, &view, err);
 }
 
-ow_status ow_weight_file_save(ow_weight_file *file, const char *path, ow_error *err) {
-    return ow_safetensors_save(path, file->tensors.items, file->tensors.count,
-                               &(ow_tensor_reader){read_named, file}, err);
+ow_status ow_weight_file_write(ow_weight_file *file, FILE *stream, ow_error *err) {
+    return ow_safetensors_write(stream, file->tensors.items, file->tensors.count,
+                                &(ow_tensor_reader){read_named, file}, err);
 }
 
-static void warn_of_gaps(const ow_setup *setup, const char *path) {
-    const ow_model *model = setup->model;
-    ow_name_list made_up = {0}, lost = {0};
-    for (size_t i = 0; i < setup->name_count; i++)
-        if (setup->names[i].is_made_up)
+ow_status ow_trainer_check_names(const ow_trainer *trainer, ow_error *err) {
+    const ow_setup *setup = &trainer->setup;
+    ow_name_list made_up = {0};
+    for (size_t i = 0; i < setup->name_count; i++) {
+        const ow_slot *slot = &setup->slots.items[setup->names[i].slot];
+        if (setup->names[i].is_made_up &&
+            (slot->role == OW_TRAINED || slot->role == OW_UPDATED || slot->adapter))
             ow_mention(&made_up, setup->names[i].info.name);
-    for (size_t i = 0; i < model->lost_names.count; i++)
-        ow_mention(&lost, model->lost_names.items[i]);
-    if (made_up.count > 0)
-        ow_log(
-            &setup->logger, OW_LOG_WARNING,
-            "load_state_dict will not know %s in '%s': the exporter folded parameters in a way "
-            "that cannot be undone; export with do_constant_folding=False, or with optimize=False",
-            ow_name_list_text(&made_up).chars, path);
+    }
+    if (made_up.count == 0)
+        return OW_OK;
+    return ow_fail(err, OW_UNSUPPORTED,
+                   "PyTorch will not know %s, which the exporter made by folding parameters in a "
+                   "way that cannot be undone; save the model as ONNX, or export it again with "
+                   "onward.export, do_constant_folding=False or optimize=False",
+                   ow_name_list_text(&made_up).chars);
+}
+
+void ow_warn_of_made_up_names(const ow_trainer *trainer, const char *path) {
+    ow_error why;
+    if (ow_trainer_check_names(trainer, &why) != OW_OK)
+        ow_log(&trainer->setup.logger, OW_LOG_WARNING, "only Onward can load '%s': %s", path,
+               why.message);
+}
+
+static void warn_of_lost_names(const ow_setup *setup, const char *path) {
+    ow_name_list lost = {0};
+    for (size_t i = 0; i < setup->model->lost_names.count; i++)
+        ow_mention(&lost, setup->model->lost_names.items[i]);
     if (lost.count > 0)
         ow_log(&setup->logger, OW_LOG_WARNING,
                "load_state_dict will miss %s in '%s', which the export does not hold as such; "
@@ -58,8 +80,10 @@ static ow_status save_weights(ow_trainer *trainer, const char *path, ow_error *e
         if (!setup->slots.items[setup->names[i].slot].is_adapter)
             OW_CHECK(ow_weight_file_add(trainer, &file, &setup->names[i], setup->names[i].info.name,
                                         err));
-    OW_CHECK(ow_weight_file_save(&file, path, err));
-    warn_of_gaps(setup, path);
+    OW_CHECK(ow_safetensors_save(path, file.tensors.items, file.tensors.count,
+                                 &(ow_tensor_reader){read_named, &file}, err));
+    ow_warn_of_made_up_names(trainer, path);
+    warn_of_lost_names(setup, path);
     return OW_OK;
 }
 

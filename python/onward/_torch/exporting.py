@@ -14,6 +14,7 @@ import torch
 from onward._arrays import as_array
 from onward._library import Error, Notice
 from onward._torch.checking import DrawsNumbers, check
+from onward._torch.origin import origin_of
 from onward._torch.tracing import Axes, add_to_note, nodes_of, trace
 
 Tensors = dict[str, torch.Tensor]
@@ -259,7 +260,9 @@ def _save(model: onnx.ModelProto, path: Path, size: int) -> None:
         draft.replace(path)
 
 
-def export_module(module: torch.nn.Module, example: object, path: Path, axes: Axes | None) -> None:
+def export_module(
+    module: torch.nn.Module, example: object, path: Path, axes: Axes | None, new_names: list[str]
+) -> None:
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"the model must be a module or a name, not {type(module).__name__}")
     size = sum(x.nbytes for x in _state_of(module)[0].values())
@@ -270,4 +273,5 @@ def export_module(module: torch.nn.Module, example: object, path: Path, axes: Ax
                 raise Error(f"ONNX cannot say the momentum of None that {name!r} has; set one")
         graph = _widest_graph(_Caller(module, example), axes)
     _add_weights(graph, module)
+    add_to_note(graph, **origin_of(module, new_names))
     _save(graph, path.resolve(), size)

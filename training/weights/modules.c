@@ -1,0 +1,33 @@
+#include "training/weights/modules.h"
+
+#include "core/base/status.h"
+
+#include <ctype.h>
+#include <fnmatch.h>
+#include <string.h>
+
+bool ow_lies_in(const ow_table *modules, const char *name) {
+    for (const char *dot = NULL; (dot = strchr(name, '.')); name = dot + 1)
+        for (const char *end = dot; end; end = strchr(end + 1, '.'))
+            if (ow_table_get(modules, name, (size_t)(end - name)))
+                return true;
+    return false;
+}
+
+size_t ow_enclosing_module(const char *name, const char *const *globs) {
+    for (const char *at = name, *dot = NULL; (dot = strchr(at, '.')) && !isdigit((uint8_t)*at);
+         at = dot + 1) {
+        ow_text module = {0};
+        ow_text_append(&module, "%.*s", (int)(dot - at), at);
+        for (const char *const *glob = globs; *glob; glob++)
+            if (fnmatch(*glob, module.chars, 0) == 0)
+                return (size_t)(dot - name);
+    }
+    return 0;
+}
+
+size_t ow_parent_length(const char *name, size_t length) {
+    while (length > 0 && name[--length] != '.')
+        ;
+    return length;
+}
