@@ -34,6 +34,8 @@ static ow_status read_group(const char *text, ow_parameter_group *group, ow_erro
                              "--group takes GLOB:lr=X,weight-decay=X, or one of the two, "
                              "with X at least 0, not '%s'",
                              text);
+    if (group->learning_rate == 0)
+        group->learning_rate = OW_ZERO_RATE;
     group->glob = strndup(text, (size_t)(colon - text));
     return group->glob ? OW_OK : ow_cli_fail(err, OW_OUT_OF_MEMORY, "out of memory");
 }

@@ -15,6 +15,7 @@ static ow_status begin_part(ow_trainer *trainer, const ow_tensor *part, size_t c
 
 ow_status ow_trainer_announce(ow_trainer *trainer, const ow_tensor *part, size_t count,
                               ow_error *err) {
+    OW_ENTER(trainer, err);
     ow_pending *pending = &trainer->pending;
     if (pending->parts > 0)
         return ow_fail(err, OW_INVALID_ARGUMENT,
@@ -88,6 +89,7 @@ ow_status ow_accumulate(ow_trainer *trainer, ow_split_batch *split, bool ends_st
 
 ow_status ow_trainer_accumulate(ow_trainer *trainer, const ow_tensor *part, size_t count,
                                 ow_error *err) {
+    OW_ENTER(trainer, err);
     ow_data data;
     ow_split_batch split;
     OW_CHECK(begin_part(trainer, part, count, &data, &split, err));
@@ -101,6 +103,9 @@ ow_status ow_trainer_accumulate(ow_trainer *trainer, const ow_tensor *part, size
 }
 
 void ow_trainer_zero_gradients(ow_trainer *trainer) {
+    if (ow_claim_trainer(trainer, NULL) != OW_OK)
+        return;
+    OW_COUNT_CALL(&trainer->owner);
     ow_drop_gradient_sums(trainer);
     trainer->pending = (ow_pending){0};
 }

@@ -53,6 +53,8 @@ static ow_eval_info summary_of(const ow_split_batch *split) {
 
 ow_status ow_trainer_evaluate(ow_trainer *trainer, const ow_tensor *tensors, size_t count,
                               int64_t batch_size, ow_eval_info *info, ow_error *err) {
+    OW_ENTER(trainer, err);
+    OW_CHECK(ow_check_struct(info, sizeof *info, "ow_eval_info", err));
     if (batch_size < 0)
         return ow_fail(err, OW_INVALID_ARGUMENT, "the batch size must not be below 0");
     ow_data data;
@@ -99,6 +101,8 @@ static ow_status add_batch(ow_trainer *trainer, const ow_tensor *batch, size_t c
 ow_status ow_trainer_evaluate_batches(ow_trainer *trainer, const ow_tensor *const *batches,
                                       const size_t *counts, size_t batch_count, ow_eval_info *info,
                                       ow_error *err) {
+    OW_ENTER(trainer, err);
+    OW_CHECK(ow_check_struct(info, sizeof *info, "ow_eval_info", err));
     if (batch_count == 0)
         return ow_fail(err, OW_INVALID_DATA, "there is no batch to evaluate");
     ow_status status = OW_OK;
@@ -162,6 +166,7 @@ ow_status ow_trainer_run(ow_trainer *trainer, ow_run_mode mode, const ow_tensor 
                                   [OW_RUN_AS_EXPORTED] = OW_JOB_FORWARD,
                                   [OW_RUN_GRADIENTS] = OW_JOB_GRADIENTS};
     *out = NULL;
+    OW_ENTER(trainer, err);
     if ((size_t)mode >= OW_COUNT(jobs))
         return ow_fail(err, OW_INVALID_ARGUMENT, "%d is no ow_run_mode", mode);
     OW_CHECK(ow_tensors_create(out, err));

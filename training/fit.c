@@ -213,6 +213,7 @@ static ow_status fit(run *r, const ow_tensor *tensors, size_t count, ow_error *e
 
 ow_status ow_trainer_fit(ow_trainer *trainer, const ow_tensor *data, size_t count,
                          const ow_fit_options *options, ow_error *err) {
+    OW_ENTER(trainer, err);
     run r = {trainer, &trainer->progress, &trainer->setup.logger, OW_FIT_OPTIONS_INIT};
     OW_CHECK(ow_read_struct(options, &r.options, "ow_fit_options", err));
     if (trainer->is_fitting)

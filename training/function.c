@@ -7,6 +7,7 @@
 #include "gradients/backward.h"
 #include "training/compile/forward.h"
 #include "training/data/batch.h"
+#include "training/setup/owner.h"
 #include "training/setup/structs.h"
 
 #include <stdlib.h>
@@ -22,6 +23,7 @@ typedef struct compiled {
 } compiled;
 
 struct ow_function {
+    ow_owner owner;
     ow_setup setup;
     ow_runtime runtime;
     compiled kept[KEPT_GRAPHS]; // The latest used comes first.
@@ -175,6 +177,11 @@ static ow_status find_graph(ow_function *f, ow_error *err) {
 
 // ---- Calls
 
+static ow_status claim(ow_function *f, ow_error *err) {
+    return f ? ow_take_over(&f->owner, "function", err)
+             : ow_fail(err, OW_INVALID_ARGUMENT, "the function is NULL");
+}
+
 static ow_status take_inputs(ow_function *f, const ow_call *call, ow_error *err) {
     ow_data data;
     ow_arena_reset(&f->call_memory);
@@ -196,6 +203,8 @@ ow_status ow_function_forward(ow_function *f, const ow_call *given, const ow_ten
                               ow_error *err) {
     ow_call call = OW_CALL_INIT;
     *outputs = NULL;
+    OW_CHECK(claim(f, err));
+    OW_COUNT_CALL(&f->owner);
     f->is_halfway = false;
     OW_CHECK(ow_read_struct(given, &call, "ow_call", err));
     OW_CHECK(take_inputs(f, &call, err));
@@ -230,6 +239,8 @@ static ow_status check_gradients(const ow_function *f, const void *const *given,
 
 ow_status ow_function_backward(ow_function *f, const void *const *given, void **wanted,
                                ow_error *err) {
+    OW_CHECK(claim(f, err));
+    OW_COUNT_CALL(&f->owner);
     if (!f->is_halfway)
         return ow_fail(err, OW_INVALID_ARGUMENT,
                        "each ow_function_backward needs an ow_function_forward before it");
@@ -276,9 +287,12 @@ ow_status ow_function_create(const ow_model *model, const ow_trainer_options *gi
     *out = NULL;
     ow_trainer_options options = OW_TRAINER_OPTIONS_INIT;
     OW_CHECK(ow_read_struct(given, &options, "ow_trainer_options", err));
+    if (!model)
+        return ow_fail(err, OW_INVALID_ARGUMENT, "the model is NULL");
     ow_function *f = calloc(1, sizeof *f);
     if (!f)
         return ow_out_of_memory(err);
+    f->owner.process = getpid();
     ow_status status = set_up(f, model, &options, err);
     if (status == OW_OK)
         *out = f;
@@ -288,7 +302,7 @@ ow_status ow_function_create(const ow_model *model, const ow_trainer_options *gi
 }
 
 void ow_function_destroy(ow_function *f) {
-    if (!f)
+    if (claim(f, NULL) != OW_OK)
         return;
     for (size_t i = 0; i < KEPT_GRAPHS; i++)
         forget(f, &f->kept[i]);

@@ -78,6 +78,8 @@ static ow_status run_forward(ow_trainer *trainer, const ow_tensor *batch, size_t
 
 ow_status ow_trainer_forward(ow_trainer *trainer, const ow_tensor *batch, size_t count,
                              ow_tensors **outputs, ow_error *err) {
+    *outputs = NULL;
+    OW_ENTER(trainer, err);
     OW_CHECK(ow_tensors_create(outputs, err));
     ow_status status = run_forward(trainer, batch, count, outputs, err);
     if (status != OW_OK) {
@@ -148,6 +150,7 @@ static ow_status feed_gradients(ow_trainer *trainer, const ow_tensor *gradients,
 
 ow_status ow_trainer_backward(ow_trainer *trainer, const ow_tensor *gradients, size_t count,
                               ow_error *err) {
+    OW_ENTER(trainer, err);
     if (!trainer->halfway.is_begun)
         return ow_fail(
             err, OW_INVALID_ARGUMENT,

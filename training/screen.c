@@ -134,6 +134,7 @@ static ow_status check_batch(screen *s, const ow_tensor *batch, size_t count, ow
 
 ow_status ow_trainer_check_batches(ow_trainer *trainer, const ow_tensor *const *batches,
                                    const size_t *counts, size_t batch_count, ow_error *err) {
+    OW_ENTER(trainer, err);
     ow_status status = OW_OK;
     screen s;
     OW_TRY(begin(&s, trainer, true, err));

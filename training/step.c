@@ -89,6 +89,8 @@ static ow_status apply_sums(ow_trainer *trainer, ow_step_info *info, ow_error *e
 }
 
 ow_status ow_trainer_apply(ow_trainer *trainer, ow_step_info *info, ow_error *err) {
+    OW_ENTER(trainer, err);
+    OW_CHECK(ow_check_struct(info, sizeof *info, "ow_step_info", err));
     const ow_pending pending = trainer->pending;
     OW_CHECK(require_schedule(trainer, err));
     if (pending.parts == 0)
@@ -173,6 +175,8 @@ ow_status ow_take_step(ow_trainer *trainer, const ow_data *data, ow_rows rows, o
 
 ow_status ow_trainer_step(ow_trainer *trainer, const ow_tensor *batch, size_t count,
                           ow_step_info *info, ow_error *err) {
+    OW_ENTER(trainer, err);
+    OW_CHECK(ow_check_struct(info, sizeof *info, "ow_step_info", err));
     ow_data data;
     ow_step_info result;
     OW_CHECK(ow_take_data(trainer, OW_JOB_STEP, batch, count, &data, err));
@@ -184,6 +188,7 @@ ow_status ow_trainer_step(ow_trainer *trainer, const ow_tensor *batch, size_t co
 // ---- The caller's own numbers
 
 ow_status ow_trainer_set_learning_rate(ow_trainer *trainer, double rate, ow_error *err) {
+    OW_ENTER(trainer, err);
     if (rate != OW_DEFAULT && !(rate >= 0 && rate <= FLT_MAX))
         return ow_fail(err, OW_INVALID_ARGUMENT, "%g is no learning rate", rate);
     trainer->progress.has_own_rate = rate != OW_DEFAULT;
@@ -192,6 +197,7 @@ ow_status ow_trainer_set_learning_rate(ow_trainer *trainer, double rate, ow_erro
 }
 
 ow_status ow_trainer_set_loss_scale(ow_trainer *trainer, double scale, ow_error *err) {
+    OW_ENTER(trainer, err);
     if (!(scale >= FLT_MIN && scale <= FLT_MAX))
         return ow_fail(err, OW_INVALID_ARGUMENT, "%g is no loss scale", scale);
     if (trainer->setup.options.precision != OW_PRECISION_FP16 || trainer->pending.parts > 0 ||

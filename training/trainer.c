@@ -2,6 +2,7 @@
 #include "training/trainer.h"
 
 #include "training/models/revisions.h"
+#include "training/parallel/ranks.h"
 #include "training/parallel/sameness.h"
 #include "training/setup/devices.h"
 #include "training/setup/structs.h"
@@ -52,9 +53,13 @@ ow_status ow_trainer_create(const ow_model *model, const ow_trainer_options *giv
     *out = NULL;
     ow_trainer_options options = OW_TRAINER_OPTIONS_INIT;
     OW_CHECK(ow_read_struct(given, &options, "ow_trainer_options", err));
+    OW_CHECK(ow_require_own_ranks(options.ranks, err));
+    if (!model)
+        return ow_fail(err, OW_INVALID_ARGUMENT, "the model is NULL");
     ow_trainer *trainer = calloc(1, sizeof *trainer);
     if (!trainer)
         return ow_out_of_memory(err);
+    trainer->owner.process = getpid();
     ow_status status = set_up(trainer, model, &options, err);
     if (status == OW_OK)
         *out = trainer;
@@ -63,8 +68,26 @@ ow_status ow_trainer_create(const ow_model *model, const ow_trainer_options *giv
     return status;
 }
 
-void ow_trainer_destroy(ow_trainer *trainer) {
+ow_status ow_claim_trainer(ow_trainer *trainer, ow_error *err) {
     if (!trainer)
+        return ow_fail(err, OW_INVALID_ARGUMENT, "the trainer is NULL");
+    if (!ow_is_inherited(&trainer->owner))
+        return OW_OK;
+    OW_CHECK(ow_require_own_ranks(trainer->setup.options.ranks, err));
+    if (!trainer->backend->is_host)
+        return ow_fail(err, OW_UNSUPPORTED,
+                       "this process was forked from the one that made the trainer, and CUDA does "
+                       "not survive a fork; spawn the process instead, or fork before using a GPU");
+    OW_CHECK(ow_take_over(&trainer->owner, "trainer", err));
+    ow_folder_release(&trainer->checkpoints.of_caller);
+    ow_trace_disown(&trainer->profile.trace);
+    ow_release_profile(trainer);
+    return OW_OK;
+}
+
+// What a forked child cannot use, it cannot safely free either.
+void ow_trainer_destroy(ow_trainer *trainer) {
+    if (ow_claim_trainer(trainer, NULL) != OW_OK)
         return;
     ow_release_profile(trainer);
     ow_layout_close(&trainer->layout);

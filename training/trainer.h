@@ -8,6 +8,7 @@
 #include "training/progress.h"
 #include "training/run/ahead.h"
 #include "training/run/fetches.h"
+#include "training/setup/owner.h"
 #include "training/setup/state.h"
 #include "training/watch/profile.h"
 
@@ -18,6 +19,7 @@ typedef struct ow_told {
 } ow_told;
 
 struct ow_trainer {
+    ow_owner owner;
     ow_setup setup;
     ow_model *exported; // With the outputs that the options name, or NULL if they name none.
     ow_backend *backend;
@@ -46,6 +48,14 @@ struct ow_trainer {
     ow_checkpoints checkpoints;
     bool is_fitting, has_finished;
 };
+
+// Fails unless this process can use the trainer. A forked child lets go of its parent's files.
+OW_MUST_USE ow_status ow_claim_trainer(ow_trainer *trainer, ow_error *err);
+
+// Every public call that can fail begins with this.
+#define OW_ENTER(trainer, err)                                                                     \
+    OW_CHECK(ow_claim_trainer(trainer, err));                                                      \
+    OW_COUNT_CALL(&(trainer)->owner)
 
 // Once it is known which stages hold each slot.
 OW_MUST_USE ow_status ow_lay_out_state(ow_trainer *trainer, ow_error *err);

@@ -125,7 +125,7 @@ done:
 
 static ow_status run(ow_backend *self, ow_sequence *sequence, const ow_observer *observer,
                      ow_error *err) {
-    ow_status status = OW_OK;
+    ow_status status = ow_pool_start(((cpu_backend *)self)->pool, err);
     for (size_t i = 0; i < sequence->count && status == OW_OK; i++) {
         const ow_task *task = &sequence->tasks[i];
         if (observer)

@@ -13,6 +13,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     APART = 128, // Bytes between counters, so that they share no cache line.
@@ -40,6 +41,7 @@ typedef struct worker {
 
 struct ow_pool {
     int threads, started;
+    pid_t process; // In which the workers run.
     char *workspaces;
     size_t workspace_bytes;
     atomic_bool is_stopping;
@@ -130,28 +132,42 @@ static size_t pool_bytes(int threads) {
     return sizeof(ow_pool) + (size_t)threads * sizeof(worker);
 }
 
+// A fork copies no worker, but does copy the mutex or the condition that one was waiting on.
+static void forget_workers(ow_pool *pool) {
+    pool->process = getpid();
+    pool->started = 1;
+    pool->jobs_begun = pool->items_done =
+        (counter){.mutex = PTHREAD_MUTEX_INITIALIZER, .risen = PTHREAD_COND_INITIALIZER};
+}
+
+ow_status ow_pool_start(ow_pool *pool, ow_error *err) {
+    if (pool->process != getpid())
+        forget_workers(pool);
+    int failure = pool->started < pool->threads ? start_workers(pool) : 0;
+    return failure ? ow_fail(err, OW_DEVICE_ERROR, "cannot start %d threads (%s); ask for fewer",
+                             pool->threads, strerror(failure))
+                   : OW_OK;
+}
+
 ow_status ow_pool_create(int threads, ow_pool **out, ow_error *err) {
     *out = NULL;
     ow_pool *pool = ow_pages_map(pool_bytes(threads));
     if (!pool)
         return ow_out_of_memory(err);
     pool->threads = threads;
-    pool->started = 1;
-    pool->jobs_begun = pool->items_done =
-        (counter){.mutex = PTHREAD_MUTEX_INITIALIZER, .risen = PTHREAD_COND_INITIALIZER};
-    int failure = start_workers(pool);
-    if (failure) {
+    ow_status status = ow_pool_start(pool, err);
+    if (status == OW_OK)
+        *out = pool;
+    else
         ow_pool_destroy(pool);
-        return ow_fail(err, OW_DEVICE_ERROR, "cannot start %d threads (%s); ask for fewer", threads,
-                       strerror(failure));
-    }
-    *out = pool;
-    return OW_OK;
+    return status;
 }
 
 void ow_pool_destroy(ow_pool *pool) {
     if (!pool)
         return;
+    if (pool->process != getpid())
+        forget_workers(pool);
     atomic_store(&pool->is_stopping, true);
     raise_by(&pool->jobs_begun, 1);
     for (int i = 1; i < pool->started; i++)

@@ -11,6 +11,8 @@ typedef void ow_work(const void *job, int64_t item, void *workspace);
 
 OW_MUST_USE ow_status ow_pool_create(int threads, ow_pool **out, ow_error *err);
 void ow_pool_destroy(ow_pool *pool); // Accepts NULL.
+// Starts the workers that are missing, as all are in a forked child.
+OW_MUST_USE ow_status ow_pool_start(ow_pool *pool, ow_error *err);
 int ow_pool_threads(const ow_pool *pool);
 
 // Makes every workspace at least this large.

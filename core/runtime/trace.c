@@ -5,10 +5,18 @@
 
 #include <string.h>
 
+static FILE *stream_of(const ow_trace *trace) {
+    return trace->part ? trace->part : trace->draft.stream;
+}
+
 void ow_trace_put(ow_trace *trace, const char *bytes, size_t count) {
-    FILE *stream = trace->part ? trace->part : trace->draft.stream;
     if (trace->error.status == OW_OK)
-        trace->error.status = ow_write(stream, bytes, count, &trace->error);
+        trace->error.status = ow_write(stream_of(trace), bytes, count, &trace->error);
+}
+
+void ow_trace_flush(ow_trace *trace) {
+    if (trace->error.status == OW_OK && fflush(stream_of(trace)) != 0)
+        trace->error.status = ow_system_error(&trace->error);
 }
 
 static void put_text(ow_trace *trace, const char *text) {
@@ -39,6 +47,7 @@ ow_status ow_trace_open(const char *path, const ow_trace_row *row, ow_trace *tra
     put_event(trace, path ? "{\"traceEvents\":[\n" : ",\n",
               json_pack("{s:s, s:i, s:s, s:{s:s}}", "ph", "M", "pid", row->process, "name",
                         "process_name", "args", "name", row->name.chars));
+    ow_trace_flush(trace);
     return OW_OK;
 }
 
@@ -76,6 +85,11 @@ ow_status ow_trace_commit(ow_trace *trace, ow_error *err) {
     put_text(trace, "\n]}\n");
     OW_CHECK(ow_trace_status(trace, err));
     return ow_draft_commit(&trace->draft, err);
+}
+
+void ow_trace_disown(ow_trace *trace) {
+    free(trace->draft.temporary_path);
+    trace->draft.temporary_path = NULL;
 }
 
 void ow_trace_release(ow_trace *trace) {

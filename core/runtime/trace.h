@@ -32,4 +32,7 @@ void ow_trace_end(ow_trace *trace);
 
 // Gives the file its name, unless a part of it is missing.
 OW_MUST_USE ow_status ow_trace_commit(ow_trace *trace, ow_error *err);
+// Leaves nothing buffered, which a forked child would write again when it exits.
+void ow_trace_flush(ow_trace *trace);
+void ow_trace_disown(ow_trace *trace); // In such a child, so that releasing it spares the file.
 void ow_trace_release(ow_trace *trace);

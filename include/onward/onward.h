@@ -4,7 +4,8 @@
 // there. The library never exits, aborts or prints, and keeps no global state.
 //
 // Structs that begin with `struct_size` only ever grow at the end. Start each from its _INIT macro,
-// and a program built against this header keeps working with every later library.
+// and a program built against this header keeps working with every later library. One that
+// is only zeroed is refused, be it for options or for results.
 #ifndef ONWARD_ONWARD_H
 #define ONWARD_ONWARD_H
 
@@ -38,6 +39,7 @@ typedef enum ow_status {
     OW_DIVERGED = 8,           // Ten steps in a row were not finite, or a run ended so.
     OW_INVALID_CHECKPOINT = 9, // A damaged one, one of another run, or one that is in the way.
     OW_RANK_LOST = 10,         // Another rank has ended, hangs or is out of step.
+    OW_NO_CHECKPOINT = 11,     // The folder is not there, or nothing has been saved in it.
 } ow_status;
 
 typedef struct ow_error {
@@ -314,7 +316,11 @@ typedef void ow_log_fn(void *context, ow_log_level level, const char *message);
 // Stands for the value that torch.optim gives the chosen optimizer.
 #define OW_DEFAULT (-1.0)
 
-// Parameters with a learning rate or a weight decay of their own. OW_DEFAULT keeps what they had.
+// A group's learning rate of 0. A plain 0 is refused, since a field that was left out has it too.
+#define OW_ZERO_RATE (-2.0)
+
+// Parameters with a learning rate or a weight decay of their own. Give both: OW_DEFAULT keeps what
+// they had.
 typedef struct ow_parameter_group {
     const char *glob;
     double learning_rate; // At its peak: the schedule scales every group's alike.
@@ -442,6 +448,9 @@ OW_API OW_MUST_USE ow_status ow_model_export_gradients(const ow_model *model,
 // But once a GPU has failed in a launch or a copy, every call that would read from it fails too.
 
 // Holds the weights and the optimizer's state. Use each trainer from one thread at a time.
+//
+// A forked child has a copy to use or to destroy, without the parent's checkpoint folder and
+// profile. Its calls are refused if the trainer has a GPU or ranks, or was in a call at the fork.
 typedef struct ow_trainer ow_trainer;
 
 // Borrows `model`, which must outlive the trainer. `options` may be NULL.
@@ -793,7 +802,8 @@ OW_API const ow_forecast_span *ow_forecast_span_at(const ow_forecast *forecast, 
 // destroyed or saves elsewhere.
 OW_API OW_MUST_USE ow_status ow_trainer_save_checkpoint(ow_trainer *trainer, const char *folder,
                                                         ow_error *err);
-// One that is damaged, or of another model or optimizer, is refused and changes nothing.
+// One that is damaged, or of another model or optimizer, is refused and changes nothing. Where
+// there is none yet, the status is OW_NO_CHECKPOINT.
 OW_API OW_MUST_USE ow_status ow_trainer_load_checkpoint(ow_trainer *trainer, const char *folder,
                                                         ow_error *err);
 // The same in memory. The caller passes `*bytes` to free().
@@ -817,7 +827,8 @@ OW_API const char *ow_trainer_note_key(const ow_trainer *trainer, size_t index);
 // the optimizer to itself. Whatever trains is an input, and initializers are constants. It runs on
 // the CPU, with each node in its own training_mode.
 
-// Holds one call's activations. Use each function from one thread at a time.
+// Holds one call's activations. Use each function from one thread at a time. A fork affects it as
+// it does a trainer.
 typedef struct ow_function ow_function;
 
 // Borrows `model`, which must outlive the function. Of the options, which may be NULL, it reads

@@ -27,6 +27,7 @@ STATUSES = (
     "diverged",
     "invalid_checkpoint",
     "rank_lost",
+    "no_checkpoint",
 )
 
 _P, _SIZE, _TEXT = c_void_p, c_size_t, c_char_p
@@ -117,9 +118,8 @@ def name_list(names: str | Iterable[str]) -> "ctypes.Array[c_char_p]":
     return (c_char_p * (len(listed) + 1))(*listed)
 
 
-def _destroy(kind: str, pointer: c_void_p, process: int, _kept: object) -> None:
-    if os.getpid() == process:  # A forked DataLoader worker has none of its threads.
-        getattr(library(), f"{kind}_destroy")(pointer)
+def _destroy(kind: str, pointer: c_void_p, _kept: object) -> None:
+    getattr(library(), f"{kind}_destroy")(pointer)
 
 
 class Handle:
@@ -127,7 +127,7 @@ class Handle:
 
     def __init__(self, kind: str, maker: str, *arguments: object) -> None:
         pointer = self._as_parameter_ = c_void_p()
-        self.close = weakref.finalize(self, _destroy, kind, pointer, os.getpid(), arguments)
+        self.close = weakref.finalize(self, _destroy, kind, pointer, arguments)
         self.close.atexit = False  # Another thread may still be inside the library.
         call(maker, *arguments, byref(pointer))
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict, get_args
 
 from onward._library import Log, encoded, name_list
-from onward._structs import DEFAULT, Names, ow_parameter_group, ow_trainer_options
+from onward._structs import DEFAULT, ZERO_RATE, Names, ow_parameter_group, ow_trainer_options
 
 Globs = str | Sequence[str]
 Optimizer = Literal["adamw", "adam", "sgd", "lamb"]
@@ -69,10 +69,14 @@ _TYPES = {field[0]: field[1] for field in ow_trainer_options._fields_}
 
 
 def _group(glob: str, settings: Mapping[str, float]) -> ow_parameter_group:
-    fields = {"learning_rate": DEFAULT, "weight_decay": DEFAULT}
+    fields: dict[str, float] = {"learning_rate": DEFAULT, "weight_decay": DEFAULT}
     if not settings.keys() <= fields.keys():
         raise ValueError(f"the group {glob!r} can set only {' and '.join(fields)}")
-    return ow_parameter_group(encoded(glob), **{**fields, **settings})
+    if any(value < 0 for value in settings.values()):
+        raise ValueError(f"the settings of the group {glob!r} must not be below 0")
+    fields |= settings
+    fields["learning_rate"] = fields["learning_rate"] or ZERO_RATE
+    return ow_parameter_group(encoded(glob), **fields)
 
 
 def _set(struct: ow_trainer_options, name: str, value: Any) -> None:  # noqa: ANN401

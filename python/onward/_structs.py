@@ -17,6 +17,7 @@ from typing import Any, ClassVar
 
 MAX_RANK = 8
 DEFAULT = -1.0
+ZERO_RATE = -2.0
 
 Shape = c_int64 * MAX_RANK
 Names = POINTER(c_char_p)

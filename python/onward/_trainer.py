@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import math
+import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -94,7 +95,8 @@ class Trainer:
         fetches: Sequence[str] = (),
         **options: Unpack[Options],
     ) -> None:
-        self._log, self._lock = Log(), threading.RLock()
+        self._log = Log()
+        self._locks: dict[int, threading.RLock] = {}
         self._options = as_struct(options, self._log)
         self._fetches = name_list(fetches)
         self._handle: Handle | None = None
@@ -118,6 +120,11 @@ class Trainer:
     def _open_module(self, example_inputs: Batch) -> None:
         with tempfile.TemporaryDirectory() as folder:  # The library holds the file open.
             self._open(export(self._module, example_inputs, Path(folder, "model.onnx")))
+
+    @property
+    def _lock(self) -> threading.RLock:
+        """One for each process, since a fork may copy a lock that no thread is left to release."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
 
     @contextmanager
     def _using(self) -> Iterator[Handle]:

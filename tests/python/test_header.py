@@ -23,7 +23,7 @@ def facts_of(name, struct):
         yield f"sizeof {value}.{field} == {ctypes.sizeof(kind)}"
         if getattr(kind, "_type_", None) in C_TYPES:
             yield f"_Generic({value}.{field}, {C_TYPES[kind._type_]}: 1, default: 0)"
-        if is_sized and field != "struct_size":
+        if is_sized and field not in ("struct_size", "reserved"):
             yield f"{value}.{field} == {struct.initial.get(field, 0)}"
     if is_sized:  # A field that is appended must not lie in what Python counts as padding.
         yield f"{getattr(struct, field).offset + ctypes.sizeof(kind)} == {ctypes.sizeof(struct)}"
@@ -42,6 +42,7 @@ def facts():
         yield f"OW_{re.sub('(?<=[fiu])(loat|int|nt)', '', name).upper()} == {number}"
     yield f"OW_BF16 == {_arrays.BF16} && OW_MAX_RANK == {_structs.MAX_RANK}"
     yield f"OW_DEFAULT == {_structs.DEFAULT}"
+    yield f"OW_ZERO_RATE == {_structs.ZERO_RATE}"
 
 
 def test_structs_defaults_and_enums_are_the_headers(tmp_path):

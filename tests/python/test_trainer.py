@@ -1,9 +1,11 @@
 """These need NumPy alone."""
 
 import math
+import os
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -137,6 +139,36 @@ def test_weights_travel_by_dict_file_and_checkpoint(tmp_path):
     for other in others:
         np.testing.assert_equal(other.state_dict(), trainer.state_dict())
     assert others[0].fit([batch()] * 2)[1].loss == trainer.fit([batch()] * 2)[1].loss
+
+
+def test_a_missing_checkpoint_has_its_own_status(tmp_path):
+    with pytest.raises(onward.Error) as raised:
+        make().load_checkpoint(tmp_path / "none")
+    assert raised.value.status == "no_checkpoint"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_does_not_wait_for_its_parents_threads():
+    trainer, inside, done = make(), threading.Event(), threading.Event()
+    expected = trainer.evaluate(batch()).loss
+
+    def hold():
+        with trainer._using():
+            inside.set()
+            done.wait()
+
+    thread = threading.Thread(target=hold)
+    thread.start()
+    inside.wait()
+    if not (child := os.fork()):
+        signal.alarm(20)
+        try:
+            os._exit(trainer.evaluate(batch()).loss != expected)
+        finally:
+            os._exit(2)
+    done.set()
+    thread.join()
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_options_reach_the_library():

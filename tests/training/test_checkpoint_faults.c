@@ -74,8 +74,23 @@ START_TEST(a_file_that_is_damaged_cut_off_or_missing_is_refused)
     put_file(path, bytes, size);
     assert_refused(WEIGHTS CLASSIFIER, test_options(), OW_INVALID_CHECKPOINT, "its checksum");
     ck_assert_int_eq(unlink(path), 0);
-    assert_refused(WEIGHTS CLASSIFIER, test_options(),
-                   is_manifest ? OW_INVALID_CHECKPOINT : OW_IO_ERROR, name);
+    assert_refused(WEIGHTS CLASSIFIER, test_options(), OW_INVALID_CHECKPOINT, name);
+}
+END_TEST
+
+START_TEST(no_checkpoint_is_told_from_a_damaged_one)
+{
+    ow_error err;
+    small_run run;
+    run_open(&run, WEIGHTS CLASSIFIER, test_options());
+    ASSERT_FAILS(ow_trainer_load_checkpoint(run.trainer, "saved", &err), OW_NO_CHECKPOINT,
+                 "'saved'");
+    ASSERT_FAILS(ow_trainer_load_checkpoint(run.trainer, ".", &err), OW_NO_CHECKPOINT, "is none");
+    train_and_save(NULL, 2);
+    ck_assert_int_eq(unlink(MANIFEST), 0);
+    ASSERT_FAILS(ow_trainer_load_checkpoint(run.trainer, "saved", &err), OW_INVALID_CHECKPOINT,
+                 "is missing");
+    run_close(&run);
 }
 END_TEST
 
@@ -217,6 +232,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_manifest_with_a_decimal_comma_opens);
     tcase_add_test(tests, a_checkpoint_in_memory_that_is_cut_off_is_refused);
     tcase_add_test(tests, what_a_kill_left_is_removed_and_nothing_else);
+    tcase_add_test(tests, no_checkpoint_is_told_from_a_damaged_one);
     tcase_add_test(tests, two_runs_cannot_share_a_folder);
     tcase_add_test(tests, a_folder_that_is_taken_or_impossible_is_refused_before_a_step);
 }

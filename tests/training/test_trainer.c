@@ -334,10 +334,39 @@ START_TEST(structs_from_an_older_header_are_not_read_or_written_past_their_size)
 }
 END_TEST
 
+START_TEST(a_zeroed_result_is_refused_before_anything_moves)
+{
+    restart();
+    const ow_tensor *batch = test_model_batch(&model, 1, 2);
+    ow_step_info info = {0};
+    ASSERT_FAILS(ow_trainer_evaluate(trainer, batch, 2, 0, &(ow_eval_info){0}, &err),
+                 OW_INVALID_ARGUMENT, "ow_eval_info");
+    ASSERT_FAILS(ow_trainer_plan(trainer, batch, 2, &(ow_memory_info){0}, &err),
+                 OW_INVALID_ARGUMENT, "ow_memory_info");
+    ASSERT_FAILS(ow_trainer_step(trainer, batch, 2, &info, &err), OW_INVALID_ARGUMENT, "_INIT");
+    ASSERT_OK(ow_trainer_accumulate(trainer, batch, 2, &err));
+    ASSERT_FAILS(ow_trainer_apply(trainer, &info, &err), OW_INVALID_ARGUMENT, "_INIT");
+    info.struct_size = sizeof info;
+    ASSERT_OK(ow_trainer_apply(trainer, &info, &err));
+    ck_assert_int_eq(info.step, 1);
+}
+END_TEST
+
+START_TEST(what_a_failed_call_left_null_is_refused)
+{
+    ow_trainer *none = NULL;
+    ASSERT_FAILS(ow_trainer_create(NULL, NULL, &none, &err), OW_INVALID_ARGUMENT, "model is NULL");
+    ASSERT_FAILS(ow_trainer_step(none, NULL, 0, NULL, &err), OW_INVALID_ARGUMENT,
+                 "trainer is NULL");
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, the_seed_decides_the_bits_and_the_threads_do_not);
     tcase_add_loop_test(tests, micro_batches_give_the_result_of_the_whole_batch, 1, 4);
+    tcase_add_test(tests, a_zeroed_result_is_refused_before_anything_moves);
+    tcase_add_test(tests, what_a_failed_call_left_null_is_refused);
     tcase_add_test(tests, each_step_draws_new_masks_and_a_run_changes_nothing);
     tcase_add_test(tests, an_example_keeps_its_mask_in_a_larger_batch);
     tcase_add_loop_test(tests, evaluation_counts_the_labels_whatever_the_batch_size, 0, 4);

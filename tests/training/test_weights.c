@@ -214,6 +214,8 @@ START_TEST(a_wrong_group_is_refused)
     ASSERT_FAILS(try_trainer(options), OW_INVALID_ARGUMENT, "no glob");
     options.groups = &(ow_parameter_group){"*", NAN, 0};
     ASSERT_FAILS(try_trainer(options), OW_INVALID_ARGUMENT, "from 0");
+    options.groups = &(ow_parameter_group){.glob = "*", .weight_decay = 0};
+    ASSERT_FAILS(try_trainer(options), OW_INVALID_ARGUMENT, "OW_DEFAULT");
     options.groups = &(ow_parameter_group){"head", 1, 0};
     ASSERT_FAILS(try_trainer(options), OW_INVALID_MODEL, "matches no parameter");
     options.learning_rate = 0;

@@ -6,14 +6,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define PART_PREFIX "onward-save-"
-
-// A file, because NFS locks only what is open for writing. It stays: removing it would be a race.
-static const char lock_name[] = ".onward-lock";
 
 const char *const ow_part_names[OW_PARTS] = {"weights", "first-moments", "second-moments",
                                              "best-weights", "manifest"};
@@ -67,20 +63,15 @@ done:
 static ow_status lock(ow_folder *folder, const ow_folder *sibling, ow_error *err) {
     if (faccessat(folder->descriptor, ".", W_OK, AT_EACCESS) != 0)
         return ow_system_error(err);
-    folder->lock =
-        ow_folder_is_at(sibling, folder->path)
-            ? fcntl(sibling->lock, F_DUPFD_CLOEXEC, 0)
-            : openat(folder->descriptor, lock_name, O_RDWR | O_CREAT | O_CLOEXEC, DEFFILEMODE);
-    if (folder->lock >= 0 && flock(folder->lock, LOCK_EX | LOCK_NB) == 0)
-        return OW_OK;
-    if (errno != EWOULDBLOCK)
-        return ow_system_error(err);
-    return ow_fail(err, OW_IO_ERROR, "another run is using it; end that, or choose another folder");
+    if (!ow_folder_is_at(sibling, folder->path))
+        return ow_lock_take(folder->descriptor, &folder->lock, err);
+    folder->lock = ow_lock_share(sibling->lock);
+    return OW_OK;
 }
 
 ow_status ow_folder_claim(const char *path, const ow_folder *sibling, ow_folder *out,
                           ow_error *err) {
-    *out = (ow_folder){strdup(path), -1, -1};
+    *out = (ow_folder){strdup(path), -1};
     ow_status status =
         out->path ? open_or_create(out->path, &out->descriptor, err) : ow_out_of_memory(err);
     if (status == OW_OK)
@@ -91,7 +82,7 @@ ow_status ow_folder_claim(const char *path, const ow_folder *sibling, ow_folder 
 }
 
 ow_status ow_folder_join(const char *path, ow_folder *out, ow_error *err) {
-    *out = (ow_folder){strdup(path), -1, -1};
+    *out = (ow_folder){strdup(path), -1};
     if (!out->path)
         return ow_out_of_memory(err);
     out->descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -110,8 +101,7 @@ bool ow_folder_is_at(const ow_folder *folder, const char *path) {
 void ow_folder_release(ow_folder *folder) {
     if (folder->path && folder->descriptor >= 0)
         close(folder->descriptor);
-    if (folder->path && folder->lock >= 0)
-        close(folder->lock);
+    ow_lock_release(folder->lock);
     free(folder->path);
     *folder = (ow_folder){0};
 }
@@ -145,11 +135,25 @@ ow_status ow_folder_has_checkpoint(const char *path, bool *has, ow_error *err) {
     return status;
 }
 
+static bool is_missing(const char *path) {
+    return access(path, F_OK) != 0 && errno == ENOENT;
+}
+
+ow_status ow_folder_require_checkpoint(const char *path, ow_error *err) {
+    bool has = false;
+    if (is_missing(path))
+        return ow_fail(err, OW_NO_CHECKPOINT, "there is no such folder");
+    OW_CHECK(ow_folder_has_checkpoint(path, &has, err));
+    return has ? OW_OK
+               : ow_fail(err, OW_NO_CHECKPOINT, "there is none: it has no '%s'", OW_MANIFEST_NAME);
+}
+
 ow_status ow_folder_open_file(const char *path, const char *name, ow_file *out, ow_error *err) {
     char *whole = NULL;
     if (asprintf(&whole, "%s/%s", path, name) < 0)
         return ow_out_of_memory(err);
-    ow_status status = ow_file_open(whole, out, err);
+    ow_status status = is_missing(whole) ? ow_fail(err, OW_INVALID_CHECKPOINT, "it is missing")
+                                         : ow_file_open(whole, out, err);
     free(whole);
     return status;
 }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "core/base/file.h"
+#include "training/checkpoint/lock.h"
 
 #define OW_MANIFEST_NAME "onward-checkpoint.json"
 
@@ -16,7 +17,8 @@ ow_text ow_part_file_name(int64_t save, int rank, int part);
 // A zeroed one is not claimed.
 typedef struct ow_folder {
     char *path;
-    int descriptor, lock;
+    int descriptor;
+    ow_lock *lock; // NULL in a rank that has joined.
 } ow_folder;
 
 // Creates the folder if need be, and locks it against every other trainer. `sibling` is a claim of
@@ -30,6 +32,9 @@ void ow_folder_release(ow_folder *folder);
 
 // Fails where the manifest is gone but the files of a finished save are not.
 OW_MUST_USE ow_status ow_folder_has_checkpoint(const char *path, bool *has, ow_error *err);
+// The same, but the status is OW_NO_CHECKPOINT where there is none, or no folder.
+OW_MUST_USE ow_status ow_folder_require_checkpoint(const char *path, ow_error *err);
+// A file that is missing makes the checkpoint invalid.
 OW_MUST_USE ow_status ow_folder_open_file(const char *path, const char *name, ow_file *out,
                                           ow_error *err);
 

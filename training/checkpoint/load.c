@@ -198,10 +198,14 @@ static ow_status load_and_release(loading *l, ow_status status, ow_error *err) {
 }
 
 ow_status ow_trainer_load_checkpoint(ow_trainer *trainer, const char *folder, ow_error *err) {
+    OW_ENTER(trainer, err);
     if (!folder)
         return ow_fail(err, OW_INVALID_ARGUMENT, "the checkpoint's folder is NULL");
     loading l = {trainer, folder};
-    return load_and_release(&l, ow_manifest_read(folder, &l.manifest, err), err);
+    ow_status status = ow_folder_require_checkpoint(folder, err);
+    if (status == OW_OK)
+        status = ow_manifest_read(folder, &l.manifest, err);
+    return load_and_release(&l, status, err);
 }
 
 static ow_status read_packed_manifest(loading *l, ow_error *err) {
@@ -217,6 +221,7 @@ static ow_status read_packed_manifest(loading *l, ow_error *err) {
 
 ow_status ow_trainer_load_checkpoint_memory(ow_trainer *trainer, const void *bytes, size_t size,
                                             ow_error *err) {
+    OW_ENTER(trainer, err);
     loading l = {trainer, NULL, ow_file_in_memory(bytes, size)};
     return load_and_release(&l, read_packed_manifest(&l, err), err);
 }

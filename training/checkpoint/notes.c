@@ -6,6 +6,7 @@
 
 ow_status ow_trainer_set_note(ow_trainer *trainer, const char *key, const char *value,
                               ow_error *err) {
+    OW_ENTER(trainer, err);
     json_t **notes = &trainer->checkpoints.notes;
     if (!key)
         return ow_fail(err, OW_INVALID_ARGUMENT, "the note's key is NULL");

@@ -231,6 +231,7 @@ ow_status ow_save_in_folder(ow_trainer *trainer, const ow_folder *folder, ow_err
 }
 
 ow_status ow_trainer_save_checkpoint(ow_trainer *trainer, const char *folder, ow_error *err) {
+    OW_ENTER(trainer, err);
     if (!folder)
         return ow_fail(err, OW_INVALID_ARGUMENT, "the checkpoint's folder is NULL");
     ow_checkpoints *held = &trainer->checkpoints;
@@ -284,6 +285,7 @@ ow_status ow_trainer_save_checkpoint_memory(ow_trainer *trainer, void **bytes, s
                                             ow_error *err) {
     *bytes = NULL;
     *size = 0;
+    OW_ENTER(trainer, err);
     OW_CHECK(ow_require_stages(trainer, err));
     ow_status status = ow_is_first_rank(&trainer->setup) ? pack(trainer, bytes, size, err) : OW_OK;
     return ow_context(err, ow_serve_and_share(&trainer->state, status, bytes, size, err),

@@ -171,6 +171,7 @@ static ow_status forecast(forecaster *f, ow_trainer *trainer, const ow_tensor *b
 ow_status ow_trainer_forecast(ow_trainer *trainer, const ow_tensor *batch, size_t count,
                               const ow_cluster *given, ow_forecast **out, ow_error *err) {
     *out = NULL;
+    OW_ENTER(trainer, err);
     ow_cluster cluster = OW_CLUSTER_INIT;
     OW_CHECK(ow_read_struct(given, &cluster, "ow_cluster", err));
     forecaster f = {&cluster, trainer->backend, trainer->setup, .out = calloc(1, sizeof **out)};

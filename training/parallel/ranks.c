@@ -85,6 +85,7 @@ ow_status ow_ranks_create(const ow_ranks_options *given, ow_ranks **out, ow_erro
     ow_ranks *ranks = calloc(1, sizeof *ranks);
     if (!ranks)
         return ow_out_of_memory(err);
+    ranks->process = getpid();
     ow_status status = set_up(ranks, &options, err);
     status = ow_group_give_up(ranks->world, status, err);
     if (status == OW_OK)
@@ -92,6 +93,14 @@ ow_status ow_ranks_create(const ow_ranks_options *given, ow_ranks **out, ow_erro
     else
         ow_ranks_destroy(ranks);
     return status;
+}
+
+ow_status ow_require_own_ranks(const ow_ranks *ranks, ow_error *err) {
+    if (!ranks || ranks->process == getpid())
+        return OW_OK;
+    return ow_fail(err, OW_UNSUPPORTED,
+                   "this process was forked from a rank, and is none itself; create a trainer "
+                   "without ranks here");
 }
 
 int ow_ranks_rank(const ow_ranks *ranks) {
@@ -103,15 +112,18 @@ int ow_ranks_count(const ow_ranks *ranks) {
 }
 
 ow_status ow_ranks_gather(ow_ranks *ranks, const void *own, size_t size, void *all, ow_error *err) {
+    OW_CHECK(ow_require_own_ranks(ranks, err));
     return ow_group_gather(ow_world(ranks), own, size, all, err);
 }
 
 bool ow_ranks_finish(ow_ranks *ranks, ow_error *outcome) {
+    if (ow_require_own_ranks(ranks, outcome) != OW_OK)
+        return false;
     return !ranks || ow_courier_finish(ranks->courier, outcome ? outcome : &(ow_error){0});
 }
 
 void ow_ranks_destroy(ow_ranks *ranks) {
-    if (ranks && ranks->courier) {
+    if (ranks && ranks->courier && ranks->process == getpid()) {
         ow_ranks_finish(ranks, NULL);
         ow_group_close(ranks->world);
         ow_courier_close(ranks->courier);

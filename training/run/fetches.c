@@ -39,6 +39,7 @@ static ow_status list_fetches(const ow_model *model, const char *const *names, o
 }
 
 ow_status ow_trainer_set_fetches(ow_trainer *trainer, const char *const *names, ow_error *err) {
+    OW_ENTER(trainer, err);
     ow_fetches fetches = {0};
     ow_status status = list_fetches(trainer->setup.model, names, &fetches, err);
     if (status != OW_OK) {

@@ -219,6 +219,8 @@ static ow_status plan(ow_trainer *trainer, const ow_data *data, ow_memory_info *
 
 ow_status ow_trainer_plan(ow_trainer *trainer, const ow_tensor *batch, size_t count,
                           ow_memory_info *info, ow_error *err) {
+    OW_ENTER(trainer, err);
+    OW_CHECK(ow_check_struct(info, sizeof *info, "ow_memory_info", err));
     ow_status status = OW_OK;
     ow_arena arena = {0};
     ow_memory_info result;

@@ -59,7 +59,13 @@ static ow_status check_groups(const ow_trainer_options *options, ow_error *err) 
         const ow_parameter_group *group = options->groups ? &options->groups[i] : NULL;
         if (!group || !group->glob)
             return ow_fail(err, OW_INVALID_ARGUMENT, "parameter group %zu has no glob", i);
-        if (!is_default_or_in_range(group->learning_rate) ||
+        if (group->learning_rate == 0)
+            return ow_fail(err, OW_INVALID_ARGUMENT,
+                           "the group '%s' leaves its learning_rate at 0, so it would not learn; "
+                           "give OW_DEFAULT for the main rate, or OW_ZERO_RATE if 0 is meant",
+                           group->glob);
+        if ((group->learning_rate != OW_ZERO_RATE &&
+             !is_default_or_in_range(group->learning_rate)) ||
             !is_default_or_in_range(group->weight_decay))
             return ow_fail(err, OW_INVALID_ARGUMENT,
                            "the learning rate and weight decay of '%s' must be from 0 to %g",

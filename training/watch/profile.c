@@ -130,6 +130,8 @@ void ow_end_watching_step(ow_trainer *trainer) {
     ow_range_end(&trainer->ranges);
     if (!p->is_capturing)
         return;
+    if (trainer->ranges.trace)
+        ow_trace_flush(trainer->ranges.trace);
     trainer->ranges.trace = NULL;
     trainer->runtime.observer = NULL;
     if (trainer->progress.steps == p->step) { // It was not refused.
@@ -173,6 +175,7 @@ static ow_status open_profile(ow_trainer *trainer, const ow_profile_options *opt
 
 ow_status ow_trainer_begin_profile(ow_trainer *trainer, const ow_profile_options *given,
                                    ow_error *err) {
+    OW_ENTER(trainer, err);
     ow_profile_options options = OW_PROFILE_OPTIONS_INIT;
     OW_CHECK(ow_read_struct(given, &options, "ow_profile_options", err));
     if (trainer->profile.is_open)
@@ -189,6 +192,7 @@ ow_status ow_trainer_begin_profile(ow_trainer *trainer, const ow_profile_options
 }
 
 ow_status ow_trainer_end_profile(ow_trainer *trainer, ow_error *err) {
+    OW_ENTER(trainer, err);
     ow_profile *p = &trainer->profile;
     if (!p->is_open)
         return ow_fail(err, OW_INVALID_ARGUMENT, "no profile is open");

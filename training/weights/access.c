@@ -72,6 +72,7 @@ done:
 
 ow_status ow_trainer_get(ow_trainer *trainer, const char *name, ow_weight_part part, ow_dtype dtype,
                          void *to, size_t size, ow_error *err) {
+    OW_ENTER(trainer, err);
     const ow_named_weight *named = NULL;
     OW_CHECK(find_part(trainer, name, part, &named, err));
     ow_view view = ow_in_slot_shape(named, to, dtype);
@@ -131,6 +132,7 @@ static ow_status set_own_part(ow_trainer *trainer, ow_weight_part part, size_t s
 
 ow_status ow_trainer_set(ow_trainer *trainer, ow_weight_part part, const ow_tensor *tensor,
                          ow_error *err) {
+    OW_ENTER(trainer, err);
     const ow_named_weight *named = NULL;
     OW_CHECK(find_part(trainer, tensor ? tensor->name : NULL, part, &named, err));
     OW_CHECK(ow_check_fit(named, tensor, err));

@@ -121,6 +121,7 @@ done:
 }
 
 ow_status ow_trainer_save_adapter(ow_trainer *trainer, const char *folder, ow_error *err) {
+    OW_ENTER(trainer, err);
     if (!folder || trainer->setup.options.lora_rank == 0)
         return ow_fail(err, OW_INVALID_ARGUMENT,
                        "ow_trainer_save_adapter needs a folder, and a trainer with a lora_rank");

@@ -24,6 +24,7 @@ static ow_weight_source weights_of(ow_trainer *trainer) {
 }
 
 ow_status ow_trainer_export(ow_trainer *trainer, const char *path, ow_error *err) {
+    OW_ENTER(trainer, err);
     OW_CHECK(ow_require_stages(trainer, err));
     ow_status status = OW_OK;
     ow_weight_source weights = weights_of(trainer);
@@ -35,6 +36,7 @@ ow_status ow_trainer_export(ow_trainer *trainer, const char *path, ow_error *err
 ow_status ow_trainer_export_memory(ow_trainer *trainer, void **bytes, size_t *size, ow_error *err) {
     *bytes = NULL;
     *size = 0;
+    OW_ENTER(trainer, err);
     OW_CHECK(ow_require_stages(trainer, err));
     ow_status status = OW_OK;
     ow_weight_source weights = weights_of(trainer);

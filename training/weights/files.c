@@ -128,6 +128,7 @@ static ow_status read_weights(reader *r, const char *path) {
 }
 
 ow_status ow_trainer_load_weights(ow_trainer *trainer, const char *path, ow_error *err) {
+    OW_ENTER(trainer, err);
     if (!path)
         return ow_fail(err, OW_INVALID_ARGUMENT, "ow_trainer_load_weights needs a path");
     ow_arena_reset(&trainer->call_memory);

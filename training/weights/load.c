@@ -253,5 +253,6 @@ done:
 
 ow_status ow_trainer_set_weights(ow_trainer *trainer, const ow_tensor *tensors, size_t count,
                                  ow_error *err) {
+    OW_ENTER(trainer, err);
     return ow_take_weights(trainer, &(ow_given_weights){tensors, count, "the tensors"}, err);
 }

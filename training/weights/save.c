@@ -37,6 +37,7 @@ ow_status ow_weight_file_write(ow_weight_file *file, FILE *stream, ow_error *err
 }
 
 ow_status ow_trainer_check_names(const ow_trainer *trainer, ow_error *err) {
+    OW_ENTER(trainer, err);
     const ow_setup *setup = &trainer->setup;
     ow_name_list made_up = {0};
     for (size_t i = 0; i < setup->name_count; i++) {
@@ -88,6 +89,7 @@ static ow_status save_weights(ow_trainer *trainer, const char *path, ow_error *e
 }
 
 ow_status ow_trainer_save_weights(ow_trainer *trainer, const char *path, ow_error *err) {
+    OW_ENTER(trainer, err);
     OW_CHECK(ow_require_stages(trainer, err));
     ow_status status = ow_is_first_rank(&trainer->setup) ? save_weights(trainer, path, err) : OW_OK;
     return ow_serve_first_rank(&trainer->state, status, err);
