@@ -37,7 +37,6 @@ ow_status ow_weight_file_write(ow_weight_file *file, FILE *stream, ow_error *err
 }
 
 ow_status ow_trainer_check_names(const ow_trainer *trainer, ow_error *err) {
-    OW_ENTER(trainer, err);
     const ow_setup *setup = &trainer->setup;
     ow_name_list made_up = {0};
     for (size_t i = 0; i < setup->name_count; i++) {
