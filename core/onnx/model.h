@@ -121,6 +121,9 @@ bool ow_onnx_norm_may_train(const ow_onnx_node *norm);
 // The graph in an attribute, or NULL.
 const ow_onnx_graph *ow_onnx_subgraph(const ow_model *model, const ow_onnx_attribute *attribute);
 
+// An operator of Onward's own. The local function of that name is only for other runtimes.
+#define OW_GROUPED_LINEAR "onward.GroupedLinear"
+
 // The local function that a node calls, or NULL.
 const ow_onnx_function *ow_onnx_callee(const ow_model *model, const ow_onnx_node *node);
 

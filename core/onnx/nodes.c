@@ -45,6 +45,8 @@ static uint64_t function_key(const char *domain, const char *name, const char *o
 }
 
 static function_facts *callee_facts(const ow_model *model, const ow_onnx_node *node) {
+    if (ow_onnx_node_is_named(node, OW_GROUPED_LINEAR))
+        return NULL;
     uint64_t key = function_key(node->domain, node->op_type, node->overload);
     return ow_table_get(&model->functions, &key, sizeof key);
 }

@@ -1,5 +1,6 @@
 #include "tests/support/model_text.h"
 
+#include "core/base/text.h"
 #include "tests/support/check.h"
 #include "tests/support/text.h"
 
@@ -253,7 +254,9 @@ static ow_onnx_attribute *add_attribute(parser *p, ow_onnx_node *node, char *nam
 static void add_node(parser *p, ow_onnx_node *node) {
     char *mark = strchr(node->op_type, '_');
     if (mark) {
-        node->domain = strncmp(node->op_type, "Ms_", 3) == 0 ? "com.microsoft" : "ai.onnx.preview";
+        node->domain = ow_starts_with(node->op_type, "Ms_")       ? "com.microsoft"
+                       : ow_starts_with(node->op_type, "Onward_") ? "onward"
+                                                                  : "ai.onnx.preview";
         node->op_type = mark + 1;
     }
     node->name = ow_arena_format(p->arena, "%s_%d", node->op_type, p->name_count++);

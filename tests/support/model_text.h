@@ -7,7 +7,8 @@
 // An operand may also be 3 or [1,2] (i64), 0.5 or [1.0,2.0] (T), f32(0.5), true, false, or _ for an
 // absent one. An attribute may also be a 'string', a type, tensor(LITERAL) or a { graph }.
 // Several strings are written ('a', 'b').
-// The operator Ms_Gelu is Gelu of the domain com.microsoft, and Preview_ marks ai.onnx.preview.
+// The operator Ms_Gelu is Gelu of the domain com.microsoft. Preview_ marks ai.onnx.preview, and
+// Onward_ marks onward.
 //
 // A graph may begin with `takes a, b` and end with `gives c, d`. Otherwise it returns what its last
 // statement names, as a function does. A model returns those of the values `y`, `same` and `loss`

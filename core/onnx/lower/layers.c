@@ -1,4 +1,5 @@
 // Products, normalisation, dropout and losses.
+#include "core/graph/grouped.h"
 #include "core/onnx/lower/lowering.h"
 
 #include <math.h>
@@ -22,7 +23,7 @@ OW_LOWERING(gemm) {
     return c && beta != 0 ? ow_add(g, y, ow_expand(g, ow_times(g, c, beta), y->type)) : y;
 }
 
-// Multiplies each row by all the groups' matrices in one product, and then chooses.
+// A row that chooses several groups is repeated for each.
 OW_LOWERING(grouped_matmul) {
     ow_value x = ow_arg(n, 0), w = ow_arg(n, 1), chosen = ow_arg(n, 2);
     ow_value bias = ow_optional_arg(n, 3);
@@ -30,15 +31,22 @@ OW_LOWERING(grouped_matmul) {
         return ow_reject(g, OW_INVALID_MODEL, "%s, %s and %s must have 2, 3 and 2 axes",
                          ow_value_text(x).chars, ow_value_text(w).chars,
                          ow_value_text(chosen).chars);
-    w = ow_int_attribute(n, "transB", false) ? w : ow_transpose(g, w);
-    ow_dim rows = ow_size(x, 0), groups = ow_size(w, 0), width = ow_size(w, 1);
-    ow_value all = ow_matmul(g, x, ow_transpose(g, ow_as_matrix(g, w, 2)));
-    all = ow_reshape(g, all, OW_SHAPE(rows, groups, width));
-    all = bias ? ow_add(g, all, ow_expand(g, bias, all->type)) : all;
+    w = ow_int_attribute(n, "transB", false) ? ow_transpose(g, w) : w;
+    ow_dim rows = ow_size(x, 0), groups = ow_size(w, 0), width = ow_size(w, 2);
     chosen = ow_index(g, ow_require_size(g, chosen, 0, rows), groups, false, "groups");
-    ow_value firsts = ow_positions(g, OW_I64, &chosen->type, 0);
-    firsts = ow_mul(g, firsts, ow_dim_scalar(g, groups));
-    return ow_gather(g, ow_as_matrix(g, all, 2), ow_add(g, firsts, chosen));
+    x = ow_expand(g, ow_unsqueeze(g, x, 1), OW_SHAPE(rows, ow_size(chosen, 1), ow_size(x, 1)));
+    x = ow_as_matrix(g, x, 2);
+    ow_value y = ow_grouped_matmul(g, x, w, ow_flatten(g, chosen));
+    y = ow_reshape(g, y, OW_SHAPE(rows, ow_size(chosen, 1), width));
+    return bias ? ow_add(g, y, ow_gather(g, ow_expand(g, bias, OW_SHAPE(groups, width)), chosen))
+                : y;
+}
+
+// What onward.export writes for a mixture of experts: y[r] = weight[ids[r]] x[r].
+OW_LOWERING(grouped_linear) {
+    ow_value x = ow_arg(n, 0), weight = ow_arg(n, 1), ids = ow_arg(n, 2);
+    ids = ow_index(g, ids, ow_size(weight, 0), true, "experts");
+    return ow_grouped_matmul(g, x, ow_rank(weight) == 3 ? ow_transpose(g, weight) : weight, ids);
 }
 
 // ONNX Runtime's Gemm with an activation.
@@ -186,5 +194,6 @@ const ow_operator ow_layer_operators[] = {
     {"RotaryEmbedding", ow_lower_rotary_embedding},
     {"SoftmaxCrossEntropyLoss", label_loss, OW_OP_Softmax},
     {"com.microsoft.FusedGemm", fused_gemm},
+    {"onward.GroupedLinear", grouped_linear},
     {0},
 };
