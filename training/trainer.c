@@ -26,7 +26,6 @@ static ow_status set_up(ow_trainer *trainer, const ow_model *model,
     OW_CHECK(ow_require_same_start(model, options, err));
     OW_CHECK(
         ow_open_device(take_model(trainer, model, options, err), options, &trainer->backend, err));
-    ow_log_model_warnings(setup);
     OW_CHECK(ow_layout_open(&trainer->layout, setup, trainer->backend, err));
     setup->passes.is_for_host = trainer->backend->is_host;
     trainer->runtime.backend = trainer->backend;

@@ -1,9 +1,9 @@
 // Reads the notes that PyTorch's exporters leave about where each weight came from.
 #include "core/base/text.h"
-#include "core/onnx/survey.h"
+#include "core/onnx/calls.h"
 
 const char ow_signature_key[] = "pkg.torch.export.ExportedProgram.graph_signature";
-static const char folded_from_key[] = "pkg.onnxscript.optimizer.folded_from";
+const char ow_folded_from_key[] = "pkg.onnxscript.optimizer.folded_from";
 
 bool ow_is_made_up(const char *name) {
     return name[0] == '/' || strstr(name, "::") || name[strspn(name, "0123456789")] == '\0';
@@ -90,7 +90,7 @@ static bool read_folding(const ow_model *model, ow_export *export,
                          const Ow__Onnx__ValueInfoProto *value) {
     int index = ow_onnx_weight_index(model, value->name);
     const char *list =
-        ow_onnx_entry(value->metadata_props, value->n_metadata_props, folded_from_key);
+        ow_onnx_entry(value->metadata_props, value->n_metadata_props, ow_folded_from_key);
     if (index < 0 || !list)
         return true;
     char *rest = ow_arena_format(&export->arena, "%s", list);
@@ -110,6 +110,9 @@ ow_status ow_export_read(const ow_model *model, ow_export *out, ow_error *err) {
         ow_onnx_entry(graph->metadata_props, graph->n_metadata_props, ow_signature_key);
     out->has_signature = signature != NULL;
     out->lost_signature = !signature && looks_like_dynamos(model->proto);
+    out->is_torchscripts = !signature && !out->lost_signature &&
+                           !ow_onnx_has_training_note(model) &&
+                           strcmp(model->proto->producer_name, "pytorch") == 0;
     out->origins = OW_NEW(&out->arena, ow_origin, model->weights.count);
     if (!out->origins || (signature && !read_signature(out, signature)))
         return ow_out_of_memory(err);
@@ -123,5 +126,17 @@ ow_status ow_export_read(const ow_model *model, ow_export *out, ow_error *err) {
     for (size_t i = 0; i < graph->n_value_info; i++)
         if (!read_folding(model, out, graph->value_info[i]))
             return ow_out_of_memory(err);
+    return OW_OK;
+}
+
+ow_status ow_onnx_find_detached(ow_model *model, ow_error *err) {
+    const ow_onnx_graph *graph = model->proto->graph;
+    for (size_t i = 0; i < graph->n_node; i++) {
+        const ow_onnx_node *node = graph->node[i];
+        if (ow_onnx_node_is(node, "Identity") && node->n_output == 1 &&
+            ow_came_from(node, "detach") &&
+            !ow_table_set(&model->detached, &model->arena, node->output[0], node))
+            return ow_out_of_memory(err);
+    }
     return OW_OK;
 }

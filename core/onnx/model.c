@@ -2,6 +2,7 @@
 
 #include "core/base/text.h"
 #include "core/io/format.h"
+#include "core/onnx/repair/repair.h"
 #include "core/onnx/serving/serving.h"
 #include "core/onnx/storage.h"
 #include "core/onnx/survey.h"
@@ -89,6 +90,7 @@ static ow_status list_weights(ow_model *model, ow_error *err) {
     ow_weight *weights = OW_NEW(&model->arena, ow_weight, graph->n_initializer);
     if (!weights)
         return ow_out_of_memory(err);
+    model->weight_names = (ow_table){0};
     model->weights.items = weights;
     model->weights.count = model->weights.capacity = graph->n_initializer;
     for (size_t i = 0; i < graph->n_initializer; i++) {
@@ -184,10 +186,12 @@ static ow_status study_weights(ow_model *model, ow_error *err) {
     ow_export export = {0};
     OW_TRY(ow_export_read(model, &export, err));
     OW_TRY(ow_onnx_find_parameters(model, &export, err));
+    OW_TRY(ow_onnx_find_doubts(model, &export, err));
     OW_TRY(ow_onnx_find_cut_ties(model, &export, err));
-    OW_TRY(ow_onnx_warn_of_changes(model, &export, err));
+    OW_TRY(ow_onnx_find_damage(model, &export, err));
     OW_TRY(ow_onnx_find_layers(model, &export, err));
     OW_TRY(ow_onnx_list_state_dict(model, &export, err));
+    OW_TRY(ow_onnx_find_detached(model, err));
     OW_TRY(ow_onnx_follow_training_note(model, err));
     status = sort_initializers(model, err);
 done:
@@ -217,6 +221,8 @@ static ow_status read_model(ow_model *model, ow_error *err) {
     ow_editor editor = {&model->arena};
     ow_unfold_transposes(&editor, model->proto->graph);
     OW_CHECK(ow_editor_status(&editor, err));
+    OW_CHECK(list_weights(model, err));
+    OW_CHECK(ow_onnx_repair(model, err));
     return study(model, err);
 }
 
@@ -265,6 +271,8 @@ ow_status ow_onnx_adopt(const ow_model *base, ow_onnx_model *proto, ow_arena *ar
         return ow_out_of_memory(err);
     *model = (ow_model){*arena, base->label, proto, .storage = base->storage, .base = base};
     model->custom_operators = base->custom_operators;
+    model->is_repaired = base->is_repaired;
+    model->restored = base->restored;
     *arena = (ow_arena){0};
     ow_status status = study(model, err);
     if (status == OW_OK)

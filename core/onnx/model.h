@@ -36,12 +36,13 @@ typedef struct ow_weight {
     bool is_parameter;
     // The weight that this one is a transposed copy of, where the exporter cut a tie, or -1.
     int transpose_of;
-    int input_axis;  // Of a linear layer's matrix: the axis that the product sums over. Else -1.
-    bool is_running; // A statistic that a node in training mode updates.
-    bool is_table;   // A matrix whose rows are looked up.
-    bool is_frozen;  // A parameter that trains only if it is asked for by name.
-    bool is_default; // What the input of the same name is, where the data lacks it.
-    bool is_in_head; // Of the layers that were put on a pretrained body for one task.
+    int input_axis;     // Of a linear layer's matrix: the axis that the product sums over. Else -1.
+    bool is_running;    // A statistic that a node in training mode updates.
+    bool is_table;      // A matrix whose rows are looked up.
+    bool is_frozen;     // A parameter that trains only if it is asked for by name.
+    bool is_default;    // What the input of the same name is, where the data lacks it.
+    bool is_in_head;    // Of the layers that were put on a pretrained body for one task.
+    const char *damage; // Why it may not train as it did in PyTorch, or NULL. See damage.c.
 } ow_weight;
 
 // An entry of the exported module's state_dict. Those that are tied have the same weight.
@@ -63,6 +64,11 @@ struct ow_model {
     OW_LIST(const char *) lost_names; // Of the state_dict, where the file shows that it lacks them.
     const char *base_name, *task;     // As Hugging Face names them, if the note does. Else NULL.
     ow_table weight_names, functions;
+    const char *damage; // The same as a weight's, where none of them is to blame.
+    bool is_repaired;   // Loading has changed how it trains: see repair/repair.h.
+    // For each weight that a repair added, the one whose elements it had. One that started from
+    // zeros, and one that others were parted from, has its own name.
+    ow_table restored;
     ow_table detached; // The results of the Identity nodes that pass no gradient.
     OW_LIST(const char *) operators, unsupported_operators, warnings;
     const char

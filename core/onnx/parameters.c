@@ -200,38 +200,6 @@ static bool was_a_constant(const char *name) {
            ow_starts_with(name, "_inlfunc_");
 }
 
-// ---- Without the signature that dynamo wrote
-
-// Of ONNX, and of ONNX Runtime's own domain. All inputs but the first are weights.
-static bool is_layer(const ow_onnx_node *node) {
-    static const char *const op_types[] = {"Attention",   "Conv", "ConvTranspose", "FusedGemm",
-                                           "FusedMatMul", "GRU",  "Gemm",          "LSTM",
-                                           "MatMul",      "RNN"};
-    for (size_t i = 0; i < OW_COUNT(op_types); i++)
-        if (strcmp(node->op_type, op_types[i]) == 0)
-            return true;
-    return false;
-}
-
-// A name with no module in it may be a parameter's or a folded constant's, such as that of rotary
-// frequencies. To train a constant does more harm than to leave a parameter as it is.
-static bool hold_doubtful_weights(ow_model *model, ow_export *export) {
-    const ow_onnx_graph *graph = model->proto->graph;
-    names of_layers = {&export->arena};
-    for (size_t i = 0; i < graph->n_node; i++)
-        for (size_t slot = 1; slot < graph->node[i]->n_input && is_layer(graph->node[i]); slot++)
-            if (!add(&of_layers, graph->node[i]->input[slot]))
-                return false;
-    for (size_t i = 0; i < model->weights.count; i++) {
-        ow_weight *weight = &model->weights.items[i];
-        if (strchr(weight->info.name, '.') || has(&of_layers, weight->info.name))
-            continue;
-        weight->is_parameter &= !export->origins[i].is_folded;
-        weight->is_frozen = weight->is_parameter;
-    }
-    return true;
-}
-
 ow_status ow_onnx_find_parameters(ow_model *model, ow_export *export, ow_error *err) {
     const ow_onnx_graph *graph = model->proto->graph;
     ow_arena spare[OW_MAX_NESTING] = {0};
@@ -260,6 +228,5 @@ ow_status ow_onnx_find_parameters(ow_model *model, ow_export *export, ow_error *
         if (!weight->torch_name)
             return ow_out_of_memory(err);
     }
-    return !export->lost_signature || hold_doubtful_weights(model, export) ? OW_OK
-                                                                           : ow_out_of_memory(err);
+    return OW_OK;
 }

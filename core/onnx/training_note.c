@@ -99,6 +99,10 @@ static ow_status follow(ow_model *model, const json_t *note, ow_error *err) {
     return list_names(model, ties, err);
 }
 
+bool ow_onnx_has_training_note(const ow_model *model) {
+    return ow_onnx_entry(model->proto->metadata_props, model->proto->n_metadata_props, note_key);
+}
+
 ow_status ow_onnx_follow_training_note(ow_model *model, ow_error *err) {
     const ow_onnx_model *proto = model->proto;
     const char *text = ow_onnx_entry(proto->metadata_props, proto->n_metadata_props, note_key);

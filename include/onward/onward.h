@@ -142,7 +142,9 @@ OW_API const ow_value_info *ow_model_value(const ow_model *model, ow_model_part 
 OW_API const char *ow_model_operator(const ow_model *model, size_t index); // Each that it uses.
 OW_API const char *ow_model_file(const ow_model *model, size_t index); // Its own, then its data's.
 OW_API const char *ow_model_unsupported_operator(const ow_model *model, size_t index);
-OW_API const char *ow_model_warning(const ow_model *model, size_t index); // What the export lost.
+// What the export lost for good. A step refuses to train what that touched, unless `train` is
+// given.
+OW_API const char *ow_model_warning(const ow_model *model, size_t index);
 
 // How the real tokens of an example, as its mask shows them, become one vector.
 typedef enum ow_pooling {

@@ -128,18 +128,23 @@ static float *transpose_first_weight(void) {
     return to.data;
 }
 
+static void assert_tie(bool is_tied) {
+    assert_warns(NULL);
+    ck_assert_int_eq(model->weights.items[0].transpose_of, -1);
+    ck_assert_int_eq(model->weights.items[1].transpose_of, is_tied ? 0 : -1);
+}
+
 START_TEST(a_cut_tie_is_found)
 {
     from_torchscript(tied, "onnx::MatMul_7");
     float *copy = transpose_first_weight();
-    assert_warns("'onnx::MatMul_7' is a transposed copy of 'a.weight'");
-    ck_assert(model->weights.items[0].transpose_of == -1 && !model->weights.items[1].transpose_of);
+    assert_tie(true);
     copy[5 * 1030 - 1] *= 2;
-    assert_warns(NULL);
+    assert_tie(false);
 
     from_dynamo(tied, "['a.weight']");
     transpose_first_weight();
-    assert_warns("optimize=False");
+    assert_tie(true);
 }
 END_TEST
 
@@ -152,10 +157,10 @@ START_TEST(a_file_that_lost_its_signature_keeps_its_constants_and_ties)
     graph->node[0]->name = "node_embedding";
     transpose_first_weight();
     ASSERT_OK(load_draft());
-    ck_assert(strstr(ow_model_warning(model, 0), "in doubt and frozen: 'cos')"));
+    ck_assert(strstr(ow_model_warning(model, 0), "parameters or buffers ('cos')"));
     const ow_weight *w = model->weights.items;
-    ck_assert(w[1].transpose_of == 0 && !w[0].is_frozen && !w[1].is_frozen);
-    ck_assert(!w[2].is_parameter && w[3].is_frozen);
+    ck_assert(w[1].transpose_of == 0 && !w[0].damage && !w[1].damage);
+    ck_assert(!w[2].is_parameter && w[3].damage);
 }
 END_TEST
 
@@ -165,7 +170,7 @@ START_TEST(a_folded_formula_is_noticed)
     for (int i = 0; i < 2; i++) {
         ow_onnx_graph *graph = from_dynamo("weight folded: T[2]; y = Mul(x, folded)", "['a.bias']");
         rename_value(graph, "val_7", graph->value_info[0]->name = names[i]);
-        assert_warns(i ? "'exp_1' is computed from 'a.bias'" : NULL);
+        assert_warns(i ? "formulas of parameters ('exp_1')" : NULL);
     }
 }
 END_TEST
@@ -174,44 +179,108 @@ START_TEST(a_transposed_matrix_is_not_always_a_tie)
 {
     from_torchscript(tied, "decoder.weight");
     transpose_first_weight();
-    assert_warns(NULL);
+    assert_tie(false);
     from_dynamo(tied, "['b.weight']");
     transpose_first_weight();
-    assert_warns(NULL);
+    assert_tie(false);
     from_torchscript(tied, "onnx::MatMul_7");
     memset((void *)draft.weights.items[0].tensor.data, 0, sizeof(float[1030][5]));
     transpose_first_weight();
-    assert_warns(NULL);
+    assert_tie(false);
 }
 END_TEST
 
-START_TEST(merged_parameters_are_noticed)
+static void assert_parameters(const char *expected) {
+    ow_text names = parameter_names();
+    ck_assert_str_eq(names.chars, expected);
+}
+
+START_TEST(an_alias_with_a_parameters_name_is_parted)
 {
     from_torchscript("weight a.bias: T[2]; b.bias = Identity(a.bias); y = Add(a.bias, b.bias)", "");
-    assert_warns("'b.bias' is now 'a.bias'");
+    assert_warns(NULL);
+    assert_parameters("a.bias b.bias ");
+    ck_assert_mem_eq(elements_of(1), elements_of(0), 2 * sizeof(float));
     draft.proto.producer_name = "another";
     assert_warns(NULL);
-
-    const char *calls[] = {"%mul : (args = (%x, %p_a_weight), kwargs = {})",
-                           "%mul : (args = (%x, %p_b_weight), kwargs = {})"};
-    for (int second = 0; second < 2; second++) {
-        ow_onnx_node **nodes =
-            from_dynamo("weight a.weight: T[2] 1 to 1; y = Mul(Mul(x, a.weight), a.weight)", NULL)
-                ->node;
-        ADD_ENTRY(nodes[0], metadata_props, "pkg.torch.onnx.fx_node", calls[0]);
-        ADD_ENTRY(nodes[1], metadata_props, "pkg.torch.onnx.fx_node", calls[second]);
-        assert_warns(second ? "another layer's 'a.weight'" : NULL);
-    }
+    assert_parameters("a.bias ");
 }
 END_TEST
 
-START_TEST(a_dropped_bias_is_noticed)
+// The nodes that read a folded weight and its alias, and the weight's numbers.
+static const struct {
+    char *first, *second;
+    const char *numbers, *parameters, *warning;
+} folded_aliases[] = {
+    {"/a/Mul", "/a_1/Mul", "1 to 1", "onnx::Mul_1 "},
+    {"/a_1/Mul", "/a_2/Mul", "1 to 1", "onnx::Mul_1 onnx::Mul_2 "},
+    {"/a/Mul", "/a/Mul_1", "", "onnx::Mul_1 "},
+    {"/a/Mul", "/a/Mul_1", "1 to 1", "onnx::Mul_1 ", "whether they were tied"},
+    {"/a/Mul", "/b/Mul", "", "onnx::Mul_1 ", "whether they were tied"},
+};
+
+START_TEST(a_folded_alias_is_parted_only_on_a_sure_sign)
 {
-    from_dynamo("weight a.weight: T[2,2]; y = Gemm(x, a.weight)", NULL);
-    assert_warns("biases that were zero ('a.bias')");
-    from_dynamo("weight a.weight: T[2,2]; weight a.bias: T[2]; y = Add(Gemm(x, a.weight), a.bias)",
-                NULL);
+    ow_text text = {0};
+    ow_text_append(&text,
+                   "weight folded: T[2] %s; a = Identity(folded); y = Mul(Mul(x, folded), a)",
+                   folded_aliases[_i].numbers);
+    ow_onnx_graph *graph = from_torchscript(text.chars, "onnx::Mul_1");
+    rename_value(graph, "a", graph->node[0]->output[0] = "onnx::Mul_2");
+    graph->node[1]->name = folded_aliases[_i].first;
+    graph->node[2]->name = folded_aliases[_i].second;
+    assert_warns(folded_aliases[_i].warning);
+    assert_parameters(folded_aliases[_i].parameters);
+}
+END_TEST
+
+static void note_call(ow_onnx_node *node, const char *call, const char *arguments) {
+    ADD_ENTRY(
+        node, metadata_props, "pkg.torch.onnx.fx_node",
+        ow_arena_format(&draft.arena,
+                        "%%y : [num_users=1] = call_function[target=torch.ops.aten.%s.default]"
+                        "(args = (%s), kwargs = {})",
+                        call, arguments));
+}
+
+// The arguments of the second of two nodes that read 'a.weight'.
+static const struct {
+    const char *arguments, *parameters, *warning;
+    size_t weights;
+} second_calls[] = {
+    {"%x, %p_a_weight", "a.weight ", NULL, 1},
+    {"%x, %p_b_weight", "a.weight b.weight ", NULL, 2},
+    {"%x, 1.0", "a.weight ", NULL, 2},
+    {"%x, %ones_2", "a.weight ", NULL, 2},
+    {"%x, %exp", "a.weight ", "with what was equal to them ('a.weight')", 1},
+};
+
+START_TEST(a_merged_argument_is_restored)
+{
+    ow_onnx_node **nodes =
+        from_dynamo("weight a.weight: T[2] 1 to 1; y = Mul(Mul(x, a.weight), a.weight)", NULL)
+            ->node;
+    note_call(nodes[0], "mul", "%x, %p_a_weight");
+    note_call(nodes[1], "mul", second_calls[_i].arguments);
+    assert_warns(second_calls[_i].warning);
+    assert_parameters(second_calls[_i].parameters);
+    ck_assert_uint_eq(model->weights.count, second_calls[_i].weights);
+}
+END_TEST
+
+START_TEST(a_dropped_bias_is_restored)
+{
+    const char *text = "weight a.weight: T[3,2]; y = Gemm<transB=1>(x, a.weight)";
+    note_call(from_dynamo(text, NULL)->node[0], "linear", "%x, %p_a_weight, %p_a_bias");
     assert_warns(NULL);
+    assert_parameters("a.weight a.bias ");
+    ck_assert_int_eq(model->weights.items[1].info.shape[0], 3);
+    ck_assert_mem_eq(elements_of(1), (float[3]){0}, sizeof(float[3]));
+    note_call(from_dynamo(text, NULL)->node[0], "linear", "%x, %p_a_weight");
+    assert_warns(NULL);
+    assert_parameters("a.weight ");
+    note_call(from_dynamo(text, NULL)->node[0], "unknown", "%x, [%p_a_weight, %p_a_bias]");
+    assert_warns("merged or dropped parameters ('a.bias')");
 }
 END_TEST
 
@@ -222,20 +291,37 @@ START_TEST(a_folded_batch_norm_is_noticed)
     assert_warns("do_constant_folding=False");
     from_torchscript("weight folded: T[1,1,1]; y = Conv(x, folded)", "onnx::Conv_23");
     assert_warns(NULL);
-    from_dynamo("weight b.weight: T[1,1,1]; y = Conv(x, b.weight)", NULL);
-    assert_warns("batch normalisation into convolutions ('n.running_mean')");
+    note_call(from_dynamo("weight b.weight: T[1,1,1]; y = Conv(x, b.weight)", NULL)->node[0],
+              "_native_batch_norm_legit_functional", "%conv1d, %p_a_weight, %p_a_bias");
+    assert_warns("batch normalisation into weights ('b.weight')");
 }
 END_TEST
 
-START_TEST(a_stopped_batch_norm_is_noticed)
+START_TEST(a_stopped_batch_norm_trains)
 {
     from_dynamo("weight n.running_mean: T[2]; y = BatchNormalization(x, s, b, n.running_mean, v)",
                 NULL);
-    assert_warns("in inference mode ('n.running_mean')");
-    from_dynamo("weight n.running_mean: T[2]; y = BatchNormalization<training_mode=1>(x, s, b, "
-                "n.running_mean, v)",
-                NULL);
     assert_warns(NULL);
+    ck_assert(model->weights.items[0].is_running);
+}
+END_TEST
+
+static const struct {
+    const char *text, *warning;
+} doubts[] = {
+    {"weight a: T[2]; weight b: T[2]; y = Div(Sub(Neg(x), a), Unsqueeze(b, [0]))", "('a', 'b')"},
+    {"weight a: T[2]; weight b: T[2]; y = Div(Mul(x, a), b)"},
+    {"weight n.bias: T[2]; weight log_std: T[2]; y = Mul(Sub(x, n.bias), log_std)"},
+    {"weight a: T[2]; weight rope.inv_freq: T[2]; y = Sum(x, a, rope.inv_freq)",
+     "('rope.inv_freq')"},
+};
+
+START_TEST(what_looks_like_a_buffer_is_in_doubt)
+{
+    ow_text text = {0};
+    ow_text_append(&text, "input x: T[2]; %s", doubts[_i].text);
+    from_torchscript(text.chars, "");
+    assert_warns(doubts[_i].warning);
 }
 END_TEST
 
@@ -245,16 +331,6 @@ START_TEST(quantized_weights_are_noticed)
     assert_warns("quantized to integers ('w')");
     parse("weight w: T[2,2]; y = MatMul(x, DequantizeLinear(QuantizeLinear(w, 0.5), 0.5))");
     assert_warns(NULL);
-}
-END_TEST
-
-START_TEST(the_highest_opset_counts_and_an_unknown_one_is_noticed)
-{
-    parse("opset 29; y = Neg(x)");
-    assert_warns(NULL);
-    draft.proto.opset_import[1]->domain = "ai.onnx";
-    draft.proto.opset_import[1]->version = 99;
-    assert_warns("newer than this Onward (99,");
 }
 END_TEST
 
@@ -328,10 +404,13 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_file_that_lost_its_signature_keeps_its_constants_and_ties);
     tcase_add_test(tests, a_folded_formula_is_noticed);
     tcase_add_test(tests, a_transposed_matrix_is_not_always_a_tie);
-    tcase_add_test(tests, merged_parameters_are_noticed);
-    tcase_add_test(tests, a_dropped_bias_is_noticed);
+    tcase_add_test(tests, an_alias_with_a_parameters_name_is_parted);
+    tcase_add_loop_test(tests, a_folded_alias_is_parted_only_on_a_sure_sign, 0,
+                        OW_COUNT(folded_aliases));
+    tcase_add_loop_test(tests, a_merged_argument_is_restored, 0, OW_COUNT(second_calls));
+    tcase_add_loop_test(tests, what_looks_like_a_buffer_is_in_doubt, 0, OW_COUNT(doubts));
+    tcase_add_test(tests, a_dropped_bias_is_restored);
     tcase_add_test(tests, a_folded_batch_norm_is_noticed);
-    tcase_add_test(tests, a_stopped_batch_norm_is_noticed);
+    tcase_add_test(tests, a_stopped_batch_norm_trains);
     tcase_add_test(tests, quantized_weights_are_noticed);
-    tcase_add_test(tests, the_highest_opset_counts_and_an_unknown_one_is_noticed);
 }

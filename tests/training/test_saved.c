@@ -85,9 +85,31 @@ START_TEST(small_gradients_survive_in_f16)
 }
 END_TEST
 
+// Under another producer's name the file is not repaired, as it was not by the first release.
+START_TEST(a_checkpoint_of_merged_parameters_opens_with_them_parted)
+{
+    parse("input x: T[B,4]; weight a.bias: T[4]; b.bias = Identity(a.bias);"
+          "y = Add(Sin(Add(x, a.bias)), b.bias);" LOSS);
+    ow_trainer_options options = plain_options();
+    options.optimizer = OW_ADAMW;
+    ow_trainer *merged = new_trainer(options);
+    take_steps(merged, 2);
+    ASSERT_OK(ow_trainer_save_checkpoint(merged, "merged", &err));
+    draft.proto.producer_name = "pytorch";
+    ow_trainer *parted = new_trainer(options), *again = new_trainer(options);
+    ASSERT_OK(ow_trainer_load_checkpoint(parted, "merged", &err));
+    ck_assert_double_eq_tol(take_steps(parted, 1), take_steps(merged, 1), 1e-6);
+    ck_assert(get(parted, "a.bias", OW_VALUE).at[0] != get(parted, "b.bias", OW_VALUE).at[0]);
+    ASSERT_OK(ow_trainer_save_checkpoint(parted, "parted", &err));
+    ASSERT_OK(ow_trainer_load_checkpoint(again, "parted", &err));
+    ck_assert(take_steps(again, 2) == take_steps(parted, 2));
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     use_trainers(tests);
     tcase_add_loop_test(tests, it_takes_the_same_steps, 0, OW_COUNT(models));
     tcase_add_loop_test(tests, run_as_it_is_it_gives_the_validated_loss, 0, 2 * OW_COUNT(models));
     tcase_add_loop_test(tests, small_gradients_survive_in_f16, 0, 2);
+    tcase_add_test(tests, a_checkpoint_of_merged_parameters_opens_with_them_parted);
 }

@@ -93,14 +93,29 @@ static ow_status read_listed_file(loading *l, const json_t *entry, ow_error *err
 
 // ---- Tensors
 
+// What a checkpoint that predates the model's repairs calls a weight that they touched, or NULL.
+static const char *former_name(const loading *l, const char *name) {
+    const ow_model *model = l->trainer->setup.model;
+    return ow_predates_repairs(model, l->manifest) ? ow_table_find(&model->restored, name) : NULL;
+}
+
+// Parameters that were merged all go on from the same numbers.
+static const ow_tensor *saved_tensor(const loading *l, int kind, size_t index) {
+    const ow_setup *setup = &l->trainer->setup;
+    const ow_slot *slot = &setup->slots.items[index];
+    const char *former = slot->role == OW_TRAINED ? former_name(l, slot->name) : NULL;
+    return ow_tensors_find(l->parts[kind], former ? former : slot->name);
+}
+
 static ow_status check_tensor(const loading *l, int kind, size_t index, ow_error *err) {
     const ow_setup *setup = &l->trainer->setup;
     const ow_slot *slot = &setup->slots.items[index];
-    const ow_tensor *saved = ow_tensors_find(l->parts[kind], slot->name);
+    const ow_tensor *saved = saved_tensor(l, kind, index);
     bool is_held = ow_has_tensor(setup, kind, slot);
     if (!saved) {
         bool is_frozen = json_object_get(json_object_get(l->manifest, "frozen"), slot->name);
-        if (kind == OW_WEIGHTS ? is_frozen || slot->role == OW_TIED : !is_held)
+        if (former_name(l, slot->name) ||
+            (kind == OW_WEIGHTS ? is_frozen || slot->role == OW_TIED : !is_held))
             return OW_OK;
         return ow_fail(err, OW_INVALID_CHECKPOINT, "'%s' is not among its %s", slot->name,
                        ow_part_names[kind]);
@@ -138,7 +153,7 @@ static ow_status write_tensors(const loading *l, int kind, ow_error *err) {
     const ow_setup *setup = &l->trainer->setup;
     const ow_tensors *set = l->parts[kind];
     for (size_t i = 0; i < setup->slots.count; i++) {
-        const ow_tensor *saved = ow_tensors_find(set, setup->slots.items[i].name);
+        const ow_tensor *saved = saved_tensor(l, kind, i);
         if (!saved)
             continue;
         ow_view view = ow_tensor_view(saved);
@@ -169,7 +184,7 @@ static ow_status check(loading *l, ow_error *err) {
         OW_CHECK(ow_state_require(&trainer->state, kind, err));
     }
     for (size_t i = 0; i < trainer->setup.slots.count; i++)
-        if (ow_tensors_find(l->parts[OW_WEIGHTS], trainer->setup.slots.items[i].name))
+        if (saved_tensor(l, OW_WEIGHTS, i))
             OW_CHECK(ow_prepare_to_write(trainer, i, err));
     return OW_OK;
 }

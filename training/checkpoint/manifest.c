@@ -188,13 +188,16 @@ static ow_status describe_frozen(ow_trainer *trainer, json_t *frozen, ow_error *
     return OW_OK;
 }
 
-static ow_status check_frozen(ow_trainer *trainer, const json_t *frozen, ow_error *err) {
+static ow_status check_frozen(ow_trainer *trainer, const json_t *manifest, ow_error *err) {
+    const ow_model *model = trainer->setup.model;
+    const json_t *frozen = json_object_get(manifest, "frozen");
     for (size_t i = 0; i < trainer->setup.slots.count; i++) {
         const ow_slot *slot = &trainer->setup.slots.items[i];
         const char *saved = text_at(frozen, slot->name);
         if (!*saved || slot->role == OW_TIED)
             continue;
-        if (slot->role == OW_TRAINED)
+        if (slot->role == OW_TRAINED &&
+            !(ow_predates_repairs(model, manifest) && ow_table_find(&model->restored, slot->name)))
             return ow_fail(err, OW_INVALID_CHECKPOINT, "'%s' was frozen in it, and trains here",
                            slot->name);
         if (ow_is_held(slot) && !ow_is_in_stage(slot, trainer->setup.stage))
@@ -246,6 +249,8 @@ ow_status ow_manifest_describe(ow_trainer *trainer, int64_t save, json_t **out, 
                      "notes", notes ? json_incref(notes) : json_object(),
                      "frozen");
     // clang-format on
+    if (setup->model->is_repaired && json_object_set_new(*out, "repaired", json_true()) != 0)
+        return ow_out_of_memory(err);
     option_texts options = list_options(&setup->options);
     for (size_t i = 0; i < options.count; i++)
         if (json_object_set_new(json_object_get(*out, "options"), options.items[i].name,
@@ -261,6 +266,10 @@ static bool says_the_same(const char *saved, const char *now) {
     return *saved == *now;
 }
 
+bool ow_predates_repairs(const ow_model *model, const json_t *manifest) {
+    return model->is_repaired && !json_object_get(manifest, "repaired");
+}
+
 ow_status ow_manifest_check(ow_trainer *trainer, const json_t *manifest, ow_error *err) {
     const ow_setup *setup = &trainer->setup;
     ow_progress progress;
@@ -268,7 +277,8 @@ ow_status ow_manifest_check(ow_trainer *trainer, const json_t *manifest, ow_erro
         return ow_fail(err, OW_INVALID_CHECKPOINT, "its manifest is damaged");
     const char *graph = text_at(manifest, "graph");
     uint64_t former = setup->model->former_checksum;
-    if (strcmp(graph, graph_checksum(setup->model).chars) != 0 &&
+    if (!ow_predates_repairs(setup->model, manifest) &&
+        strcmp(graph, graph_checksum(setup->model).chars) != 0 &&
         !(former && strcmp(graph, ow_checksum_text(former).chars) == 0))
         return ow_fail(err, OW_INVALID_CHECKPOINT,
                        "it was made from another model: the nodes of '%s' differ",
@@ -282,7 +292,7 @@ ow_status ow_manifest_check(ow_trainer *trainer, const json_t *manifest, ow_erro
     if (!says_the_same(saved_lora, lora.chars))
         return ow_fail(err, OW_INVALID_CHECKPOINT, "for LoRA it has %s, and this run has %s",
                        *saved_lora ? saved_lora : "none", *lora.chars ? lora.chars : "none");
-    return check_frozen(trainer, json_object_get(manifest, "frozen"), err);
+    return check_frozen(trainer, manifest, err);
 }
 
 void ow_manifest_apply(ow_trainer *trainer, const json_t *manifest) {

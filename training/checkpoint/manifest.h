@@ -35,3 +35,7 @@ OW_MUST_USE ow_status ow_manifest_read(const char *folder, json_t **out, ow_erro
 OW_MUST_USE ow_status ow_manifest_check(ow_trainer *trainer, const json_t *manifest, ow_error *err);
 // Announces the options that differ, and takes over the progress and the notes.
 void ow_manifest_apply(ow_trainer *trainer, const json_t *manifest);
+
+// Whether a checkpoint is from a release that did not repair this model's export. It knows another
+// graph, and holds once what the exporter had merged.
+bool ow_predates_repairs(const ow_model *model, const json_t *manifest);

@@ -1,6 +1,7 @@
 #include "training/compile/forward.h"
 
 #include "core/graph/batch_axis.h"
+#include "training/setup/damage.h"
 #include "training/setup/lora.h"
 
 // What a symbol is taken to be where there is no batch and a branch must be chosen.
@@ -149,6 +150,9 @@ ow_forward ow_build_forward(ow_graph *g, const ow_setup *setup, const ow_batch *
                           OW_SCRATCH(g, ow_value, setup->inputs.count)};
     ow_import_request request = request_for(setup, job);
     ow_value *weights = OW_SCRATCH(g, ow_value, model->weights.count);
+    ow_error damage;
+    if ((job == OW_JOB_STEP || ow_accumulates(job)) && ow_refuse_damage(setup, &damage) != OW_OK)
+        ow_reject(g, damage.status, "%s", damage.message);
     add_inputs(g, setup, batch, &forward);
     for (size_t i = 0; i < model->weights.count && !ow_failed(g); i++) {
         g->origin = model->weights.items[i].info.name;

@@ -2,6 +2,7 @@
 #include "core/onnx/save.h"
 #include "training/compile/forward.h"
 #include "training/compile/gradients.h"
+#include "training/setup/damage.h"
 #include "training/setup/structs.h"
 
 // Other runtimes have no kernels of ours, so every composite is spelled out.
@@ -44,7 +45,7 @@ ow_status ow_model_export_gradients(const ow_model *model, const ow_trainer_opti
     options.lora_alpha = 0;
     options.lora_targets = NULL;
     OW_TRY(ow_setup_init(&setup, model, &options, err));
-    ow_log_model_warnings(&setup);
+    OW_TRY(ow_refuse_damage(&setup, err));
     OW_TRY(save_gradient_graph(&setup, &executable->graph, path, err));
 done:
     ow_executable_destroy(executable);

@@ -127,7 +127,8 @@ static ow_status join_group(ow_setup *setup, const ow_parameter_group *group, ow
 
 static ow_status choose_roles(ow_setup *setup, const ow_trainer_options *options, ow_error *err) {
     const ow_model *model = setup->model;
-    bool trains_all = (!options->train || !*options->train) && options->lora_rank == 0;
+    setup->names_what_trains = options->train && *options->train;
+    bool trains_all = !setup->names_what_trains && options->lora_rank == 0;
     for (size_t i = 0; i < model->weights.count; i++)
         OW_CHECK(add_slot(setup, &model->weights.items[i],
                           trains_all && !model->weights.items[i].is_frozen, err));
@@ -276,11 +277,6 @@ ow_status ow_setup_init(ow_setup *setup, const ow_model *model, const ow_trainer
     for (const char *const *name = options->gradient_inputs; name && *name; name++)
         OW_CHECK(choose_gradient_input(setup, *name, err));
     return list_inputs(setup, err);
-}
-
-void ow_log_model_warnings(const ow_setup *setup) {
-    for (size_t i = 0; i < setup->model->warnings.count; i++)
-        ow_log(&setup->logger, OW_LOG_WARNING, "%s", setup->model->warnings.items[i]);
 }
 
 void ow_setup_release(ow_setup *setup) {

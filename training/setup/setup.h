@@ -42,6 +42,7 @@ typedef struct ow_setup {
     ow_trainer_options options; // With its defaults, and no text but `wrapper` and the cuts.
     ow_logger logger;
     ow_pass_options passes;
+    bool names_what_trains; // The option `train` was given.
     bool is_widened; // A 16-bit weight moves, so the model's 16-bit floats are computed in f32.
     OW_LIST(ow_slot) slots; // The model's weights, in its order, then those that are added.
     ow_named_weight *names;
@@ -99,5 +100,3 @@ typedef OW_LIST(ow_slot *) ow_slot_list;
 // twice. Fails if there is none.
 OW_MUST_USE ow_status ow_find_parameters(ow_setup *setup, const char *glob, ow_slot_list *found,
                                          ow_error *err);
-
-void ow_log_model_warnings(const ow_setup *setup);

@@ -1,0 +1,19 @@
+#include "training/setup/damage.h"
+
+ow_status ow_refuse_damage(const ow_setup *setup, ow_error *err) {
+    const ow_model *model = setup->model;
+    if (setup->names_what_trains)
+        return OW_OK;
+    for (size_t i = 0; i < model->weights.count; i++) {
+        const ow_slot *slot = &setup->slots.items[i];
+        if (model->weights.items[i].damage && (slot->role == OW_TRAINED || slot->adapter))
+            return ow_fail(err, OW_INVALID_MODEL,
+                           "'%.100s' would train, but %s. Or keep such weights as they are with "
+                           "--freeze, or train them all the same with --train '*'",
+                           slot->name, model->weights.items[i].damage);
+    }
+    if (model->damage && setup->options.lora_rank == 0)
+        return ow_fail(err, OW_INVALID_MODEL, "%s. Or train the rest with --train '*'",
+                       model->damage);
+    return OW_OK;
+}
