@@ -2,6 +2,8 @@
 
 #include "core/io/json.h"
 
+static const char aten_marker[] = "target=torch.ops.aten.";
+
 // What follows `marker` in the node's note, or NULL.
 static const char *after(const ow_onnx_node *node, const char *marker) {
     const char *note = ow_onnx_entry(node->metadata_props, node->n_metadata_props, OW_CALL_KEY);
@@ -16,8 +18,12 @@ ow_text ow_span_text(ow_span span) {
     return text;
 }
 
+bool ow_is_from_aten(const ow_onnx_node *node) {
+    return after(node, aten_marker) != NULL;
+}
+
 bool ow_came_from(const ow_onnx_node *node, const char *calls) {
-    const char *name = after(node, "target=torch.ops.aten.");
+    const char *name = after(node, aten_marker);
     return name &&
            ow_is_named_after(ow_span_text((ow_span){name, strcspn(name, ".]")}).chars, calls);
 }

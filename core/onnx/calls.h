@@ -16,6 +16,7 @@ typedef struct ow_span {
 
 ow_text ow_span_text(ow_span span);
 
+bool ow_is_from_aten(const ow_onnx_node *node);
 // Whether the node came from one of these aten calls, which are parted by '|'.
 bool ow_came_from(const ow_onnx_node *node, const char *calls);
 #define OW_BATCH_NORM_CALLS                                                                        \

@@ -158,6 +158,48 @@ static ow_status find_folded_formulas(evidence *e) {
     return OW_OK;
 }
 
+static ow_status has_equal_rows(const evidence *e, const ow_weight *weight, bool *answer) {
+    enum { MAX_FOLDED_ELEMENTS = 512 * 512 }; // Dynamo's optimizer folds nothing larger.
+    const ow_value_info *info = &weight->info;
+    int64_t count = ow_shape_elements(info->rank, info->shape);
+    if (info->rank < 2 || count == 0 || count > MAX_FOLDED_ELEMENTS)
+        return OW_OK;
+    size_t width = ow_dtype_size(info->dtype), bytes = (size_t)count * width;
+    size_t row = (size_t)info->shape[info->rank - 1] * width;
+    ow_arena arena = {0};
+    ow_table rows = {0};
+    char *elements = ow_arena_allocate(&arena, bytes, 1);
+    ow_status status = elements ? ow_onnx_tensor_read(e->model, weight->tensor, elements, e->err)
+                                : ow_out_of_memory(e->err);
+    for (size_t at = 0; status == OW_OK && !*answer && at < bytes; at += row) {
+        *answer = ow_table_get(&rows, elements + at, row) != NULL;
+        if (!ow_table_put(&rows, &arena, elements + at, row, elements))
+            status = ow_out_of_memory(e->err);
+    }
+    ow_arena_release(&arena);
+    return status;
+}
+
+// With fixed shapes, a look-up of constant indices is folded, and repeats a row for each token that
+// has it. A view may also be folded beside the parameter itself.
+static ow_status find_folded_copies(evidence *e) {
+    for (size_t i = 0; i < e->model->weights.count; i++) {
+        ow_weight *weight = &e->model->weights.items[i];
+        const ow_origin *origin = &e->export->origins[i];
+        if (!weight->is_parameter || !origin->parameter || weight->transpose_of >= 0)
+            continue;
+        const ow_weight *whole = ow_table_find(&e->model->weight_names, origin->parameter);
+        bool is_copy = whole && whole != weight && whole->is_parameter &&
+                       !ow_table_find(&e->export->by_name, weight->info.name) &&
+                       !ow_starts_with(weight->info.name, "val_") && !weight->damage;
+        if (!is_copy && ow_is_named_after(weight->info.name, "embedding"))
+            OW_CHECK(has_equal_rows(e, weight, &is_copy));
+        if (is_copy)
+            touch(e, weight);
+    }
+    return OW_OK;
+}
+
 // A parameter that is merely unused, or is a tie's other name, is mentioned by no node.
 static ow_status find_lost_parameters(evidence *e) {
     for (size_t i = 0; i < e->graph->n_node; i++) {
@@ -169,6 +211,44 @@ static ow_status find_lost_parameters(evidence *e) {
             if (tensor && tensor->is_parameter && !tensor->is_kept)
                 found(e, tensor->name);
         }
+    }
+    return OW_OK;
+}
+
+// Whether the optimizer has removed arithmetic next to a node: the call's operand is not what the
+// node reads, or the node has taken over the name of the result.
+static bool follows_dropped_arithmetic(const evidence *e, const ow_onnx_node *node,
+                                       const ow_table *results) {
+    static const char arithmetic[] = "add|sub|mul|div";
+    bool follows = node->n_output == 1 && ow_is_named_after(node->output[0], arithmetic) &&
+                   ow_is_from_aten(node) && !ow_came_from(node, arithmetic);
+    for (int place = 0; place <= ow_came_from(node, arithmetic); place++) {
+        ow_text operand = ow_span_text(ow_mention_in(ow_call_argument(node, place)));
+        follows |= ow_is_named_after(operand.chars, arithmetic) &&
+                   !ow_table_find(results, operand.chars) &&
+                   ow_onnx_weight_index(e->model, operand.chars) < 0 &&
+                   !weight_at(e, node, (size_t)place);
+    }
+    return follows;
+}
+
+// The optimizer drops a scalar that multiplies by 1 or adds 0, with the node that mentions it. The
+// weight of a layer that is lost is instead unused, or tied.
+static ow_status find_dropped_scalars(evidence *e) {
+    ow_table results = {0};
+    bool has_gap = false;
+    for (size_t i = 0; e->export->has_signature && i < e->graph->n_node; i++) {
+        const ow_onnx_node *node = e->graph->node[i];
+        has_gap |= follows_dropped_arithmetic(e, node, &results);
+        for (size_t k = 0; k < node->n_output; k++)
+            e->ran_out |= !ow_table_set(&results, &e->export->arena, node->output[k], node);
+    }
+    for (size_t i = 0; has_gap && i < e->export->tensors.count; i++) {
+        const ow_torch_tensor *tensor = e->export->tensors.items[i];
+        if (tensor->is_parameter && !tensor->is_kept &&
+            !strstr(attribute_of(tensor->name), "weight") &&
+            !strstr(attribute_of(tensor->name), "bias"))
+            found(e, tensor->name);
     }
     return OW_OK;
 }
@@ -201,11 +281,14 @@ static const struct change {
      "The model would train without its BatchNorm layers"},
     {find_folded_formulas, "the exporter folded formulas of parameters",
      "Their results would train in the parameters' place"},
+    {find_folded_copies, "the exporter folded copies of parameters", "They would train apart"},
     {find_unclear_aliases, "the exporter merged weights that were equal",
      "The file does not say whether they were tied, and they would train as one"},
     {find_strange_readers, "the exporter merged parameters with what was equal to them",
      "They would train as one"},
     {find_lost_parameters, "the exporter merged or dropped parameters", "They cannot train"},
+    {find_dropped_scalars, "the exporter dropped factors of 1 or terms of 0, and lost parameters",
+     "Unless those were unused, they cannot train"},
     {find_doubts, "the file does not say whether some weights are parameters or buffers",
      "A buffer must not train", "export with onward.export"},
     {find_integer_weights, "weights are quantized to integers", "They cannot train",

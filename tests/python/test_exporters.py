@@ -165,6 +165,23 @@ def folded_formula():
     return Formula(lambda m, x: x * m.rate.exp(), rate=torch.randn(4))
 
 
+def dropped_factor():
+    return Formula(lambda m, x: x + m.fc(x) * m.gain, fc=nn.Linear(4, 4), gain=torch.ones(()))
+
+
+def dropped_divisor():
+    return Formula(lambda m, x: m.fc(x) / m.heat, fc=nn.Linear(4, 4), heat=torch.ones(()))
+
+
+def folded_lookup():
+    kinds = {"kinds": torch.tensor([0, 0, 1, 1])}
+    return Formula(lambda m, x: x + m.table(m.kinds), kinds, table=nn.Embedding(2, 4))
+
+
+def folded_view():
+    return Formula(lambda m, x: x * m.gain + m.gain.unsqueeze(1), gain=torch.randn(4))
+
+
 def tied_layers():
     module = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
     module[1].weight = module[0].weight
@@ -184,6 +201,10 @@ def normalised_input():
         (folded_norm, "dynamo", "batch normalisation"),
         (folded_norm, "torchscript", "batch normalisation"),
         (folded_formula, "dynamo", "formulas"),
+        (dropped_factor, "dynamo", "'gain'"),
+        (dropped_divisor, "dynamo", "'heat'"),
+        (folded_lookup, "dynamo", "copies"),
+        (folded_view, "dynamo", "copies"),
         (tied_layers, "torchscript", "whether they were tied"),
         (normalised_input, "torchscript", r"parameters or buffers \('centre', '[^']*'\)"),
     ],
