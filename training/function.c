@@ -2,11 +2,13 @@
 // and their gradients are the runtime's states: input i is state i, and its gradient comes after
 // all the inputs. Their addresses change from call to call.
 #include "core/cpu/cpu.h"
+#include "core/cpu/machine.h"
 #include "core/runtime/prelude.h"
 #include "core/runtime/run.h"
 #include "gradients/backward.h"
 #include "training/compile/forward.h"
 #include "training/data/batch.h"
+#include "training/idle_pages.h"
 #include "training/setup/owner.h"
 #include "training/setup/structs.h"
 
@@ -14,12 +16,16 @@
 
 enum { KEPT_GRAPHS = 8 };
 
+// Fresh pages are slow to touch, so a block of up to this size is worth keeping for another call.
+enum { MOST_SPARE_BYTES = 64 << 20 };
+
 // A graph for the calls that want and give the same gradients.
 typedef struct compiled {
     ow_executable *executable;
     const bool *marks;      // The call's `wanted`, then its `given`.
     size_t *gradient_place; // By input: among the graph's outputs, or 0 if it gets none.
     size_t result_count;    // The graph's first outputs, which the forward pass gives.
+    uint64_t serial;        // No other graph of the function has had it.
 } compiled;
 
 struct ow_function {
@@ -35,6 +41,23 @@ struct ow_function {
     ow_batch batch;
     ow_run run;
     bool is_halfway;
+    uint64_t graphs_made;
+};
+
+// A call between its two passes. Its plan stays with the function, which may drop it meanwhile.
+typedef struct paused_call {
+    const ow_function *function;
+    uint64_t serial;
+    ow_kept_plan *plan;
+    const int64_t *sizes;
+    const ow_view *states;
+} paused_call;
+
+struct ow_activations {
+    void *block;
+    size_t block_bytes;
+    ow_arena call_memory;
+    const paused_call *call; // In call_memory, or NULL.
 };
 
 // ---- Compiling
@@ -160,6 +183,12 @@ static bool serves(const ow_function *f, const compiled *entry) {
            ow_executable_bind(entry->executable, &f->batch);
 }
 
+static void put_first(ow_function *f, size_t at) {
+    compiled found = f->kept[at];
+    memmove(f->kept + 1, f->kept, at * sizeof found);
+    f->kept[0] = found;
+}
+
 // Puts the graph for the latest call first.
 static ow_status find_graph(ow_function *f, ow_error *err) {
     size_t at = 0;
@@ -168,10 +197,9 @@ static ow_status find_graph(ow_function *f, ow_error *err) {
     if (at == KEPT_GRAPHS) {
         forget(f, &f->kept[--at]);
         OW_CHECK(compile(f, &f->kept[at], err));
+        f->kept[at].serial = ++f->graphs_made;
     }
-    compiled found = f->kept[at];
-    memmove(f->kept + 1, f->kept, at * sizeof found);
-    f->kept[0] = found;
+    put_first(f, at);
     return OW_OK;
 }
 
@@ -259,6 +287,85 @@ ow_status ow_function_backward(ow_function *f, const void *const *given, void **
         if (places[i] && results[places[i]].state == OW_TO_CALLER)
             OW_CHECK(ow_run_fetch(&f->run, places[i], wanted[i], err));
     return OW_OK;
+}
+
+// ---- Calls that overlap
+
+static size_t sizes_bytes(const compiled *graph) {
+    return graph->executable->compilation.dims.symbols.count * sizeof(int64_t);
+}
+
+// NULL if memory runs out.
+static const paused_call *pause_call(ow_function *f) {
+    ow_arena *memory = &f->call_memory;
+    paused_call call = {f, f->kept->serial, f->run.kept};
+    call.sizes = ow_arena_copy(memory, call.plan->sizes, sizes_bytes(f->kept));
+    call.states = ow_arena_copy(memory, f->states, 2 * f->input_count * sizeof(ow_view));
+    return call.sizes && call.states ? ow_arena_copy(memory, &call, sizeof call) : NULL;
+}
+
+// One graph and one set of sizes always give the same plan, so the block still fits a plan that
+// was dropped and made again in the same entry.
+static bool resume_call(ow_function *f, const paused_call *call) {
+    size_t at = 0;
+    while (at < KEPT_GRAPHS && f->kept[at].serial != call->serial)
+        at++;
+    if (call->function != f || at == KEPT_GRAPHS ||
+        call->plan->executable != f->kept[at].executable ||
+        memcmp(call->plan->sizes, call->sizes, sizes_bytes(&f->kept[at])) != 0)
+        return false;
+    put_first(f, at);
+    memcpy(f->marks, f->kept->marks, f->input_count + f->output_count);
+    memcpy(f->states, call->states, 2 * f->input_count * sizeof(ow_view));
+    f->run = (ow_run){&f->runtime, f->kept->executable, .kept = call->plan};
+    return true;
+}
+
+ow_status ow_function_swap(ow_function *f, ow_activations *other, bool *is_halfway, ow_error *err) {
+    OW_CHECK(claim(f, err));
+    OW_COUNT_CALL(&f->owner);
+    if (!other)
+        return ow_fail(err, OW_INVALID_ARGUMENT, "the activations are NULL");
+    const paused_call *call = f->is_halfway ? pause_call(f) : NULL;
+    if (f->is_halfway && !call)
+        return ow_out_of_memory(err);
+    ow_runtime *runtime = &f->runtime;
+    if (call && runtime->block_bytes > MOST_SPARE_BYTES)
+        ow_discard_idle_pages(&f->run, f->kept->result_count);
+    ow_activations own = {runtime->block, runtime->block_bytes, f->call_memory, call};
+    runtime->block = other->block;
+    runtime->block_bytes = other->block_bytes;
+    runtime->resident = NULL;
+    f->call_memory = other->call_memory;
+    f->is_halfway = other->call && resume_call(f, other->call);
+    *other = own;
+    if (is_halfway)
+        *is_halfway = f->is_halfway;
+    return OW_OK;
+}
+
+ow_status ow_activations_create(ow_activations **out, ow_error *err) {
+    *out = calloc(1, sizeof **out);
+    return *out ? OW_OK : ow_out_of_memory(err);
+}
+
+void ow_activations_clear(ow_activations *activations) {
+    if (!activations)
+        return;
+    ow_arena_release(&activations->call_memory);
+    activations->call = NULL;
+    if (activations->block_bytes > MOST_SPARE_BYTES) {
+        ow_pages_unmap(activations->block, activations->block_bytes);
+        *activations = (ow_activations){0};
+    }
+}
+
+void ow_activations_destroy(ow_activations *activations) {
+    if (!activations)
+        return;
+    ow_pages_unmap(activations->block, activations->block_bytes);
+    ow_arena_release(&activations->call_memory);
+    free(activations);
 }
 
 // ---- Creating and destroying

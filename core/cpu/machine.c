@@ -124,6 +124,10 @@ void ow_pages_unmap(void *pages, size_t bytes) {
         munmap(pages, whole_pages(bytes));
 }
 
+void ow_pages_discard(void *pages, size_t bytes) {
+    madvise(pages, bytes, MADV_DONTNEED);
+}
+
 #ifdef __x86_64__
 bool ow_has_amx(void) {
     enum { EXTENDED_FEATURES = 7, AMX_BF16 = 1 << 22, AMX_TILE = 1 << 24 };

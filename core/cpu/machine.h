@@ -16,4 +16,5 @@ enum { OW_HUGE_PAGE = 2 << 20 };
 
 // Zeroed pages, which cost nothing until they are touched. NULL if the system refuses.
 void *ow_pages_map(size_t bytes);
-void ow_pages_unmap(void *pages, size_t bytes); // Accepts NULL.
+void ow_pages_unmap(void *pages, size_t bytes);   // Accepts NULL.
+void ow_pages_discard(void *pages, size_t bytes); // Makes whole pages as they were when mapped.

@@ -864,6 +864,22 @@ OW_API OW_MUST_USE ow_status ow_function_forward(ow_function *function, const ow
 OW_API OW_MUST_USE ow_status ow_function_backward(ow_function *function, const void *const *given,
                                                   void **wanted, ow_error *err);
 
+// Holds a call's memory outside its function, which can then take other calls: the same layer with
+// other weights, or another batch. It begins empty.
+typedef struct ow_activations ow_activations;
+
+OW_API OW_MUST_USE ow_status ow_activations_create(ow_activations **out, ow_error *err);
+// Gives up the call that it holds. Up to 64 MiB stay, and serve the next call of any function.
+OW_API void ow_activations_clear(ow_activations *activations);   // Accepts NULL.
+OW_API void ow_activations_destroy(ow_activations *activations); // Accepts NULL.
+
+// Exchanges what the two hold, which ends the function's outputs. `*is_halfway`, unless NULL, says
+// whether a backward pass may follow. It may not if the function has since met so many other shapes
+// that it dropped the call's plan; run the forward pass again then. Clear or destroy activations
+// before the function whose call they hold is destroyed.
+OW_API OW_MUST_USE ow_status ow_function_swap(ow_function *function, ow_activations *activations,
+                                              bool *is_halfway, ow_error *err);
+
 #ifdef __cplusplus
 }
 #endif

@@ -33,10 +33,12 @@ STATUSES = (
 _P, _SIZE, _TEXT = c_void_p, c_size_t, c_char_p
 # The parameters of the functions that can fail, without their ow_error.
 FALLIBLE: dict[str, list[Any]] = {
+    "ow_activations_create": [_P],
     "ow_check_writable": [_TEXT],
     "ow_function_backward": [_P, _P, _P],
     "ow_function_create": [_P, _P, _P],
     "ow_function_forward": [_P, _P, _P],
+    "ow_function_swap": [_P, _P, _P],
     "ow_model_load": [_TEXT, _P],
     "ow_model_load_memory": [_P, _SIZE, _P],
     "ow_tensors_load": [_TEXT, _P, _P],
@@ -59,6 +61,8 @@ FALLIBLE: dict[str, list[Any]] = {
 }
 # The result and the parameters of the others.
 INFALLIBLE: dict[str, list[Any]] = {
+    "ow_activations_clear": [None, _P],
+    "ow_activations_destroy": [None, _P],
     "ow_function_destroy": [None, _P],
     "ow_model_destroy": [None, _P],
     "ow_tensors_count": [_SIZE, _P],

@@ -3,6 +3,7 @@
 #include "tests/support/model_text.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #define INPUTS "input x: T[B,2]; input w: T[2]; input idle: T[2];"
 
@@ -98,7 +99,84 @@ START_TEST(a_backward_pass_must_keep_to_its_call)
 }
 END_TEST
 
+START_TEST(calls_overlap_while_their_activations_are_swapped_out)
+{
+    open_function(INPUTS "loss = ReduceSum<keepdims=0>(Exp(Mul(x, w)))");
+    const float x[] = {1, 2, 3, 4, 5, 6}, w[] = {0.1F, 0.2F, 0.3F, 0.4F}, one = 1;
+    ow_activations *held[3];
+    bool is_halfway = true;
+    for (int call = 0; call < 3; call++) {
+        ASSERT_OK(ow_activations_create(&held[call], &err));
+        ASSERT_OK(forward(x, 2 + call % 2, w + call, (bool[]){true}));
+        ASSERT_OK(ow_function_swap(function, held[call], &is_halfway, &err));
+        ck_assert(!is_halfway);
+    }
+    for (int call = 0; call < 3; call++) {
+        float dx[6], dw[2], unused[2];
+        ASSERT_OK(ow_function_swap(function, held[call], &is_halfway, &err));
+        ck_assert(is_halfway);
+        ASSERT_OK(ow_function_backward(function, (const void *[]){&one}, (void *[]){dx, dw, unused},
+                                       &err));
+        ck_assert_float_eq_tol(dx[2], w[call] * expf(x[2] * w[call]), 1e-5);
+        ow_activations_destroy(held[call]);
+    }
+    close_function();
+}
+END_TEST
+
+START_TEST(a_call_ends_when_it_is_cleared_or_its_plan_is_dropped)
+{
+    open_function(INPUTS "y = Mul(x, w)");
+    enum { MANY_ROWS = 40 };
+    const float x[2 * MANY_ROWS] = {0};
+    ow_activations *held = NULL;
+    ASSERT_OK(ow_activations_create(&held, &err));
+    for (int is_cleared = 0; is_cleared < 2; is_cleared++) {
+        bool is_halfway = true;
+        ASSERT_OK(forward(x, 2, x, (bool[]){true}));
+        ASSERT_OK(ow_function_swap(function, held, NULL, &err));
+        for (int rows = 3; rows <= MANY_ROWS && !is_cleared; rows++)
+            ASSERT_OK(forward(x, rows, x, (bool[]){true}));
+        if (is_cleared)
+            ow_activations_clear(held);
+        ASSERT_OK(ow_function_swap(function, held, &is_halfway, &err));
+        ck_assert(!is_halfway);
+    }
+    ASSERT_FAILS(ow_function_swap(function, NULL, NULL, &err), OW_INVALID_ARGUMENT, "NULL");
+    ow_activations_destroy(held);
+    close_function();
+}
+END_TEST
+
+// The result of Tanh is both an output and what its gradient is made of. The sum is only an output.
+START_TEST(a_large_call_keeps_what_its_backward_pass_reads)
+{
+    open_function(INPUTS "y = Tanh(Mul(x, w)); z = Add(x, w)");
+    const size_t count = 8 << 20;
+    float *x = malloc(count * sizeof *x), *dx = malloc(count * sizeof *dx), dw[2], unused[2];
+    ck_assert(x && dx);
+    for (size_t i = 0; i < count; i++)
+        x[i] = 1;
+    ow_activations *held = NULL;
+    ASSERT_OK(ow_activations_create(&held, &err));
+    ASSERT_OK(forward(x, (int64_t)count / 2, x, (bool[]){true, false}));
+    ASSERT_OK(ow_function_swap(function, held, NULL, &err));
+    ASSERT_OK(ow_function_swap(function, held, NULL, &err));
+    ASSERT_OK(ow_function_backward(function, (const void *[]){x, NULL}, (void *[]){dx, dw, unused},
+                                   &err));
+    for (size_t i = 0; i < count; i += count / 1024 - 1)
+        ck_assert_float_eq_tol(dx[i], 1 - tanhf(1) * tanhf(1), 1e-5);
+    ow_activations_destroy(held);
+    free(x);
+    free(dx);
+    close_function();
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, calls_overlap_while_their_activations_are_swapped_out);
+    tcase_add_test(tests, a_call_ends_when_it_is_cleared_or_its_plan_is_dropped);
+    tcase_add_test(tests, a_large_call_keeps_what_its_backward_pass_reads);
     tcase_add_test(tests, each_call_has_its_own_addresses_sizes_and_gradients);
     tcase_add_test(tests, a_gradient_needs_no_place_before_the_backward_pass);
     tcase_add_test(tests, a_backward_pass_must_keep_to_its_call);
