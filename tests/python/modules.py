@@ -1,5 +1,7 @@
 """Tiny modules and batches, for the tests that have PyTorch."""
 
+from collections import Counter
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -45,6 +47,21 @@ def tiny_gpt2(dropout=0.0):
     sizes = {"vocab_size": 37, "n_positions": 32, "n_embd": 16, "n_layer": 1, "n_head": 2}
     config = transformers.GPT2Config(**sizes, **rates, bos_token_id=0, eos_token_id=0)
     return transformers.GPT2LMHeadModel(config)
+
+
+def tiny_llama(**config):
+    transformers = pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 37, "hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 3}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 1, "tie_word_embeddings": True}
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes | heads | config))
+
+
+def works_in_pytorch(function):
+    """How often PyTorch runs each operator during a call."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        function()
+    return Counter(event.name for event in profile.events())
 
 
 def text(rows, length, seed=0):

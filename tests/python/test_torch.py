@@ -69,8 +69,8 @@ def test_passes_may_overlap_and_repeat():
 def test_inputs_get_gradients_and_kept_results_stay():
     def loop(model):
         kept = []
-        for rows in (300, 400, 300):
-            x = torch.randn(300, rows).t().requires_grad_()
+        for rows in (3, 4, 3):
+            x = torch.randn(1100, rows).t().requires_grad_()
             model.zero_grad()
             y = model(x)
             y.square().mean().backward()
@@ -79,7 +79,7 @@ def test_inputs_get_gradients_and_kept_results_stay():
             kept.append((y.detach()[1:], x.grad, model[0].weight.grad))
         return kept
 
-    assert_alike(nn.Sequential(nn.Linear(300, 300), nn.Tanh()), loop)
+    assert_alike(nn.Sequential(nn.Linear(1100, 1100), nn.Tanh()), loop)
 
 
 def test_batch_normalisation_updates_its_buffers_once():

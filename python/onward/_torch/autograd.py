@@ -1,130 +1,182 @@
-"""Runs a traced graph as one node of PyTorch's autograd."""
+"""Runs a graph as one node of PyTorch's autograd.
 
+A call's activations live exactly as long as a small tensor, its ticket, which is saved for the
+backward pass like any other. So they go when PyTorch's own would: after the backward pass, with the
+graph, or at once under gradient checkpointing, whose second forward pass brings a new ticket.
+"""
+
+import itertools
+import threading
 import weakref
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import onnx
 import torch
 
-from onward._arrays import Array
-from onward._torch.function import Function, Marks
+from onward._torch import share
+from onward._torch.function import Activations, Function, Marks
 from onward._torch.tracing import nodes_of
 
-MOST_FUNCTIONS = 4  # With more calls awaiting their backward pass, the oldest is computed again.
 SMALL_BYTES = 1 << 18
+HUGE_BYTES = 1 << 22  # From this size on NumPy asks for huge pages, which are quicker to touch.
 ALIGNMENT = 64
 
 # ruff: noqa: ANN401
 
-
-class _Recycler:
-    """Hands out a place's memory again once PyTorch has let go of it.
-
-    Touching fresh pages in every step would cost more than writing the gradients does.
-    """
-
-    def __init__(self) -> None:
-        self.spare: dict[object, Array] = {}
-
-    def empty_like(self, like: torch.Tensor, place: object) -> torch.Tensor:
-        if like.nbytes <= SMALL_BYTES:
-            return torch.empty(like.shape, dtype=like.dtype)
-        memory = self.spare.pop(place, None)
-        if memory is None or memory.size < like.nbytes + ALIGNMENT:
-            memory = np.empty(like.nbytes + ALIGNMENT, np.uint8)
-        dtype = torch.empty(0, dtype=like.dtype).numpy().dtype
-        array = np.ndarray(like.shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
-        weakref.finalize(array, self.spare.__setitem__, place, memory)
-        return torch.from_numpy(array)
+_spare: deque[Activations] = deque(maxlen=1)
+_serials = itertools.count()
+_deferred_hooks: ContextVar[Any] = ContextVar("deferred_hooks", default=None)
 
 
+def saved_tensors_hooks() -> Any:
+    """The pair that is in force, as under gradient checkpointing, or None."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True)
+
+
+@contextmanager
+def hooks_deferred() -> Iterator[None]:
+    """Only Onward's node meets the caller's hooks, which would count what a trial run saves."""
+    with ExitStack() as stack:
+        token = _deferred_hooks.set(saved_tensors_hooks() or _deferred_hooks.get())
+        stack.callback(_deferred_hooks.reset, token)
+        while hooks := saved_tensors_hooks():
+            torch._C._autograd._pop_saved_tensors_default_hooks()
+            stack.callback(torch._C._autograd._push_saved_tensors_default_hooks, *hooks)
+        yield
+
+
+def _empty_like(like: torch.Tensor) -> torch.Tensor:
+    if like.nbytes < HUGE_BYTES:
+        return torch.empty(like.shape, dtype=like.dtype)
+    memory = np.empty(like.nbytes + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    storage = torch.from_numpy(memory[start : start + like.nbytes]).untyped_storage()
+    return torch.empty(0, dtype=like.dtype).set_(storage, 0, like.shape)
+
+
+def _take_spare() -> Activations:
+    try:
+        return _spare.pop()
+    except IndexError:
+        return Activations()
+
+
+def _retire(activations: Activations) -> None:
+    activations.clear()
+    _spare.append(activations)
+
+
+@dataclass(frozen=True)
 class _Call:
     """What a forward pass was asked, so that it can be repeated with the same dropout masks."""
 
-    def __init__(self, wanted: Marks, given: Marks, seed: int) -> None:
-        self.wanted, self.given, self.seed = wanted, given, seed
-        self.function: Function | None = None  # The one that holds its activations.
+    wanted: Marks
+    given: Marks
+    seed: int
 
 
 class Program:
-    """A graph, and the functions that run it: one for each call that awaits its backward pass."""
+    """A graph, and the calls of it that await their backward pass.
 
-    _all: ClassVar["weakref.WeakSet[Program]"] = weakref.WeakSet()
+    With `recomputes` it keeps no activations, and each backward pass repeats the forward pass.
+    """
 
-    def __init__(self, graph: onnx.ModelProto, has_gradient: Marks, precision: str) -> None:
-        self._graph, self._precision, self.has_gradient = graph, precision, has_gradient
+    def __init__(
+        self, graph: onnx.ModelProto, has_gradient: Marks, precision: str, recomputes: bool = False
+    ) -> None:
+        share.note_preparation()
+        self._function, self._lock = Function(graph, precision), threading.Lock()
+        self.has_gradient, self._recomputes = has_gradient, recomputes
         self._draws = any(node.op_type == "Dropout" for node in nodes_of(graph.graph))
-        # Each with the call that used it last, and the least recent first.
-        self._functions: list[tuple[Function, weakref.ref[_Call]]] = []
-        self._memory = _Recycler()
+        self._waiting: dict[int, tuple[_Call, Activations]] = {}  # By their tickets' numbers.
         # A backward pass is compiled with its forward pass, for the outputs that got a gradient
         # the last time. At first that is taken to be the loss.
-        shapes = [value.type.tensor_type.shape.dim for value in graph.graph.output]
-        losses = [has and not shape for has, shape in zip(has_gradient, shapes, strict=True)]
-        self._given = losses if any(losses) else has_gradient
-        for other in list(Program._all):  # One that this supersedes would hold memory for ever.
-            other._release_idle()
-        Program._all.add(self)
+        types = [value.type.tensor_type for value in graph.graph.output]
+        scalars = [x.HasField("shape") and not x.shape.dim for x in types]
+        losses = [has and is_scalar for has, is_scalar in zip(has_gradient, scalars, strict=True)]
+        self._given = losses if any(losses) else list(has_gradient)
 
-    def _is_idle(self, function: Function, user: "weakref.ref[_Call]") -> bool:
-        return getattr(user(), "function", None) is not function
+    @contextmanager
+    def _holding(self, activations: Activations) -> Iterator[bool]:
+        with self._lock, share.running():
+            is_halfway = self._function.swap(activations)
+            try:
+                yield is_halfway
+            finally:
+                self._function.swap(activations)
 
-    def _release_idle(self) -> None:
-        self._functions = [entry for entry in self._functions if not self._is_idle(*entry)]
-        self._memory = _Recycler()
-
-    def _lend(self, call: _Call) -> Function:
-        idle = [i for i, entry in enumerate(self._functions) if self._is_idle(*entry)]
-        if idle or len(self._functions) == MOST_FUNCTIONS:
-            function, user = self._functions.pop(idle[-1] if idle else 0)
-            if (last := user()) is not None and last.function is function:
-                last.function = None
+    def _ticket_for(self, call: _Call, activations: Activations) -> torch.Tensor:
+        serial = next(_serials)
+        number = np.array(serial)
+        if any(call.wanted) and not self._recomputes:
+            self._waiting[serial] = call, activations
+            weakref.finalize(number, self._forget, serial).atexit = False
         else:
-            function = Function(self._graph, self._precision)
-        self._functions.append((function, weakref.ref(call)))
-        call.function = function
-        return function
+            _retire(activations)
+        return torch.from_numpy(number)
 
-    def forward(self, inputs: Sequence[torch.Tensor]) -> tuple[_Call, list[Any], list[Any]]:
-        """Gives the call, what its backward pass needs of the inputs, and the outputs."""
-        wanted = [any(self.has_gradient) and x.requires_grad for x in inputs]
+    def _forget(self, serial: int) -> None:
+        if waiting := self._waiting.pop(serial, None):
+            _retire(waiting[1])
+
+    def forward(
+        self, inputs: Sequence[torch.Tensor], wanted: Marks
+    ) -> tuple[_Call, list[torch.Tensor], list[torch.Tensor]]:
+        """Gives the call, what its backward pass needs, and the outputs."""
         kept = list(inputs)
         if any(wanted):  # A loop may overwrite an input that PyTorch itself would not have kept.
             kept = [x if x.requires_grad or x.nbytes > SMALL_BYTES else x.clone() for x in inputs]
         seed = int(torch.randint(2**62, ())) if self._draws else 0
-        call = _Call(wanted, self._given if any(wanted) else [], seed)
-        outputs, statistics = self._lend(call).forward(kept, wanted, call.given, seed)
-        for i, value in statistics.items():
-            inputs[i].data.copy_(value)
-        copies = [self._memory.empty_like(y, -1 - i).copy_(y) for i, y in enumerate(outputs)]
-        return call, kept, copies
+        call, activations = _Call(wanted, self._given if any(wanted) else [], seed), _take_spare()
+        with self._holding(activations):
+            given = [] if self._recomputes else call.given
+            outputs, statistics = self._function.forward(kept, wanted, given, seed)
+            for i, value in statistics.items():
+                inputs[i].data.copy_(value)
+            copies = [_empty_like(y).copy_(y) for y in outputs]
+        return call, [self._ticket_for(call, activations), *kept], copies
 
     def backward(
-        self, call: _Call, inputs: Sequence[torch.Tensor], gradients: Sequence[torch.Tensor | None]
+        self, call: _Call, saved: Sequence[torch.Tensor], gradients: Sequence[torch.Tensor | None]
     ) -> list[torch.Tensor | None]:
+        ticket, *inputs = saved
         given = [x is not None and has for x, has in zip(gradients, self.has_gradient, strict=True)]
-        function, call.function = call.function, None
         if not any(given):
             return [None] * len(inputs)
-        if function is None or given != call.given:
-            self._given = given
-            function = self._lend(call)
-            call.function = None
-            function.forward(inputs, call.wanted, given, call.seed)
-        places = [
-            self._memory.empty_like(x, i) if call.wanted[i] else None for i, x in enumerate(inputs)
-        ]
-        return function.backward(gradients, places)
+        self._given, call = given, replace(call, given=given)
+        done, activations = self._waiting.pop(int(ticket), None) or (None, _take_spare())
+        with self._holding(activations) as is_halfway:
+            if not is_halfway or done != call:
+                self._function.forward(inputs, call.wanted, given, call.seed)
+            places = [_empty_like(x) if call.wanted[i] else None for i, x in enumerate(inputs)]
+            found = self._function.backward(gradients, places)
+        _retire(activations)
+        return found
 
 
 class OnwardFunction(torch.autograd.Function):
+    @classmethod
+    def apply(cls, program: Program, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        trains = torch.is_grad_enabled() and any(program.has_gradient)
+        with ExitStack() as stack:
+            if hooks := _deferred_hooks.get():
+                stack.enter_context(torch.autograd.graph.saved_tensors_hooks(*hooks))
+            wanted = [trains and x.requires_grad for x in inputs]
+            return tuple(super().apply(program, wanted, *inputs))
+
     @staticmethod
-    def forward(context: Any, program: Program, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def forward(
+        context: Any, program: Program, wanted: Marks, *inputs: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
         context.program = program
-        context.call, kept, outputs = program.forward(inputs)
-        context.save_for_backward(*kept)
+        context.call, saved, outputs = program.forward(inputs, wanted)
+        context.save_for_backward(*saved)
         context.set_materialize_grads(False)
         plain = [y for y, has in zip(outputs, program.has_gradient, strict=True) if not has]
         context.mark_non_differentiable(*plain)
@@ -134,4 +186,4 @@ class OnwardFunction(torch.autograd.Function):
     def backward(context: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError("Onward has no gradients of gradients; drop create_graph=True")
-        return None, *context.program.backward(context.call, context.saved_tensors, gradients)
+        return None, None, *context.program.backward(context.call, context.saved_tensors, gradients)

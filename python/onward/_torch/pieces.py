@@ -1,33 +1,37 @@
 """Gives Onward as much of one of torch.compile's graphs as it can run, and PyTorch the rest."""
 
 import itertools
+import operator
 import warnings
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import fx
+from torch.utils.checkpoint import _StopRecomputationError, checkpoint
 
 from onward._library import Error, Notice
+from onward._torch.autograd import hooks_deferred
 from onward._torch.translation import Translation, is_size, leaves_of
+from onward._torch.widening import Widening, name_of
 
 MOST_TRANSLATIONS = 8  # Of one piece: each value of an argument that is no tensor needs its own.
 FIXTURES = ("placeholder", "get_attr", "output")
+CHECKPOINT = "tag_activation_checkpoint"
+AUTOCASTS = ("_enter_autocast", "_exit_autocast")
 
 # ruff: noqa: ANN401
 
 _told: set[str] = set()
+_pieces: "weakref.WeakValueDictionary[str, Piece]" = weakref.WeakValueDictionary()
 
 
-def _tell(what: str, reason: object) -> None:
+def tell(what: str, reason: object) -> None:
     message = f"{what} stays with PyTorch: {str(reason).strip().splitlines()[0]}"
     if message not in _told:
         _told.add(message)
         warnings.warn(message, Notice, stacklevel=2)
-
-
-def _name_of(node: fx.Node) -> str:
-    return getattr(node.target, "__name__", str(node.target))
 
 
 def _extract(root: fx.GraphModule, nodes: Sequence[fx.Node]) -> tuple[Any, list[Any], list[Any]]:
@@ -50,6 +54,24 @@ def _has_tensors(node: fx.Node) -> bool:
     return any(isinstance(x, torch.Tensor | torch.SymInt) for x in leaves_of(examples))
 
 
+def _translated(module: fx.GraphModule, args: Sequence[Any], precision: str) -> Callable[..., Any]:
+    """A function of a call's arguments, which follows the autocast that is now in force."""
+    if torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") != torch.bfloat16:
+        raise Error("it runs under autocast to float16; use bfloat16")
+    widening = Widening(module, args) if Widening.is_needed(args) else None
+    if widening is not None:
+        module, precision = widening.module, "bf16" if widening.has_narrow_products else precision
+    with torch.autocast("cpu", enabled=False):
+        translation = Translation(module, args, precision)
+
+    def run(args: Sequence[Any]) -> Any:
+        with torch.autocast("cpu", enabled=False):
+            result = translation(args)
+        return result if widening is None else widening.narrowed(result)
+
+    return run
+
+
 class _Prober(fx.Interpreter):
     """Runs a graph in PyTorch, and tries each kind of node on Onward by itself."""
 
@@ -63,7 +85,7 @@ class _Prober(fx.Interpreter):
         try:
             if node.target in ("item", "tolist"):
                 raise Error("it reads a number out of a tensor")
-            Translation(module, [self.env[x] for x in takes], "fp32")
+            _translated(module, [self.env[x] for x in takes], "fp32")
         except Exception as error:
             return error
         return None
@@ -87,7 +109,7 @@ class Piece:
 
     def __init__(self, module: fx.GraphModule, precision: str, may_split: bool = True) -> None:
         self._module, self._precision, self._may_split = module, precision, may_split
-        self._translations: dict[str, Translation] = {}
+        self._translations: dict[str, Callable[..., Any]] = {}
         self._instead: Callable[..., Any] | None = None
         # torch.compile hands a Python float that varies over as a tensor, and reads it out again.
         self._read_out = [
@@ -99,11 +121,11 @@ class Piece:
     def __call__(self, *args: Any) -> Any:
         if self._instead is not None:
             return self._instead(*args)
-        if torch.is_autocast_enabled("cpu"):
-            _tell("a graph", "it runs under autocast; use Onward's precision='bf16' in its place")
-            return self._module.forward(*args)
         try:
-            return self._translation_for(args)(args)
+            with hooks_deferred():
+                return self._translation_for(args)(args)
+        except _StopRecomputationError:  # A checkpoint has all that it needs.
+            raise
         except Exception as error:  # The exporter has many kinds.
             failure = error
         if getattr(failure, "status", None) == "out_of_memory":
@@ -112,55 +134,76 @@ class Piece:
         instead = self._split(args) if self._may_split else None
         result = (instead or self._module.forward)(*args)
         if instead is None:
-            _tell(self._description(), failure)
+            tell(self._description(), failure)
         self._instead = instead or self._module.forward
         self._translations.clear()
         return result
 
     def _description(self) -> str:
-        names = [_name_of(node) for node in self._module.graph.nodes if node.op not in FIXTURES]
+        names = [name_of(node) for node in self._module.graph.nodes if node.op not in FIXTURES]
         return f"the graph from {names[0]} to {names[-1]}" if names else "an empty graph"
 
-    def _translation_for(self, args: Sequence[Any]) -> Translation:
+    def _translation_for(self, args: Sequence[Any]) -> Callable[..., Any]:
         constants = [
             None if isinstance(x, torch.Tensor) or is_size(x) else x for x in leaves_of(args)
         ]
-        key = repr((constants, [args[i].tolist() for i in self._read_out]))
+        modes = torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")
+        key = repr((constants, modes, [args[i].tolist() for i in self._read_out]))
         if key not in self._translations:
             if len(self._translations) == MOST_TRANSLATIONS:
                 raise Error("a Python number that it reads keeps changing; make it a tensor")
-            self._translations[key] = Translation(self._module, args, self._precision)
+            self._translations[key] = _translated(self._module, args, self._precision)
         return self._translations[key]
 
     def _split(self, args: Sequence[Any]) -> Callable[..., Any] | None:
-        """The same graph, with a Piece for each run of nodes between those that are refused."""
+        """The same graph, cut at the nodes that Onward refuses."""
         prober = _Prober(self._module)
-        with torch.random.fork_rng(devices=[]), torch.set_grad_enabled(torch.is_grad_enabled()):
+        same_mode = torch.set_grad_enabled(torch.is_grad_enabled())
+        with torch.random.fork_rng(devices=[]), same_mode, hooks_deferred():
             prober.run(*(x.clone() if isinstance(x, torch.Tensor) else x for x in args))
-        reasons = {_name_of(node): error for node, error in prober.refused.items() if error}
+        reasons = {name_of(node): error for node, error in prober.refused.items() if error}
         if not reasons:
             return None
-        _tell(", ".join(reasons), next(iter(reasons.values())))
+        tell(", ".join(reasons), next(iter(reasons.values())))
+        return _cut(self._module, prober.refused.__contains__, self._precision, may_split=False)
 
-        def stays(node: fx.Node) -> bool:
-            return node.op in FIXTURES or node in prober.refused
 
-        graph, copies = fx.Graph(), {}  # type: ignore[var-annotated]
-        for is_pytorchs, run in itertools.groupby(list(self._module.graph.nodes), stays):
-            nodes = list(run)
-            if is_pytorchs or not any(_is_worthwhile(node) for node in nodes):
-                copies.update((x, graph.node_copy(x, copies.__getitem__)) for x in nodes)
-                continue
-            module, takes, gives = _extract(self._module, nodes)
-            piece = Piece(module, self._precision, may_split=False)
-            whole = graph.call_function(_as_function(piece), tuple(copies[x] for x in takes))
-            copies.update((x, fx.Proxy(whole)[i].node) for i, x in enumerate(gives))
-        return fx.GraphModule(self._module, graph).forward
+def compile_graph(module: fx.GraphModule, precision: str) -> Callable[..., Any]:
+    """PyTorch itself takes checkpoints and switches autocast, and Onward runs what they enclose."""
+    marks = {CHECKPOINT, *AUTOCASTS}
+    if not any(name_of(node) in marks for node in module.graph.nodes):
+        return _piece_for(module, precision, may_split=True)
+    marks.add("_set_grad_enabled")  # A piece must end in the mode that it began in.
+    return _cut(module, lambda node: name_of(node) in marks, precision, may_split=True)
+
+
+def _cut(
+    module: fx.GraphModule, stays: Callable[[fx.Node], bool], precision: str, may_split: bool
+) -> Callable[..., Any]:
+    """The same graph, with a Piece for each run of nodes between those that stay."""
+    graph, copies = fx.Graph(), {}  # type: ignore[var-annotated]
+    for is_pytorchs, run in itertools.groupby(
+        list(module.graph.nodes), lambda node: node.op in FIXTURES or stays(node)
+    ):
+        nodes = list(run)
+        if is_pytorchs or not any(_is_worthwhile(node) for node in nodes):
+            copies.update((x, graph.node_copy(x, copies.__getitem__)) for x in nodes)
+            continue
+        part, takes, gives = _extract(module, nodes)
+        piece = _piece_for(part, precision, may_split)
+        whole = graph.call_function(_as_function(piece), tuple(copies[x] for x in takes))
+        copies.update((x, fx.Proxy(whole)[i].node) for i, x in enumerate(gives))
+    for node in graph.nodes:
+        if name_of(node) == CHECKPOINT:
+            body = compile_graph(getattr(module, node.args[0].target), precision)
+            node.target, node.args, node.kwargs = _checkpointed(body), node.args[1:], {}
+    return fx.GraphModule(module, graph).forward
 
 
 def _is_worthwhile(node: fx.Node) -> bool:
     example = node.meta.get("example_value")
-    return isinstance(example, torch.Tensor) and not example._is_view()
+    is_picked = node.target is operator.getitem and isinstance(node.args[1], int)
+    return isinstance(example, torch.Tensor) and not example._is_view() and not is_picked
 
 
 def _as_function(piece: Piece) -> Callable[..., Any]:
@@ -168,3 +211,34 @@ def _as_function(piece: Piece) -> Callable[..., Any]:
         return piece(*args)
 
     return run_on_onward
+
+
+def _checkpointed(body: Callable[..., Any]) -> Callable[..., Any]:
+    def run_checkpointed(*args: Any) -> Any:
+        return checkpoint(body, *args, use_reentrant=False)
+
+    return run_checkpointed
+
+
+def _piece_for(module: fx.GraphModule, precision: str, may_split: bool) -> Piece:
+    """Graphs that differ only in their names, as a model's layers do, share one piece."""
+    nodes = list(module.graph.nodes)
+    places = {node: i for i, node in enumerate(nodes)}
+
+    def spelled(x: Any) -> Any:
+        if isinstance(x, fx.Node):
+            return f"%{places[x]}"
+        if isinstance(x, torch.Tensor):
+            return type(x).__name__, x.dtype, x.device, x.layout, x.shape, x.requires_grad
+        return x
+
+    def target_of(node: fx.Node) -> object:
+        if node.op in ("get_attr", "call_module"):  # What it names is this module's alone.
+            return id(module)
+        return (
+            id(node.target) if callable(node.target) else node.op == "call_method" and node.target
+        )
+
+    rows = [(target_of(x), x.args, dict(x.kwargs), x.meta.get("example_value")) for x in nodes]
+    key = repr((precision, may_split, fx.node.map_aggregate(rows, spelled)))
+    return _pieces.setdefault(key, Piece(module, precision, may_split))

@@ -41,7 +41,7 @@ def _dynamic_axes(example: object) -> dict[int, str]:
 def _refuse_strange(tensor: torch.Tensor) -> None:
     if not tensor.is_cpu:
         raise Error(f"it has a tensor on {tensor.device}")
-    if tensor.dtype == torch.bfloat16 or tensor.is_complex() or tensor.layout != torch.strided:
+    if tensor.is_complex() or tensor.layout != torch.strided:
         raise Error(f"it has a tensor of {tensor.dtype} and {tensor.layout}")
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.is_nested:
         raise Error(f"it has a {type(tensor).__name__}")
