@@ -116,7 +116,7 @@ const ow_cli_flag ow_cli_flags[] = {
      "Where examples interact, let each part of a batch have its own statistics, as in GPipe."},
     {"recompute", NULL, RUN | PLANNING, INTO(trainer.recompute),
      "Keep only what passes between layers, and compute the rest again in the backward pass."},
-    {"memory-limit", "SIZE", TRAIN | INSPECT, INTO(trainer.memory_limit),
+    {"memory-limit", "SIZE", COMPUTING | INSPECT, INTO(trainer.memory_limit),
      "Add micro-batches and recomputation until a step fits in, say, 6GB or 512MiB.", .least = 1},
     {"steps", "N", TRAIN, INTO(fit.steps),
      "The length of the run in optimizer steps.", .least = 1, .not_with = "epochs"},

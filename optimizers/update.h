@@ -10,21 +10,23 @@ typedef struct ow_parameter_update {
     double rate_factor, weight_decay;
 } ow_parameter_update;
 
-// The f32 scalars that change from step to step.
+// The scalars that all parameters share. Those that change from step to step are f32.
 typedef struct ow_update_inputs {
-    ow_value learning_rate, loss_scale;
+    ow_value learning_rate;
     ow_value corrections[OW_MAX_MOMENTS]; // From ow_bias_correction.
-    ow_value squared_norm; // Of all scaled gradients, if some lie elsewhere. Or NULL.
+    ow_value factor;                      // Unscales and clips a gradient.
+    ow_value is_finite;                   // Unless so, every weight and moment keeps its value.
 } ow_update_inputs;
 
 // 1 - beta ^ step, for the step that is being taken, counted from 1.
 double ow_bias_correction(const ow_trainer_options *options, int moment, int64_t step);
 
-// Returns the norm of all gradients, unscaled and before clipping. Unless it is finite, every
-// weight and moment keeps its old value.
-ow_value ow_build_update(ow_graph *g, const ow_trainer_options *options,
-                         const ow_update_inputs *inputs, ow_parameter_update *parameters,
-                         size_t count);
+// Sets `factor` and `is_finite` from the squared norm of all the scaled gradients. Returns their
+// norm, unscaled and before clipping.
+ow_value ow_judge_gradients(ow_graph *g, const ow_trainer_options *options, ow_value squared_norm,
+                            ow_value loss_scale, ow_update_inputs *inputs);
+void ow_update_parameter(ow_graph *g, const ow_trainer_options *options,
+                         const ow_update_inputs *inputs, ow_parameter_update *p);
 
 // The f32 norm of all the tensors together. Some may be NULL.
 ow_value ow_norm_of(ow_graph *g, const ow_value *tensors, size_t count);

@@ -139,16 +139,19 @@ static ow_status run(ow_trainer *trainer, ow_job job, const ow_tensor *batch, si
     ow_data data;
     ow_split_batch split;
     OW_CHECK(ow_take_data(trainer, job, batch, count, &data, err));
-    OW_CHECK(ow_split_begin(trainer, (ow_recipe){job, trainer->setup.options.recompute}, &data,
-                            ow_all_rows(&data), 1, &split, err));
+    OW_CHECK(ow_split_to_fit(trainer, (ow_recipe){job, trainer->setup.options.recompute}, &data,
+                             ow_all_rows(&data), 1, &split, err));
+    split.joined = split.parts > 1 ? set : NULL;
     OW_CHECK(run_until_finite(trainer, &split, err));
     if (job == OW_JOB_GRADIENTS) {
         void *loss = NULL;
         OW_CHECK(ow_tensors_add(set, "loss", &(ow_view){.dtype = OW_F32}, &loss, err));
         *(float *)loss = (float)split.report[OW_REPORT_LOSS];
     }
-    OW_CHECK(trainer->setup.stage_count > 1 ? ow_collect_from_stages(trainer, &split.work, set, err)
-                                            : ow_collect_results(&split.work, set, err));
+    if (!split.joined)
+        OW_CHECK(trainer->setup.stage_count > 1
+                     ? ow_collect_from_stages(trainer, &split.work, set, err)
+                     : ow_collect_results(&split.work, set, err));
     for (size_t i = 0; i < trainer->fetches.count; i++) {
         const ow_tensor *fetched = &trainer->fetches.tensors[i];
         ow_view view = ow_tensor_view(fetched), copy = view;

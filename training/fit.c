@@ -199,13 +199,14 @@ static ow_status fit(run *r, const ow_tensor *tensors, size_t count, ow_error *e
     // stages.
     OW_CHECK(ow_settle_stages_for(r->trainer, OW_JOB_ACCUMULATE, &r->data, ow_fit_batch(r, 0),
                                   r->trainer->setup.options.micro_batches, err));
+    ow_fit_plan_best(r); // So that the check counts its memory.
     if (r->options.validation_data)
         OW_CHECK(ow_context(err, check_validation_data(r, err), "validation data"));
     r->order = r->options.keep_order ? NULL : OW_NEW(&r->arena, int64_t, (size_t)r->data.examples);
     if (!r->order && !r->options.keep_order)
         return ow_out_of_memory(err);
     OW_CHECK(ow_fit_find_place(r, err));
-    ow_fit_plan_best(r);
+    ow_fit_plan_best(r); // The checkpoint may have been of a run that planned otherwise.
     OW_CHECK(ow_prepare_to_save(r->trainer, err));
     OW_CHECK(check_data(r, err));
     return take_steps(r, err);

@@ -2,6 +2,7 @@
 #include "core/io/tensors.h"
 #include "training/parallel/replicas.h"
 #include "training/run/intake.h"
+#include "training/run/memory.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -13,11 +14,15 @@ static ow_status begin_forward(ow_trainer *trainer, const ow_data *data, ow_spli
                                ow_error *err) {
     ow_recipe recipe = {OW_JOB_HALVES, trainer->setup.options.recompute};
     int replicas = trainer->setup.replica_count;
-    OW_CHECK(ow_split_begin(trainer, recipe, data, ow_all_rows(data), 1, split, err));
-    const ow_compiled *whole = &split->work.compiled;
-    if (replicas > 1 && whole->outputs_have_rows &&
-        (!whole->interaction || trainer->setup.options.local_batches))
-        OW_CHECK(ow_split_begin(trainer, recipe, data, ow_all_rows(data), replicas, split, err));
+    int parts = 1;
+    if (replicas > 1) {
+        OW_CHECK(ow_split_begin(trainer, recipe, data, ow_all_rows(data), 1, split, err));
+        const ow_compiled *whole = &split->work.compiled;
+        if (whole->outputs_have_rows &&
+            (!whole->interaction || trainer->setup.options.local_batches))
+            parts = replicas;
+    }
+    OW_CHECK(ow_split_to_fit(trainer, recipe, data, ow_all_rows(data), parts, split, err));
     split->settings[OW_SETTING_FIRST_EXAMPLE].integer =
         trainer->pending.examples + split->examples_before;
     split->settings[OW_SETTING_LOSS_SCALE].real = ow_gradient_scale(trainer);

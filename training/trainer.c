@@ -29,6 +29,7 @@ static ow_status set_up(ow_trainer *trainer, const ow_model *model,
     OW_CHECK(ow_layout_open(&trainer->layout, setup, trainer->backend, err));
     setup->passes.is_for_host = trainer->backend->is_host;
     trainer->runtime.backend = trainer->backend;
+    trainer->runtime.is_frugal = options->memory_limit > 0 && trainer->backend->is_host;
     trainer->ranges.nvtx = ow_nvtx_open();
     trainer->progress.scaler = ow_scaler_start(options);
     trainer->schedule_end = options->total_steps;

@@ -94,6 +94,11 @@ ow_status ow_file_check(const ow_file *file, ow_error *err) {
                    file->path);
 }
 
+void ow_file_unload(const ow_file *file) {
+    if (file->kind == OW_MAPPED)
+        madvise((void *)file->bytes, (size_t)file->size, MADV_DONTNEED);
+}
+
 // Reads at least one byte, or returns 0 at the end of the file or -1 with errno set.
 static ssize_t read_some(const ow_file *file, int64_t offset, size_t size, void *to) {
     enum { MAPPED_PIECE = 8 << 20 };
@@ -101,8 +106,7 @@ static ssize_t read_some(const ow_file *file, int64_t offset, size_t size, void 
         return TEMP_FAILURE_RETRY(pread(file->descriptor, to, size, offset));
     size_t piece = (size_t)ow_min_i64((int64_t)size, MAPPED_PIECE);
     memcpy(to, file->bytes + offset, piece);
-    if (file->kind == OW_MAPPED)
-        madvise((void *)file->bytes, (size_t)file->size, MADV_DONTNEED);
+    ow_file_unload(file);
     return (ssize_t)piece;
 }
 

@@ -37,6 +37,7 @@ OW_MUST_USE ow_status ow_file_check(const ow_file *file, ow_error *err);
 // from several threads.
 OW_MUST_USE ow_status ow_file_read(const ow_file *file, int64_t offset, size_t size, void *to,
                                    ow_error *err);
+void ow_file_unload(const ow_file *file); // A mapped one is read again when it is next needed.
 void ow_file_close(ow_file *file);
 
 // Whether `path` leads to this very file.

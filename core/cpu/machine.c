@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #ifdef __x86_64__
@@ -90,9 +91,19 @@ int ow_usable_cores(void) {
     return (int)fmax(1, fmin((double)cores, ceil(least_in_groups(cores_of_group))));
 }
 
+// What `ulimit` leaves of a resource, of which /proc tells the use under this key.
+static double bytes_below_limit(int resource, const char *key) {
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
+        return INFINITY;
+    return (double)limit.rlim_cur - 1024 * read_number("/proc/self", "status", key, 0);
+}
+
 size_t ow_usable_bytes(void) {
     double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     double available = fmin(installed, 1024 * read_number("/proc", "meminfo", "MemAvailable:", 0));
+    available = fmin(available, bytes_below_limit(RLIMIT_AS, "VmSize:"));
+    available = fmin(available, bytes_below_limit(RLIMIT_DATA, "VmData:"));
     return (size_t)fmax(0, fmin(available, least_in_groups(free_bytes_of_group)));
 }
 

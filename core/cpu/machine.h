@@ -5,7 +5,7 @@
 #include <stddef.h>
 
 int ow_usable_cores(void);    // By the affinity mask and the cgroup's quota.
-size_t ow_usable_bytes(void); // What the machine and the cgroup can still give.
+size_t ow_usable_bytes(void); // What the machine, the cgroup and `ulimit` can still give.
 
 // On x86-64: whether the processor has AMX for bf16, and whether Linux grants it. A grant enlarges
 // the signal frames of the whole process, so it is asked for only when there is a use for it.

@@ -17,11 +17,16 @@ static bool compute(ow_graph *g, const ow_proposal *proposal, ow_view *inputs, o
 }
 
 static ow_value fold_constants(ow_graph *g, const ow_proposal *proposal, ow_view result) {
+    // Most nodes do not fold, and must leave nothing in the graph's memory for having been tried.
+    for (int i = 0; i < proposal->input_count; i++) {
+        ow_view view;
+        if (!ow_constant_view(proposal->inputs[i], &view) ||
+            ow_view_elements(&view) > MAX_FOLDED_ELEMENTS)
+            return NULL;
+    }
     ow_view *inputs = OW_SCRATCH(g, ow_view, (size_t)proposal->input_count);
     for (int i = 0; inputs && i < proposal->input_count; i++)
-        if (!ow_constant_view(proposal->inputs[i], &inputs[i]) ||
-            ow_view_elements(&inputs[i]) > MAX_FOLDED_ELEMENTS)
-            return NULL;
+        ow_constant_view(proposal->inputs[i], &inputs[i]);
     return inputs && compute(g, proposal, inputs, &result) ? ow_constant(g, &result) : NULL;
 }
 

@@ -2,6 +2,10 @@
 
 #include "core/base/numbers.h"
 
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
 enum { MAX_NODES = 2000000 }; // The largest exports have some ten thousand.
 
 void ow_compilation_init(ow_compilation *c) {
@@ -24,6 +28,7 @@ ow_graph ow_graph_make(ow_compilation *compilation) {
 
 void ow_graph_release(ow_graph *graph) {
     ow_arena_release(&graph->arena);
+    free(graph->known_nodes);
     *graph = (ow_graph){0};
 }
 
@@ -59,6 +64,46 @@ typedef struct signature {
     ow_type type;
     ow_value inputs[OW_MAX_PROGRAM_INPUTS];
 } signature;
+
+static bool has_signature(const ow_node *node, const signature *key, int input_count) {
+    // NOLINTBEGIN(bugprone-suspicious-memory-comparison): -0.0 and 0.0 are different attributes.
+    return node->op == key->op && node->output_count == key->output_count &&
+           node->input_count == input_count &&
+           memcmp(node->inputs, key->inputs, (size_t)input_count * sizeof(ow_value)) == 0 &&
+           memcmp(&node->attrs, &key->attrs, sizeof key->attrs) == 0 &&
+           memcmp(&node->outputs->type, &key->type, sizeof key->type) == 0;
+    // NOLINTEND(bugprone-suspicious-memory-comparison)
+}
+
+// The entry of the node that has this signature, or else the free one where it belongs. With no
+// signature it is a free one.
+static ow_node **entry_for(const ow_graph *g, uint32_t hash, const signature *key,
+                           int input_count) {
+    for (size_t at = hash;; at++) {
+        ow_node **entry = &g->known_nodes[at & (g->known_capacity - 1)];
+        if (!*entry || (key && (*entry)->hash == hash && has_signature(*entry, key, input_count)))
+            return entry;
+    }
+}
+
+// Keeps the table at most half full with one node more.
+static bool make_room_for_node(ow_graph *g) {
+    enum { FIRST_CAPACITY = 64 };
+    if (2 * g->nodes.count < g->known_capacity)
+        return true;
+    ow_node **old = g->known_nodes;
+    size_t had = g->known_capacity, capacity = had ? 2 * had : FIRST_CAPACITY;
+    ow_node **larger = ow_allocated(g, calloc(capacity, sizeof(ow_node *)));
+    if (!larger)
+        return false;
+    g->known_nodes = larger;
+    g->known_capacity = capacity;
+    for (size_t i = 0; i < had; i++)
+        if (old[i])
+            *entry_for(g, old[i]->hash, NULL, 0) = old[i];
+    free(old);
+    return true;
+}
 
 static void inherit_traits(ow_value value) {
     const ow_node *node = value->node;
@@ -102,25 +147,23 @@ static ow_node *append_node(ow_graph *g, ow_node draft, const ow_type *types) {
 
 ow_value ow_emit(ow_graph *g, ow_op op, const ow_attrs *attrs, const ow_value *inputs,
                  int input_count, const ow_type *types, int output_count) {
-    if (ow_failed(g))
+    if (ow_failed(g) || !make_room_for_node(g))
         return ow_stand_in(g);
     signature key = {op, output_count, attrs ? *attrs : (ow_attrs){0}, types[0]};
     bool is_shared = (size_t)input_count <= OW_COUNT(key.inputs);
     size_t key_size = offsetof(signature, inputs) + (size_t)input_count * sizeof(ow_value);
     for (int i = 0; is_shared && i < input_count; i++)
         key.inputs[i] = inputs[i];
-    ow_node *node = is_shared ? ow_table_get(&g->known_nodes, &key, key_size) : NULL;
-    if (node)
-        return node->outputs;
+    uint32_t hash = is_shared ? (uint32_t)XXH3_64bits(&key, key_size) : 0;
+    ow_node **entry = is_shared ? entry_for(g, hash, &key, input_count) : NULL;
+    if (entry && *entry)
+        return (*entry)->outputs;
 
     ow_node draft = {op,   0,         input_count, output_count, (ow_value *)inputs,
-                     NULL, key.attrs, g->origin,   g->phase};
-    node = append_node(g, draft, types);
-    if (node && is_shared) {
-        const void *kept = ow_arena_copy(&g->arena, &key, key_size);
-        if (!kept || !ow_table_put(&g->known_nodes, &g->arena, kept, key_size, node))
-            ow_allocated(g, NULL);
-    }
+                     NULL, key.attrs, g->origin,   g->phase,     hash};
+    ow_node *node = append_node(g, draft, types);
+    if (entry)
+        *entry = node;
     return node ? node->outputs : ow_stand_in(g);
 }
 

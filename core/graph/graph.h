@@ -31,6 +31,7 @@ struct ow_node {
     ow_attrs attrs;
     const char *origin;
     ow_phase phase;
+    uint32_t hash; // Of all that tells it from another node.
 };
 
 typedef struct ow_output {
@@ -68,8 +69,10 @@ typedef struct ow_graph {
     OW_LIST(ow_node *) nodes;
     OW_LIST(ow_output) outputs;
     int value_count;
-    ow_table known_nodes; // Building the same node twice gives the first.
-    const char *origin;   // New nodes get these two.
+    // Building the same node twice gives the first. They are found in this open hash table.
+    ow_node **known_nodes;
+    size_t known_capacity;
+    const char *origin; // New nodes get these two.
     ow_phase phase;
     ow_phase bucket_phase; // No bucket is handed over before it. No rewrite keeps this.
 } ow_graph;

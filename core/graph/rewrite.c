@@ -18,8 +18,11 @@ ow_type *ow_types_of(ow_graph *g, const ow_node *node) {
 }
 
 void ow_copy_node(ow_rewriter *r, const ow_node *node, const ow_value *inputs, ow_value *outputs) {
-    const ow_type *types =
-        node->output_count == 1 ? &node->outputs->type : ow_types_of(r->to, node);
+    ow_type few[OW_MAX_PROGRAM_OUTPUTS];
+    bool has_few = (size_t)node->output_count <= OW_COUNT(few);
+    for (int i = 0; has_few && i < node->output_count; i++)
+        few[i] = node->outputs[i].type;
+    const ow_type *types = has_few ? few : ow_types_of(r->to, node);
     ow_rebuild(r->to, node, inputs, types, outputs);
 }
 
@@ -86,7 +89,7 @@ static bool is_uncopied(const ow_rewriter *r, ow_value old) {
     return !r->values[old->id];
 }
 
-static void copy_aside(ow_rewriter *r, const ow_node *node) {
+void ow_copy_node_aside(ow_rewriter *r, const ow_node *node) {
     const char *origin = r->to->origin;
     visit_node(r, node, ow_copy_node);
     r->to->origin = origin;
@@ -94,7 +97,7 @@ static void copy_aside(ow_rewriter *r, const ow_node *node) {
 
 ow_value ow_copy_early(ow_rewriter *r, ow_value old) {
     if (!ow_failed(r->to))
-        ow_catch_up(r, old, is_uncopied, copy_aside);
+        ow_catch_up(r, old, is_uncopied, ow_copy_node_aside);
     return ow_failed(r->to) ? ow_stand_in(r->to) : r->values[old->id];
 }
 

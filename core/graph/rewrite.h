@@ -28,6 +28,9 @@ ow_graph ow_translate(ow_graph *from, ow_visitor *visit, void *context);
 // Puts the new graph in the place of the old.
 void ow_rewrite(ow_graph *graph, ow_visitor *visit, void *context);
 
+// Copies one node whose inputs have their new values, outside the course of ow_translate.
+void ow_copy_node_aside(ow_rewriter *r, const ow_node *node);
+
 // Builds an old value out of its turn, if it is due, and before it those of its operands that are,
 // and so on. Once `build` has had a node, its values must be due no longer.
 void ow_catch_up(ow_rewriter *r, ow_value old, bool (*is_due)(const ow_rewriter *r, ow_value old),

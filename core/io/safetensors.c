@@ -141,7 +141,7 @@ static size_t tensor_bytes(const ow_tensor *tensor) {
     return ow_view_bytes(&view);
 }
 
-static ow_status check_tensor(const ow_tensor *t, bool has_reader, ow_error *err) {
+static ow_status check_tensor(const ow_tensor *t, bool has_writer, ow_error *err) {
     if (!t->name)
         return ow_fail(err, OW_INVALID_ARGUMENT, "a tensor has no name");
     const char *fault = NULL;
@@ -151,7 +151,7 @@ static ow_status check_tensor(const ow_tensor *t, bool has_reader, ow_error *err
         fault = "has no valid shape";
     else if (t->memory != OW_HOST_MEMORY)
         fault = "is not in host memory";
-    else if (!t->data && !has_reader && tensor_bytes(t) > 0)
+    else if (!t->data && !has_writer && tensor_bytes(t) > 0)
         fault = "has no data";
     return fault ? ow_fail(err, OW_INVALID_ARGUMENT, "tensor '%s' %s", t->name, fault) : OW_OK;
 }
@@ -207,24 +207,10 @@ done:
     return status;
 }
 
-ow_status ow_write_from_reader(FILE *stream, const ow_tensor_reader *reader, size_t index,
-                               size_t bytes, ow_error *err) {
-    if (bytes == 0)
-        return OW_OK;
-    void *elements = malloc(bytes);
-    if (!elements)
-        return ow_out_of_memory(err);
-    ow_status status = reader->read(reader->context, index, elements, err);
-    if (status == OW_OK)
-        status = ow_write(stream, elements, bytes, err);
-    free(elements);
-    return status;
-}
-
 ow_status ow_safetensors_write(FILE *stream, const ow_tensor *tensors, size_t count,
-                               const ow_tensor_reader *reader, ow_error *err) {
+                               const ow_tensor_writer *writer, ow_error *err) {
     for (size_t i = 0; i < count; i++)
-        OW_CHECK(check_tensor(&tensors[i], reader != NULL, err));
+        OW_CHECK(check_tensor(&tensors[i], writer != NULL, err));
     size_t *order = calloc(count + 1, sizeof *order);
     if (!order)
         return ow_out_of_memory(err);
@@ -232,22 +218,21 @@ ow_status ow_safetensors_write(FILE *stream, const ow_tensor *tensors, size_t co
     ow_status status = write_header(stream, tensors, order, count, err);
     for (size_t i = 0; i < count && status == OW_OK; i++) {
         const ow_tensor *t = &tensors[order[i]];
-        status = t->data || !reader
-                     ? ow_write(stream, t->data, tensor_bytes(t), err)
-                     : ow_write_from_reader(stream, reader, order[i], tensor_bytes(t), err);
+        status = t->data || !writer ? ow_write(stream, t->data, tensor_bytes(t), err)
+                                    : writer->write(writer->context, order[i], stream, err);
     }
     free(order);
     return status;
 }
 
 ow_status ow_safetensors_save(const char *path, const ow_tensor *tensors, size_t count,
-                              const ow_tensor_reader *reader, ow_error *err) {
+                              const ow_tensor_writer *writer, ow_error *err) {
     if (!path || (count > 0 && !tensors))
         return ow_fail(err, OW_INVALID_ARGUMENT, "saving tensors needs a path and the tensors");
     ow_status status = OW_OK;
     ow_draft draft = {0};
     OW_TRY(ow_draft_begin(path, &draft, err));
-    OW_TRY(ow_safetensors_write(draft.stream, tensors, count, reader, err));
+    OW_TRY(ow_safetensors_write(draft.stream, tensors, count, writer, err));
     status = ow_draft_commit(&draft, err);
 done:
     ow_draft_release(&draft);

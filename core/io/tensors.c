@@ -1,3 +1,4 @@
+#include "core/base/bands.h"
 #include "core/base/numbers.h"
 #include "core/io/format.h"
 #include "core/io/readers.h"
@@ -62,6 +63,20 @@ ow_status ow_tensors_add(ow_tensors *set, const char *name, const ow_view *layou
     ow_view filled = *layout;
     filled.data = *data;
     return ow_tensors_add_in_place(set, name, &filled, err);
+}
+
+void ow_tensors_unload(const ow_tensors *set) {
+    for (size_t i = 0; set && i < set->mappings.count; i++)
+        ow_file_unload(&set->mappings.items[i]);
+}
+
+void ow_copy_from_set(const ow_tensors *set, const ow_view *from, const ow_view *to) {
+    ow_bands bands = ow_bands_of(from);
+    for (int64_t i = 0; i < bands.count; i++) {
+        ow_view source = ow_band(from, bands, i), target = ow_band(to, bands, i);
+        ow_view_copy(&source, &target);
+        ow_tensors_unload(set);
+    }
 }
 
 void ow_normalize_bools(const ow_view *dense) {

@@ -14,21 +14,23 @@ OW_MUST_USE ow_status ow_tensors_add(ow_tensors *set, const char *name, const ow
 // and its message does not name the file.
 OW_MUST_USE ow_status ow_tensors_load_whole(ow_tensors *set, const char *path, ow_error *err);
 
+// Takes what has been read of the set's mapped files out of the process's memory. Accepts NULL.
+void ow_tensors_unload(const ow_tensors *set);
+// As ow_view_copy, but unloads the set as it goes.
+void ow_copy_from_set(const ow_tensors *set, const ow_view *from, const ow_view *to);
+
 // A file may write true as any byte but 0, and Onward computes with 1.
 void ow_normalize_bools(const ow_view *dense);
 
-// Gives the elements of tensor number `index`, so that a writer holds only one at a time.
-typedef struct ow_tensor_reader {
-    ow_status (*read)(void *context, size_t index, void *to, ow_error *err);
+// Writes the elements of tensor number `index`, so that no copy of a whole one need be made.
+typedef struct ow_tensor_writer {
+    ow_status (*write)(void *context, size_t index, FILE *stream, ow_error *err);
     void *context;
-} ow_tensor_reader;
+} ow_tensor_writer;
 
-OW_MUST_USE ow_status ow_write_from_reader(FILE *stream, const ow_tensor_reader *reader,
-                                           size_t index, size_t bytes, ow_error *err);
-
-// Writes a safetensors file to a stream, and asks `reader` for each tensor whose data is NULL.
+// Writes a safetensors file to a stream, and asks `writer` for each tensor whose data is NULL.
 OW_MUST_USE ow_status ow_safetensors_write(FILE *stream, const ow_tensor *tensors, size_t count,
-                                           const ow_tensor_reader *reader, ow_error *err);
-// As ow_tensors_save, but asks `reader` for each tensor whose data is NULL.
+                                           const ow_tensor_writer *writer, ow_error *err);
+// As ow_tensors_save, but asks `writer` for each tensor whose data is NULL.
 OW_MUST_USE ow_status ow_safetensors_save(const char *path, const ow_tensor *tensors, size_t count,
-                                          const ow_tensor_reader *reader, ow_error *err);
+                                          const ow_tensor_writer *writer, ow_error *err);

@@ -52,11 +52,10 @@ ow_status ow_read_extent(ow_extent extent, int64_t first, int64_t size, void *to
     return OW_OK;
 }
 
-ow_status ow_write_extent(FILE *stream, ow_extent extent, const ow_tensor_reader *reader,
+ow_status ow_write_extent(FILE *stream, ow_extent extent, const ow_tensor_writer *writer,
                           ow_error *err) {
     if (!extent.file)
-        return ow_write_from_reader(stream, reader, (size_t)extent.offset, (size_t)extent.size,
-                                    err);
+        return writer->write(writer->context, (size_t)extent.offset, stream, err);
     int64_t step = is_transposed(extent) ? extent.size : COPY_BYTES;
     void *piece = malloc((size_t)ow_min_i64(extent.size + 1, step));
     ow_status status = piece ? OW_OK : ow_out_of_memory(err);

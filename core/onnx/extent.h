@@ -5,7 +5,7 @@
 #include "core/io/tensors.h"
 
 typedef struct ow_extent {
-    const ow_file *file; // NULL, when writing, for the reader's tensor number `offset`.
+    const ow_file *file; // NULL, when writing, for the writer's tensor number `offset`.
     int64_t offset, size;
     int64_t rows, columns; // Unless 0, the shape of a matrix whose transpose the file holds.
 } ow_extent;
@@ -14,4 +14,4 @@ typedef struct ow_extent {
 OW_MUST_USE ow_status ow_read_extent(ow_extent extent, int64_t first, int64_t size, void *to,
                                      ow_error *err);
 OW_MUST_USE ow_status ow_write_extent(FILE *stream, ow_extent extent,
-                                      const ow_tensor_reader *reader, ow_error *err);
+                                      const ow_tensor_writer *writer, ow_error *err);

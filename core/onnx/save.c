@@ -15,14 +15,12 @@ typedef struct saving {
     ow_onnx_tensor **tensors; // The copy of each of the model's weights.
 } saving;
 
-static ow_status read_weight(void *context, size_t index, void *to, ow_error *err) {
+static ow_status write_weight(void *context, size_t index, FILE *stream, ow_error *err) {
     const saving *s = context;
-    ow_view view;
-    OW_CHECK(ow_onnx_tensor_layout(s->tensors[index], &view, err));
-    view.data = to;
-    if (strcmp(s->tensors[index]->name, s->model->weights.items[index].info.name) != 0)
-        view = ow_transposed_view(&view);
-    return s->source->read(s->source->context, index, &view, err);
+    const ow_onnx_tensor *tensor = s->tensors[index];
+    bool is_transposed = strcmp(tensor->name, s->model->weights.items[index].info.name) != 0;
+    return s->source->write(s->source->context, index, (ow_dtype)tensor->data_type, is_transposed,
+                            stream, err);
 }
 
 static ow_status make_trained(saving *s, ow_error *err) {
@@ -42,8 +40,8 @@ static ow_status make_trained(saving *s, ow_error *err) {
     for (size_t i = 0; i < count; i++) {
         ow_view layout;
         OW_CHECK(ow_onnx_tensor_layout(s->tensors[i], &layout, err));
-        ow_extent from_reader = {NULL, (int64_t)i, (int64_t)ow_view_bytes(&layout)};
-        ow_edit_fits(&e, ow_onnx_set_extent(s->tensors[i], from_reader, &s->arena));
+        ow_extent from_writer = {NULL, (int64_t)i, (int64_t)ow_view_bytes(&layout)};
+        ow_edit_fits(&e, ow_onnx_set_extent(s->tensors[i], from_writer, &s->arena));
     }
     return ow_editor_status(&e, err);
 }
@@ -53,7 +51,7 @@ ow_status ow_onnx_save(const ow_model *model, const ow_weight_source *weights, c
     saving s = {model, weights};
     ow_status status = make_trained(&s, err);
     if (status == OW_OK)
-        status = ow_onnx_write(model, s.proto, &(ow_tensor_reader){read_weight, &s}, path,
+        status = ow_onnx_write(model, s.proto, &(ow_tensor_writer){write_weight, &s}, path,
                                OW_MAX_ONNX_BYTES, err);
     ow_arena_release(&s.arena);
     return status;
@@ -79,7 +77,7 @@ ow_status ow_onnx_save_memory(const ow_model *model, const ow_weight_source *wei
     stream = buffer ? fmemopen(buffer, (size_t)length + 1, "w") : NULL;
     if (!stream)
         OW_TRY(ow_out_of_memory(err));
-    OW_TRY(ow_onnx_encode(s.proto, &(ow_tensor_reader){read_weight, &s}, stream, err));
+    OW_TRY(ow_onnx_encode(s.proto, &(ow_tensor_writer){write_weight, &s}, stream, err));
     OW_TRY(fflush(stream) == 0 ? OW_OK : ow_system_error(err));
     *bytes = buffer;
     *size = (size_t)length;

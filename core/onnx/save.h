@@ -4,9 +4,12 @@
 #include "core/graph/graph.h"
 #include "core/onnx/model.h"
 
+#include <stdio.h>
+
 typedef struct ow_weight_source {
-    // Fills a host view with the shape of `model->weights.items[index]`, of any type and strides.
-    ow_status (*read)(void *context, size_t index, const ow_view *to, ow_error *err);
+    // Writes the elements of `model->weights.items[index]`, or of its transpose, in this type.
+    ow_status (*write)(void *context, size_t index, ow_dtype dtype, bool is_transposed,
+                       FILE *stream, ow_error *err);
     void *context;
     bool is_widened; // The model's 16-bit floats were computed in f32, and are to be saved so.
 } ow_weight_source;

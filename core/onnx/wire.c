@@ -252,7 +252,7 @@ ow_status ow_onnx_copy(const ow_onnx_model *proto, ow_arena *arena, ow_onnx_mode
 
 typedef struct filler {
     window in; // On the outline.
-    const ow_tensor_reader *reader;
+    const ow_tensor_writer *writer;
     ow_error *err;
 } filler;
 
@@ -278,7 +278,7 @@ static ow_status fill_field(filler *x, const field *f, FILE *stream, int64_t *si
     if (f->nested)
         return fill_message(x, f->nested, f->start, f->end, stream, &(int64_t){0});
     if (f->is_raw_data)
-        return ow_write_extent(stream, value, x->reader, x->err);
+        return ow_write_extent(stream, value, x->writer, x->err);
     return ow_write(stream, bytes + f->after_tag, (size_t)value.size, x->err);
 }
 
@@ -291,11 +291,11 @@ static ow_status fill_message(filler *x, const ProtobufCMessageDescriptor *type,
     return OW_OK;
 }
 
-static ow_status fill(const ow_onnx_model *proto, const ow_tensor_reader *reader, FILE *stream,
+static ow_status fill(const ow_onnx_model *proto, const ow_tensor_writer *writer, FILE *stream,
                       int64_t *size, ow_error *err) {
     ow_file outlined;
     OW_CHECK(pack(proto, &outlined, err));
-    filler x = {.in.file = &outlined, .reader = reader, .err = err};
+    filler x = {.in.file = &outlined, .writer = writer, .err = err};
     *size = 0;
     ow_status status = fill_message(&x, proto->base.descriptor, 0, outlined.size, stream, size);
     free((void *)outlined.bytes);
@@ -306,9 +306,9 @@ ow_status ow_onnx_encoded_size(const ow_onnx_model *proto, int64_t *size, ow_err
     return fill(proto, NULL, NULL, size, err);
 }
 
-ow_status ow_onnx_encode(const ow_onnx_model *proto, const ow_tensor_reader *reader, FILE *stream,
+ow_status ow_onnx_encode(const ow_onnx_model *proto, const ow_tensor_writer *writer, FILE *stream,
                          ow_error *err) {
-    return fill(proto, reader, stream, &(int64_t){0}, err);
+    return fill(proto, writer, stream, &(int64_t){0}, err);
 }
 
 // ---- Visiting

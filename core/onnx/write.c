@@ -19,7 +19,7 @@ static const char data_extension[] = ".data";
 
 typedef struct writing {
     const ow_model *source;
-    const ow_tensor_reader *reader;
+    const ow_tensor_writer *writer;
     const char *path;
     ow_arena arena;
     ow_draft model, data;
@@ -73,7 +73,7 @@ static ow_status move_to_data(void *context, void *message, ow_error *err) {
         return OW_OK;
     int64_t offset = ow_round_up(w->data_size, DATA_ALIGNMENT);
     OW_CHECK(ow_write(w->data.stream, padding, (size_t)(offset - w->data_size), err));
-    OW_CHECK(ow_write_extent(w->data.stream, extent, w->reader, err));
+    OW_CHECK(ow_write_extent(w->data.stream, extent, w->writer, err));
     w->data_size = offset + extent.size;
     return point_to_data(w, tensor, offset, extent.size) ? OW_OK : ow_out_of_memory(err);
 }
@@ -135,7 +135,7 @@ static ow_status write_drafts(writing *w, ow_onnx_model *proto, int64_t limit, o
     }
     if (size > OW_MAX_ONNX_BYTES)
         return ow_fail(err, OW_UNSUPPORTED, "its graph alone passes protobuf's limit of 2 GiB");
-    return ow_onnx_encode(proto, w->reader, w->model.stream, err);
+    return ow_onnx_encode(proto, w->writer, w->model.stream, err);
 }
 
 static ow_status commit_drafts(writing *w, ow_error *err) {
@@ -150,11 +150,11 @@ static ow_status commit_drafts(writing *w, ow_error *err) {
 }
 
 ow_status ow_onnx_write(const ow_model *source, ow_onnx_model *proto,
-                        const ow_tensor_reader *reader, const char *path, int64_t limit,
+                        const ow_tensor_writer *writer, const char *path, int64_t limit,
                         ow_error *err) {
     if (!path)
         return ow_fail(err, OW_INVALID_ARGUMENT, "the path is NULL");
-    writing w = {source, reader, path};
+    writing w = {source, writer, path};
     ow_status status = write_drafts(&w, proto, limit, err);
     if (status == OW_OK)
         status = commit_drafts(&w, err);

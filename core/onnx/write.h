@@ -10,5 +10,5 @@ enum { OW_MAX_ONNX_BYTES = INT32_MAX - (1 << 20) };
 // files as they were. `source` is the model that `proto` was made from, whose files must stay
 // usable.
 OW_MUST_USE ow_status ow_onnx_write(const ow_model *source, ow_onnx_model *proto,
-                                    const ow_tensor_reader *reader, const char *path, int64_t limit,
+                                    const ow_tensor_writer *writer, const char *path, int64_t limit,
                                     ow_error *err);

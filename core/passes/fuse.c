@@ -179,6 +179,20 @@ static void place_node(ow_graph *g, const fusion *f, const ow_node *node) {
 
 // ---- Rewriting
 
+// Like layers have like programs. Only equal bytes are found again, so the padding is cleared.
+static const ow_instruction *intern_instructions(ow_graph *g, const assembly *a) {
+    ow_instruction plain[OW_MAX_REGISTERS];
+    size_t bytes = (size_t)a->program.instruction_count * sizeof *plain;
+    memset(plain, 0, bytes);
+    for (int i = 0; i < a->program.instruction_count; i++) {
+        plain[i].op = a->instructions[i].op;
+        plain[i].dtype = a->instructions[i].dtype;
+        memcpy(plain[i].operands, a->instructions[i].operands, sizeof plain[i].operands);
+        plain[i].number = a->instructions[i].number;
+    }
+    return ow_intern(g, plain, bytes);
+}
+
 static void emit_group(ow_rewriter *r, const node_group *group) {
     ow_graph *g = r->to;
     assembly a;
@@ -187,9 +201,7 @@ static void emit_group(ow_rewriter *r, const node_group *group) {
     if (!program)
         return;
     *program = a.program;
-    program->instructions =
-        ow_allocated(g, ow_arena_copy(&g->compilation->arena, a.instructions,
-                                      (size_t)program->instruction_count * sizeof(ow_instruction)));
+    program->instructions = intern_instructions(g, &a);
 
     ow_value inputs[OW_MAX_PROGRAM_INPUTS];
     ow_type types[OW_MAX_PROGRAM_OUTPUTS] = {0};

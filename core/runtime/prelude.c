@@ -41,6 +41,7 @@ ow_graph ow_extract_prelude(const ow_graph *g, ow_value x) {
 ow_graph ow_split_prelude(ow_graph *g) {
     ow_graph roots = *g; // A second list of outputs over the same nodes.
     roots.arena = (ow_arena){0};
+    roots.known_nodes = NULL;
     memset(&roots.outputs, 0, sizeof roots.outputs);
     size_t kept = 0;
     for (size_t i = 0; i < g->outputs.count; i++) {

@@ -69,6 +69,7 @@ ow_runtime *ow_runtime_lane(ow_runtime *runtime, int64_t index) {
         lane = lane->next_lane;
         lane->backend = runtime->backend;
         lane->observer = runtime->observer;
+        lane->is_frugal = runtime->is_frugal;
     }
     return lane;
 }
@@ -97,20 +98,23 @@ static ow_status make_plan(ow_backend *backend, ow_executable *executable, const
 }
 
 // The plan of a long loop has tens of thousands of tasks, and each takes more than a kilobyte. The
-// latest few plans stay in any case, since a run may still hold one.
+// latest few plans stay in any case, since a run may still hold one. A frugal runtime spares only
+// the latest, with which the new one may take turns.
 static void drop_surplus(ow_runtime *runtime) {
     enum { MOST_TASKS = 1 << 17, FEWEST_PLANS = 4 };
     for (;;) {
-        size_t tasks = 0, count = 0;
+        size_t tasks = 0, bytes = 0, count = 0;
         ow_kept_plan *oldest = NULL;
         for (ow_kept_plan *kept = runtime->plans; kept < runtime->plans + OW_KEPT_PLANS; kept++) {
             if (!kept->executable)
                 continue;
             tasks += kept->plan.tasks.count;
+            bytes += kept->plan.arena.bytes;
             count++;
             oldest = oldest && oldest->last_use < kept->last_use ? oldest : kept;
         }
-        if (tasks <= MOST_TASKS || count <= FEWEST_PLANS)
+        if (runtime->is_frugal ? bytes <= OW_FRUGAL_BYTES || count <= 1
+                               : tasks <= MOST_TASKS || count <= FEWEST_PLANS)
             return;
         drop(runtime, oldest);
     }

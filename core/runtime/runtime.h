@@ -5,7 +5,7 @@
 #include "core/runtime/executable.h"
 #include "core/runtime/plan/plan.h"
 
-enum { OW_KEPT_PLANS = 32 };
+enum { OW_KEPT_PLANS = 32, OW_FRUGAL_BYTES = 16 << 20 };
 
 typedef struct ow_task_range {
     size_t start, end;
@@ -28,6 +28,8 @@ typedef struct ow_runtime {
     ow_kept_plan plans[OW_KEPT_PLANS];
     const ow_kept_plan *resident; // Whose literals the block holds.
     uint64_t clock;
+    // Keeps few plans beside the latest. No run may then hold one while another is planned.
+    bool is_frugal;
     ow_arena prelude_memory;
     struct ow_runtime *next_lane; // See ow_runtime_lane.
 } ow_runtime;

@@ -398,8 +398,8 @@ typedef struct ow_trainer_options {
     // End at the first step that is not finite, naming the node that made it so. For that,
     // ow_trainer_accumulate keeps a copy of each part on the host.
     bool debug_nan;
-    // Bytes of the device's memory that a step or an evaluation may take, or 0. Micro-batches and
-    // recomputation are added as each batch needs them.
+    // Bytes of the device's memory that the trainer's tensors may take in any call, or 0. A batch
+    // is split or recomputed as it needs, and refused if neither is enough.
     size_t memory_limit;
 
     ow_ranks *ranks; // Borrowed. NULL for a lone process.

@@ -1,3 +1,4 @@
+#include "core/base/file.h"
 #include "core/io/tensors.h"
 #include "tests/support/folder.h"
 
@@ -17,11 +18,10 @@ static void put_safetensors(const char *header, const void *data, size_t size) {
 #define ENTRY(name, dtype, shape, offsets)                                                         \
     "\"" name "\":{\"dtype\":\"" dtype "\",\"shape\":[" shape "],\"data_offsets\":[" offsets "]}"
 
-static ow_status read_ramp(void *context, size_t index, void *to, ow_error *error) {
+static ow_status write_ramp(void *context, size_t index, FILE *stream, ow_error *error) {
     if (context)
-        return ow_fail(error, OW_DEVICE_ERROR, "the reader broke");
-    memcpy(to, (int32_t[]){(int32_t)index, 8, 9}, 3 * sizeof(int32_t));
-    return OW_OK;
+        return ow_fail(error, OW_DEVICE_ERROR, "the writer broke");
+    return ow_write(stream, (int32_t[]){(int32_t)index, 8, 9}, 3 * sizeof(int32_t), error);
 }
 
 START_TEST(tensors_come_back_as_they_were_saved)
@@ -34,7 +34,7 @@ START_TEST(tensors_come_back_as_they_were_saved)
         {"read", OW_I32, 1, {3}, NULL},
     };
     ASSERT_OK(
-        ow_safetensors_save("t", saved, OW_COUNT(saved), &(ow_tensor_reader){read_ramp}, &err));
+        ow_safetensors_save("t", saved, OW_COUNT(saved), &(ow_tensor_writer){write_ramp}, &err));
     ASSERT_OK(ow_tensors_load("t", NULL, &set, &err));
     ck_assert_uint_eq(ow_tensors_count(set), OW_COUNT(saved));
     const int32_t ramp[] = {4, 8, 9};
@@ -47,9 +47,9 @@ START_TEST(tensors_come_back_as_they_were_saved)
     }
     ow_tensors_destroy(set);
 
-    ow_tensor_reader broken = {read_ramp, &err};
+    ow_tensor_writer broken = {write_ramp, &err};
     ASSERT_FAILS(ow_safetensors_save("u", saved, OW_COUNT(saved), &broken, &err), OW_DEVICE_ERROR,
-                 "the reader broke");
+                 "the writer broke");
     ck_assert_int_eq(count_files("."), 1);
 }
 END_TEST

@@ -4,15 +4,19 @@
 
 #include <stdlib.h>
 
-static ow_status read_draft(void *context, size_t index, const ow_view *to, ow_error *error) {
+static ow_status write_draft(void *context, size_t index, ow_dtype dtype, bool is_transposed,
+                             FILE *stream, ow_error *error) {
     if (context && index == draft.weights.count - 1)
-        return ow_fail(error, OW_DEVICE_ERROR, "the reader broke");
+        return ow_fail(error, OW_DEVICE_ERROR, "the writer broke");
     ow_view weight = ow_tensor_view(&draft.weights.items[index].tensor);
-    ow_view_copy(&weight, to);
-    return OW_OK;
+    weight = is_transposed ? ow_transposed_view(&weight) : weight;
+    ow_view copy = ow_dense_view(NULL, dtype, weight.rank, weight.shape);
+    copy.data = ow_arena_allocate(&draft.arena, ow_view_bytes(&copy), 1);
+    ow_view_copy(&weight, &copy);
+    return ow_write(stream, copy.data, ow_view_bytes(&copy), error);
 }
 
-static const ow_weight_source from_draft = {read_draft};
+static const ow_weight_source from_draft = {write_draft};
 
 static const ow_onnx_graph *save_and_load(void) {
     ASSERT_OK(load_draft());
@@ -147,7 +151,7 @@ START_TEST(a_failed_save_leaves_the_old_file)
 {
     parse("weight a: T[2000]; weight b: T[2000]; y = Add(a, b)");
     ASSERT_OK(load_draft());
-    const ow_weight_source broken = {read_draft, &draft};
+    const ow_weight_source broken = {write_draft, &draft};
     void *bytes = NULL;
     size_t size = 0;
     ASSERT_FAILS(ow_onnx_save_memory(model, &broken, &bytes, &size, &err), OW_DEVICE_ERROR,

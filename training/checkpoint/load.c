@@ -5,7 +5,6 @@
 #include "training/weights/access.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <xxhash.h>
 
 typedef struct loading {
@@ -157,10 +156,7 @@ static ow_status write_tensors(const loading *l, int kind, ow_error *err) {
         if (!saved)
             continue;
         ow_view view = ow_tensor_view(saved);
-        OW_CHECK(ow_state_write(&l->trainer->state, kind, i, &view, err));
-        for (size_t j = 0; l->folder && j < set->mappings.count; j++) // Keeps no second copy.
-            madvise((void *)set->mappings.items[j].bytes, (size_t)set->mappings.items[j].size,
-                    MADV_DONTNEED);
+        OW_CHECK(ow_state_write_from_set(&l->trainer->state, kind, i, set, &view, err));
     }
     return OW_OK;
 }

@@ -1,5 +1,6 @@
 #include "training/checkpoint/manifest.h"
 
+#include "core/base/bands.h"
 #include "training/parallel/assemble.h"
 
 #include <errno.h>
@@ -145,19 +146,36 @@ static ow_text graph_checksum(const ow_model *model) {
     return ow_checksum_text(ow_onnx_graph_checksum(model));
 }
 
+static ow_status hash_weight(ow_state *state, size_t slot, uint64_t *out, ow_error *err) {
+    const ow_view *layout = &state->setup->slots.items[slot].layout;
+    size_t width = ow_dtype_size(layout->dtype);
+    int64_t total = ow_view_elements(layout);
+    int64_t step = ow_min_i64(total, OW_BAND_BYTES / (int64_t)width);
+    ow_status status = OW_OK;
+    void *buffer = malloc((size_t)step * width + 1);
+    XXH3_state_t *hash = XXH3_createState();
+    if (!buffer || !hash)
+        OW_TRY(ow_out_of_memory(err));
+    XXH3_64bits_reset(hash);
+    for (int64_t at = 0; at < total; at += step) {
+        int64_t count = ow_min_i64(step, total - at);
+        const void *elements = NULL;
+        OW_TRY(ow_request_range(state, OW_WEIGHTS, slot, at, count, buffer, &elements, err));
+        XXH3_64bits_update(hash, elements, (size_t)count * width);
+    }
+    *out = XXH3_64bits_digest(hash);
+done:
+    XXH3_freeState(hash);
+    free(buffer);
+    return status;
+}
+
 // Reads a weight that is not saved only once, unless the caller sets it.
 static ow_status weight_checksum(ow_trainer *trainer, size_t slot, ow_text *out, ow_error *err) {
     ow_weight_marks *marks = &trainer->state.marks[slot];
     if (!marks->has_checksum) {
-        ow_view copy = trainer->setup.slots.items[slot].layout;
-        size_t bytes = ow_view_bytes(&copy);
-        copy.data = malloc(bytes + 1);
-        ow_status status = copy.data ? ow_request(&trainer->state, OW_WEIGHTS, slot, &copy, err)
-                                     : ow_out_of_memory(err);
-        marks->has_checksum = status == OW_OK;
-        marks->checksum = marks->has_checksum ? XXH3_64bits(copy.data, bytes) : 0;
-        free(copy.data);
-        OW_CHECK(status);
+        OW_CHECK(hash_weight(&trainer->state, slot, &marks->checksum, err));
+        marks->has_checksum = true;
     }
     *out = ow_checksum_text(marks->checksum);
     return OW_OK;

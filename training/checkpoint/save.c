@@ -1,9 +1,10 @@
-// Writes a checkpoint, a tensor at a time, into a folder or into memory. In a folder each rank
+// Writes a checkpoint, into a folder or into memory. In a folder each rank
 // writes its own files, and the first then commits them all with one manifest.
 #include "core/io/tensors.h"
 #include "training/checkpoint/manifest.h"
 #include "training/parallel/assemble.h"
 #include "training/parallel/settle.h"
+#include "training/weights/stream.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -43,11 +44,9 @@ typedef struct part {
     int64_t bytes;
 } part;
 
-static ow_status read_tensor(void *context, size_t index, void *to, ow_error *err) {
+static ow_status write_tensor(void *context, size_t index, FILE *stream, ow_error *err) {
     const part *p = context;
-    ow_view view = p->trainer->setup.slots.items[p->slots[index]].layout;
-    view.data = to;
-    return ow_request(&p->trainer->state, p->kind, p->slots[index], &view, err);
+    return ow_stream_tensor(&p->trainer->state, p->kind, p->slots[index], stream, err);
 }
 
 static ssize_t hash_and_write(void *context, const char *bytes, size_t size) {
@@ -84,7 +83,7 @@ static ow_status write_part(ow_trainer *trainer, int kind, int writer, FILE *str
         p.slots[count++] = i;
     }
     OW_TRY(
-        ow_safetensors_write(hashing, tensors, count, &(ow_tensor_reader){read_tensor, &p}, err));
+        ow_safetensors_write(hashing, tensors, count, &(ow_tensor_writer){write_tensor, &p}, err));
     *written = (record){p.bytes, XXH3_64bits_digest(p.hash)};
 done:
     if (hashing)

@@ -1,5 +1,6 @@
 #include "training/compile/update.h"
 
+#include "core/passes/aside.h"
 #include "training/compile/buffers.h"
 #include "training/parallel/layout.h"
 #include "training/setup/state.h"
@@ -19,44 +20,61 @@ static ow_value moved_input(ow_graph *g, const ow_setup *setup, int kind, size_t
                     false);
 }
 
+static void update_slot(ow_graph *g, const ow_setup *setup, const ow_update_inputs *inputs,
+                        size_t index, ow_value gradient) {
+    const ow_slot *slot = &setup->slots.items[index];
+    int moments = ow_moment_count(&setup->options);
+    ow_parameter_update p = {moved_input(g, setup, OW_WEIGHTS, index),
+                             {NULL},
+                             gradient,
+                             slot->rate_factor,
+                             slot->weight_decay};
+    for (int m = 0; m < moments; m++)
+        p.moments[m] = moved_input(g, setup, OW_MOMENTS + m, index);
+    g->origin = p.weight->name ? p.weight->name : "update";
+    ow_update_parameter(g, &setup->options, inputs, &p);
+    ow_add_output(g, p.weight, NULL, moved_index(setup, OW_WEIGHTS, index));
+    if (ow_has_narrow_copy(setup, slot))
+        ow_add_output(g, ow_cast(g, p.weight, setup->passes.half), NULL,
+                      moved_index(setup, OW_NARROW_WEIGHTS, index));
+    for (int m = 0; m < moments; m++)
+        ow_add_output(g, p.moments[m], NULL, moved_index(setup, OW_MOMENTS + m, index));
+}
+
+// Before they are fused, the formulas have more nodes than the rest of a step. So they are built
+// aside, for some hundred parameters at a time. Returns the slot at which to go on.
+static size_t update_some(ow_graph *g, const ow_setup *setup, ow_update_inputs inputs,
+                          const ow_value *gradients, size_t slot) {
+    enum { AT_ONCE = 512 };
+    ow_aside aside = ow_begin_aside(g);
+    inputs.learning_rate = ow_borrow(&aside, inputs.learning_rate);
+    inputs.factor = ow_borrow(&aside, inputs.factor);
+    inputs.is_finite = ow_borrow(&aside, inputs.is_finite);
+    for (int m = 0; m < OW_MAX_MOMENTS; m++)
+        inputs.corrections[m] = ow_borrow(&aside, inputs.corrections[m]);
+    for (int taken = 0; taken < AT_ONCE && slot < setup->slots.count; slot++)
+        if (gradients[slot]) {
+            update_slot(&aside.graph, setup, &inputs, slot, ow_borrow(&aside, gradients[slot]));
+            taken++;
+        }
+    ow_fuse_and_join(&aside, &setup->passes);
+    return slot;
+}
+
 ow_value ow_update_weights(ow_graph *g, const ow_setup *setup, const ow_value *gradients,
                            ow_value scale, ow_value squared_norm) {
-    int moments = ow_moment_count(&setup->options);
-    ow_parameter_update *updates = OW_SCRATCH(g, ow_parameter_update, setup->slots.count),
-                        *next = updates;
-    if (!gradients || !updates)
+    if (!gradients)
         return NULL;
-    for (size_t i = 0; i < setup->slots.count; i++) {
-        const ow_slot *slot = &setup->slots.items[i];
-        if (!gradients[i])
-            continue;
-        *next = (ow_parameter_update){moved_input(g, setup, OW_WEIGHTS, i),
-                                      {NULL},
-                                      gradients[i],
-                                      slot->rate_factor,
-                                      slot->weight_decay};
-        for (int m = 0; m < moments; m++)
-            next->moments[m] = moved_input(g, setup, OW_MOMENTS + m, i);
-        next++;
-    }
-    ow_update_inputs inputs = {ow_setting(g, OW_SETTING_LEARNING_RATE, OW_F32), scale,
-                               .squared_norm = squared_norm};
+    ow_update_inputs inputs = {ow_setting(g, OW_SETTING_LEARNING_RATE, OW_F32)};
     for (int m = 0; m < OW_MAX_MOMENTS; m++)
         inputs.corrections[m] = ow_setting(g, OW_SETTING_CORRECTIONS + m, OW_F32);
-    ow_value norm = ow_build_update(g, &setup->options, &inputs, updates, (size_t)(next - updates));
-
-    next = updates;
-    for (size_t i = 0; i < setup->slots.count; i++) {
-        if (!gradients[i])
-            continue;
-        ow_add_output(g, next->weight, NULL, moved_index(setup, OW_WEIGHTS, i));
-        if (ow_has_narrow_copy(setup, &setup->slots.items[i]))
-            ow_add_output(g, ow_cast(g, next->weight, setup->passes.half), NULL,
-                          moved_index(setup, OW_NARROW_WEIGHTS, i));
-        for (int m = 0; m < moments; m++)
-            ow_add_output(g, next->moments[m], NULL, moved_index(setup, OW_MOMENTS + m, i));
-        next++;
-    }
+    g->phase = OW_UPDATE;
+    g->origin = "gradient norm";
+    if (!squared_norm)
+        squared_norm = ow_squared_norm_of(g, gradients, setup->slots.count);
+    ow_value norm = ow_judge_gradients(g, &setup->options, squared_norm, scale, &inputs);
+    for (size_t slot = 0; slot < setup->slots.count && !ow_failed(g);)
+        slot = update_some(g, setup, inputs, gradients, slot);
     return norm;
 }
 

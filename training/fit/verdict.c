@@ -1,7 +1,7 @@
 // Whether a run that has reached its end has made a model that is worth saving.
 #include "training/fit/run.h"
 
-#include "training/run/split.h"
+#include "training/run/memory.h"
 
 #include <math.h>
 
@@ -43,9 +43,9 @@ static ow_status take_first_batch_again(ow_fit_run *r, double *loss, ow_error *e
     const ow_run_record *record = &r->progress->run;
     ow_split_batch split;
     ow_fit_order_epoch(r, record->first_epoch);
-    OW_CHECK(ow_split_begin(r->trainer, (ow_recipe){OW_JOB_EVALUATE}, &r->data,
-                            ow_fit_batch(r, record->first_loss_place - 1),
-                            r->trainer->setup.options.micro_batches, &split, err));
+    OW_CHECK(ow_split_to_fit(r->trainer, (ow_recipe){OW_JOB_EVALUATE}, &r->data,
+                             ow_fit_batch(r, record->first_loss_place - 1),
+                             r->trainer->setup.options.micro_batches, &split, err));
     if (!split.has_labels) // The batch size or the order has changed since.
         return OW_OK;
     OW_CHECK(ow_split_run(r->trainer, &split, err));

@@ -11,6 +11,11 @@ OW_MUST_USE ow_status ow_assemble(ow_state *state, int kind, size_t slot, const 
 // it for a tensor that it holds whole.
 OW_MUST_USE ow_status ow_request(ow_state *state, int kind, size_t slot, const ow_view *to,
                                  ow_error *err);
+// Likewise for ow_state_read_range.
+OW_MUST_USE ow_status ow_request_range(ow_state *state, int kind, size_t slot, int64_t first,
+                                       int64_t count, void *buffer, const void **out,
+                                       ow_error *err);
+bool ow_is_whole_here(const ow_setup *setup, int kind, const ow_slot *slot);
 
 // The first rank calls it after its last request, and the others answer until then. All get the
 // first failure among their statuses.

@@ -15,6 +15,18 @@ static size_t weight_bytes(const ow_state *state) {
     return state->bytes[OW_WEIGHTS] + state->bytes[OW_NARROW_WEIGHTS];
 }
 
+// What a message calls the state that a step cannot do without.
+static ow_text state_text(const ow_state *state) {
+    ow_text text = {0};
+    size_t best = state->bytes[OW_BEST_WEIGHTS];
+    ow_text_append(&text, "%s are the weights and the optimizer's state",
+                   ow_bytes_text((double)(state_bytes(state, OW_JOB_STEP) - best)).chars);
+    if (best > 0)
+        ow_text_append(&text, ", and %s the copy of the best weights that patience keeps",
+                       ow_bytes_text((double)best).chars);
+    return text;
+}
+
 static bool fits(const ow_trainer *trainer, const ow_split_batch *split) {
     return split->total_bytes <= trainer->setup.options.memory_limit;
 }
@@ -94,11 +106,9 @@ static ow_status choose(ow_trainer *trainer, ow_job job, const ow_data *data, ow
     }
     return ow_fail(err, OW_OUT_OF_MEMORY,
                    "a step does not fit in %s: the least that it needs is %s (%zu bytes), of which "
-                   "%s are the weights and the optimizer's state; raise the limit, or train fewer "
-                   "parameters",
+                   "%s; raise the limit, or train fewer parameters",
                    ow_bytes_text((double)options->memory_limit).chars,
-                   ow_bytes_text((double)least).chars, least,
-                   ow_bytes_text((double)state_bytes(&trainer->state, OW_JOB_STEP)).chars);
+                   ow_bytes_text((double)least).chars, least, state_text(&trainer->state).chars);
 }
 
 static void tell_of_choice(ow_trainer *trainer, const ow_split_batch *split) {
@@ -139,51 +149,115 @@ void ow_drop_gradient_sums(ow_trainer *trainer) {
     ow_state_drop(&trainer->state, OW_BUFFER_CHANGES);
 }
 
-// ---- Evaluation
+// ---- Jobs that move no weight
 
-// What must stay on the device meanwhile. A run is counted alike before its first step and after.
-static size_t bytes_beside_evaluation(const ow_trainer *trainer) {
+// What must stay on the device meanwhile. A run is counted alike before its first step and after,
+// and so is a forward pass that an update is to follow.
+static size_t bytes_beside(const ow_trainer *trainer, ow_job job) {
     const ow_state *state = &trainer->state;
-    if (trainer->pending.parts > 0)
+    if (trainer->pending.parts > 0 || job == OW_JOB_HALVES)
         return state_bytes(state, OW_JOB_ACCUMULATE);
-    return trainer->is_fitting || state->memory[OW_MOMENTS] ? state_bytes(state, OW_JOB_STEP)
-                                                            : weight_bytes(state);
+    if (trainer->is_fitting)
+        return state_bytes(state, OW_JOB_STEP);
+    size_t bytes = weight_bytes(state);
+    for (int kind = OW_MOMENTS; kind <= OW_BEST_WEIGHTS; kind++)
+        bytes += state->memory[kind] ? state->bytes[kind] : 0;
+    return bytes;
+}
+
+static bool predicts(ow_job job) {
+    return job == OW_JOB_INFER || job == OW_JOB_FORWARD;
+}
+
+// The copies that the caller gets, which on the CPU lie in the memory that the limit is for.
+static size_t result_bytes(const ow_trainer *trainer, const ow_split_batch *split) {
+    if (!trainer->backend->is_host || split->parts == 0)
+        return 0;
+    const ow_graph *g = &split->work.compiled.executable->graph;
+    size_t bytes = 0;
+    for (size_t i = 0; i < g->outputs.count; i++)
+        bytes += g->outputs.items[i].name ? ow_view_bytes(ow_run_result(&split->work.run, i)) : 0;
+    if (split->parts == 1)
+        return bytes;
+    int64_t last = ow_part_of(split->rows, split->parts - 1, split->parts).count;
+    return bytes / (size_t)last * (size_t)split->rows.count;
+}
+
+static bool may_take_parts(const ow_trainer *trainer, const ow_split_batch *split) {
+    ow_job job = split->recipe.job;
+    if (split->all_parts >= split->examples || !may_divide(split))
+        return false;
+    for (size_t i = 0; predicts(job) && i < trainer->fetches.count; i++)
+        if (!split->work.compiled.fetch_has_rows[i]) // It would be the last part's alone.
+            return false;
+    return predicts(job) ? split->work.compiled.outputs_have_rows && trainer->setup.stage_count == 1
+                         : job == OW_JOB_EVALUATE || job == OW_JOB_DIAGNOSE;
+}
+
+static ow_status refuse_job(const ow_trainer *trainer, const ow_split_batch *split, size_t results,
+                            ow_error *err) {
+    ow_job job = split->recipe.job;
+    const char *noun = job == OW_JOB_EVALUATE   ? "an evaluation"
+                       : job == OW_JOB_DIAGNOSE ? "the search for the first NaN"
+                       : predicts(job)          ? "a prediction"
+                                                : "the batch, with its backward pass,";
+    ow_text share = {0};
+    if (results > 0)
+        ow_text_append(&share, ", of which %s are its results",
+                       ow_bytes_text((double)results).chars);
+    bool has_several = split->examples > (results > 0 ? 1 : split->all_parts);
+    return ow_fail(err, OW_OUT_OF_MEMORY,
+                   "%s does not fit in %s: it needs %s (%zu bytes)%s; raise the limit%s", noun,
+                   ow_bytes_text((double)trainer->setup.options.memory_limit).chars,
+                   ow_bytes_text((double)split->total_bytes).chars, split->total_bytes, share.chars,
+                   has_several ? ", or lower the batch size" : "");
 }
 
 // Each try checks all of the data, so the parts double.
-static ow_status divide_evaluation(ow_trainer *trainer, const ow_data *data, int64_t parts,
-                                   ow_split_batch *split, ow_error *err) {
-    const ow_recipe recipe = {OW_JOB_EVALUATE, .is_measured = true};
-    for (;; parts *= 2) {
-        OW_CHECK(ow_split_begin(trainer, recipe, data, ow_all_rows(data), parts, split, err));
-        split->total_bytes = bytes_beside_evaluation(trainer) + split->block_bytes;
+static ow_status divide_job(ow_trainer *trainer, ow_recipe recipe, const ow_data *data,
+                            ow_rows rows, int64_t parts, ow_split_batch *split, ow_error *err) {
+    recipe.is_measured = true;
+    for (;;) {
+        OW_CHECK(ow_split_begin(trainer, recipe, data, rows, parts, split, err));
+        size_t results = result_bytes(trainer, split);
+        split->total_bytes = bytes_beside(trainer, recipe.job) + split->block_bytes + results;
         OW_CHECK(ow_take_greatest(&trainer->layout, &split->total_bytes, err));
         if (fits(trainer, split))
             return OW_OK;
-        bool has_several = split->all_parts < data->examples;
-        if (!has_several || !may_divide(split))
-            return ow_fail(err, OW_OUT_OF_MEMORY,
-                           "an evaluation does not fit in %s: it needs %s (%zu bytes); raise the "
-                           "limit%s",
-                           ow_bytes_text((double)trainer->setup.options.memory_limit).chars,
-                           ow_bytes_text((double)split->total_bytes).chars, split->total_bytes,
-                           has_several ? ", or lower the batch size" : "");
+        if (may_take_parts(trainer, split))
+            parts = 2 * ow_max_i64(parts, 1);
+        else if (ow_has_gradients(recipe.job) && !recipe.recomputes)
+            recipe.recomputes = true;
+        else
+            return refuse_job(trainer, split, results, err);
     }
+}
+
+ow_status ow_split_to_fit(ow_trainer *trainer, ow_recipe recipe, const ow_data *data, ow_rows rows,
+                          int64_t parts, ow_split_batch *split, ow_error *err) {
+    size_t limit = trainer->setup.options.memory_limit;
+    if (limit == 0)
+        return ow_split_begin(trainer, recipe, data, rows, parts, split, err);
+    OW_CHECK(divide_job(trainer, recipe, data, rows, parts, split, err));
+
+    // What an earlier job needed must not stay beside what this one does.
+    const ow_state *state = &trainer->state;
+    size_t spare = limit - split->total_bytes;
+    bool has_idle_sums = state->memory[OW_GRADIENT_SUMS] && trainer->pending.parts == 0 &&
+                         recipe.job != OW_JOB_HALVES;
+    size_t idle =
+        has_idle_sums ? state_bytes(state, OW_JOB_ACCUMULATE) - state_bytes(state, OW_JOB_STEP) : 0;
+    if (idle > spare)
+        ow_drop_gradient_sums(trainer);
+    else if (trainer->runtime.block_bytes > split->block_bytes + spare - idle)
+        ow_runtime_release_block(&trainer->runtime);
+    return OW_OK;
 }
 
 ow_status ow_split_for_evaluation(ow_trainer *trainer, const ow_data *data, int64_t batch_size,
                                   ow_split_batch *split, ow_error *err) {
-    size_t limit = trainer->setup.options.memory_limit;
-    int64_t parts = batch_size ? ow_ceil_div(data->examples, batch_size) : 1;
-    if (limit == 0)
-        return ow_split_begin(trainer, (ow_recipe){OW_JOB_EVALUATE}, data, ow_all_rows(data), parts,
-                              split, err);
-    OW_CHECK(divide_evaluation(trainer, data, parts, split, err));
-    bool has_idle_sums = trainer->state.memory[OW_GRADIENT_SUMS] && trainer->pending.parts == 0;
-    if (has_idle_sums &&
-        state_bytes(&trainer->state, OW_JOB_ACCUMULATE) + split->block_bytes > limit)
-        ow_drop_gradient_sums(trainer);
-    return OW_OK;
+    return ow_split_to_fit(trainer, (ow_recipe){OW_JOB_EVALUATE}, data, ow_all_rows(data),
+                           batch_size ? ow_ceil_div(data->examples, batch_size) : 1, split, err);
 }
 
 // ---- Before anything runs

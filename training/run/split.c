@@ -59,6 +59,8 @@ static ow_text cause_of(const ow_trainer *trainer, const ow_split_batch *split) 
     else if (split->recipe.job == OW_JOB_EVALUATE)
         ow_text_append(&text, "in several batches; evaluate with a batch size of %" PRId64,
                        split->examples);
+    else if (!ow_has_loss(split->recipe.job) && split->recipe.job != OW_JOB_HALVES)
+        ow_text_append(&text, "in the parts that the memory limit needs; raise it");
     else if (split->all_parts == 1)
         ow_text_append(&text, "in parts that are accumulated; take one step on them all");
     else if (setup->replica_count > 1)
@@ -147,6 +149,9 @@ ow_status ow_collect_part(ow_trainer *trainer, ow_split_batch *split, int64_t in
         split->report[i] += report[i];
     if (split->work.compiled.has_tallies)
         OW_CHECK(ow_add_tallies(trainer, split, err));
+    if (split->joined)
+        OW_CHECK(ow_collect_rows(&split->work, ow_part_of(split->rows, index, split->parts),
+                                 split->rows, split->joined, err));
     bool has_fetches = split->data && ow_is_last_stage(&trainer->setup);
     return has_fetches ? ow_keep_fetches(trainer, &split->work, index == 0, err) : OW_OK;
 }

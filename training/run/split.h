@@ -18,6 +18,7 @@ typedef struct ow_split_batch {
     double report[OW_REPORT_LENGTH]; // Summed over the parts.
     double *tallies;                 // Likewise, with a row for each class. May be NULL.
     int64_t classes;
+    ow_tensors *joined; // Gets the rows of every part's outputs. May be NULL.
 } ow_split_batch;
 
 // Checks every part, and counts their labels. The settings are those of the trainer's next step.

@@ -24,6 +24,18 @@ void ow_forget_executables(ow_trainer *trainer) {
         forget(trainer, &trainer->compiled[i]);
 }
 
+// A step in parts and its validation take turns among three, so the latest two stay in any case.
+static void forget_surplus(ow_trainer *trainer) {
+    enum { FEWEST = 2 };
+    size_t bytes = 0;
+    for (int i = 0; i < OW_KEPT_EXECUTABLES; i++) {
+        const ow_executable *kept = trainer->compiled[i].executable;
+        bytes += kept ? kept->graph.arena.bytes + kept->compilation.arena.bytes : 0;
+        if (i >= FEWEST && bytes > OW_FRUGAL_BYTES)
+            forget(trainer, &trainer->compiled[i]);
+    }
+}
+
 static ow_compile_request request_for(const ow_trainer *trainer, ow_recipe recipe) {
     return (ow_compile_request){&trainer->setup,        recipe,
                                 &trainer->batch,        trainer->fetches.tensors,
@@ -34,6 +46,8 @@ static ow_status compile_anew(ow_trainer *trainer, ow_recipe recipe, ow_compiled
                               ow_error *err) {
     const ow_setup *setup = &trainer->setup;
     forget(trainer, entry);
+    if (trainer->runtime.is_frugal)
+        forget_surplus(trainer);
     ow_compile_request request = request_for(trainer, recipe);
     ow_range_begin(&trainer->ranges, OW_COMPILING, NULL, NULL);
     ow_status status = ow_compile(&request, entry, err);
@@ -189,6 +203,31 @@ ow_status ow_collect_results(const ow_work *work, ow_tensors *set, ow_error *err
             continue;
         OW_CHECK(ow_tensors_add(set, output->name, ow_run_result(&work->run, i), &data, err));
         OW_CHECK(ow_run_fetch(&work->run, i, data, err));
+    }
+    return OW_OK;
+}
+
+ow_status ow_collect_rows(const ow_work *work, ow_rows part, ow_rows all, ow_tensors *set,
+                          ow_error *err) {
+    const ow_graph *g = &work->compiled.executable->graph;
+    for (size_t i = 0; i < g->outputs.count; i++) {
+        const char *name = g->outputs.items[i].name;
+        if (!name)
+            continue;
+        const ow_view *own = ow_run_result(&work->run, i);
+        ow_view whole = *own;
+        whole.shape[0] = own->shape[0] / part.count * all.count;
+        if (!ow_tensors_find(set, name))
+            OW_CHECK(ow_tensors_add(set, name, &whole, &whole.data, err));
+        const ow_tensor *joined = ow_tensors_find(set, name);
+        if (!work->compiled.outputs_have_rows || joined->rank != whole.rank ||
+            memcmp(joined->shape, whole.shape, (size_t)whole.rank * sizeof *whole.shape) != 0)
+            return ow_fail(err, OW_OUT_OF_MEMORY,
+                           "the parts of '%s' differ in shape, and the whole batch does not fit; "
+                           "raise the memory limit, or lower the batch size",
+                           name);
+        size_t before = ow_view_bytes(own) / (size_t)part.count * (size_t)(part.first - all.first);
+        OW_CHECK(ow_run_fetch(&work->run, i, (char *)joined->data + before, err));
     }
     return OW_OK;
 }

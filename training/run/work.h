@@ -34,6 +34,10 @@ OW_MUST_USE ow_status ow_work_load(ow_trainer *trainer, ow_work *work, const ow_
                                    ow_error *err);
 // Adds the named outputs of work that has run.
 OW_MUST_USE ow_status ow_collect_results(const ow_work *work, ow_tensors *set, ow_error *err);
+// The same for work on a `part` of the rows. Each output has rows, and gets room for `all` at
+// first.
+OW_MUST_USE ow_status ow_collect_rows(const ow_work *work, ow_rows part, ow_rows all,
+                                      ow_tensors *set, ow_error *err);
 
 // The bytes of the block that OW_JOB_APPLY needs. Work that has begun stays as it is.
 OW_MUST_USE ow_status ow_measure_update(ow_trainer *trainer, size_t *bytes, ow_error *err);

@@ -1,5 +1,9 @@
 #include "training/setup/state.h"
 
+#include "core/io/tensors.h"
+#include "core/onnx/storage.h"
+#include "training/parallel/layout.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -46,14 +50,21 @@ ow_view ow_held_layout(const ow_setup *setup, int kind, const ow_slot *slot) {
     return held;
 }
 
+// Most views are absent, and cost no memory as long as they are not written.
+static void set_view(ow_view *view, const ow_view *layout) {
+    if (ow_is_present(view) || ow_is_present(layout))
+        *view = *layout;
+}
+
 static void lay_out_slot(ow_state *state, int kind, size_t index) {
     const ow_setup *setup = state->setup;
     const ow_slot *slot = &setup->slots.items[index];
     ow_view held = ow_held_layout(setup, kind, slot),
             shard = ow_shard_of(setup, slot, setup->replica).layout;
     shard.dtype = held.dtype;
-    state->views[ow_state_index(setup, kind, index)] = held;
-    state->views[ow_state_index(setup, OW_SHARDS + kind, index)] = shard;
+    set_view(&state->views[ow_state_index(setup, kind, index)], &held);
+    if (ow_has_peers(setup))
+        set_view(&state->views[ow_state_index(setup, OW_SHARDS + kind, index)], &shard);
     state->bytes[kind] += padded_bytes(&held);
 }
 
@@ -98,6 +109,11 @@ static ow_status host_twin(const ow_view *view, ow_dtype dtype, ow_view *twin, o
 
 static bool is_laid_out_as(const ow_view *view, const ow_view *held) {
     return view->dtype == held->dtype && ow_view_is_dense(view);
+}
+
+// Whether the host can convert straight from and to the tensors of this kind.
+static bool is_in_reach(const ow_state *state, int kind) {
+    return state->backend->is_host && !ow_is_shared_out(state->setup, kind);
 }
 
 // Where this rank's shard of a slot begins in the whole.
@@ -157,6 +173,10 @@ ow_status ow_state_read(ow_state *state, int kind, size_t slot, const ow_view *t
     if (is_laid_out_as(to, held))
         return backend->download(backend, held_part(state, kind, slot, to), held->data,
                                  ow_view_bytes(held), err);
+    if (is_in_reach(state, kind)) {
+        ow_view_copy(held, to);
+        return OW_OK;
+    }
     ow_view twin;
     OW_CHECK(host_twin(to, held->dtype, &twin, err));
     ow_status status = ow_state_read(state, kind, slot, &twin, err);
@@ -166,12 +186,37 @@ ow_status ow_state_read(ow_state *state, int kind, size_t slot, const ow_view *t
     return status;
 }
 
+ow_status ow_state_read_range(ow_state *state, int kind, size_t index, int64_t first, int64_t count,
+                              void *buffer, const void **out, ow_error *err) {
+    const ow_model *model = state->setup->model;
+    const ow_slot *slot = &state->setup->slots.items[index];
+    *out = buffer;
+    if (slot->role == OW_CONSTANT && !slot->layout.data)
+        return ow_context(
+            err,
+            ow_onnx_tensor_read_part(model->weights.items[index].tensor, first, count, buffer, err),
+            "reading tensor '%s' of '%s'", slot->name, model->label);
+    if (slot->role == OW_CONSTANT) {
+        *out = ow_view_at(&slot->layout, first);
+        return OW_OK;
+    }
+    OW_CHECK(ow_state_require(state, kind, err));
+    const ow_view *held = ow_state_view(state, kind, index);
+    if (!state->backend->is_host)
+        return state->backend->download(state->backend, buffer, ow_view_at(held, first),
+                                        (size_t)count * ow_dtype_size(held->dtype), err);
+    *out = ow_view_at(held, first);
+    return OW_OK;
+}
+
 // In pieces, so that no lack of memory can stop a caller halfway through the weights.
 static ow_status renew_narrow_copy(ow_state *state, size_t slot, const ow_view *dense,
                                    ow_error *err) {
     enum { PIECE = 1 << 15 };
     uint16_t piece[PIECE];
     const ow_view *copy = ow_state_view(state, OW_NARROW_WEIGHTS, slot);
+    if (!state->memory[OW_NARROW_WEIGHTS] || !ow_is_present(copy))
+        return OW_OK;
     for (int64_t at = 0, total = ow_view_elements(copy); at < total; at += PIECE) {
         int64_t count = ow_min_i64(PIECE, total - at);
         ow_view wide = ow_dense_view(ow_view_at(dense, at), dense->dtype, 1, &count);
@@ -185,6 +230,11 @@ static ow_status renew_narrow_copy(ow_state *state, size_t slot, const ow_view *
 
 ow_status ow_state_write(ow_state *state, int kind, size_t slot, const ow_view *from,
                          ow_error *err) {
+    return ow_state_write_from_set(state, kind, slot, NULL, from, err);
+}
+
+ow_status ow_state_write_from_set(ow_state *state, int kind, size_t slot, const ow_tensors *set,
+                                  const ow_view *from, ow_error *err) {
     if (kind == OW_WEIGHTS)
         state->marks[slot] = (ow_weight_marks){.was_written = true, .differs_from_base = true};
     if (state->setup->slots.items[slot].role == OW_CONSTANT) {
@@ -196,13 +246,23 @@ ow_status ow_state_write(ow_state *state, int kind, size_t slot, const ow_view *
     const ow_view *held = ow_state_view(state, kind, slot);
     if (!ow_is_present(held))
         return OW_OK;
+    if (is_in_reach(state, kind)) {
+        if (from->data != held->data)
+            ow_copy_from_set(set, from, held);
+        return kind == OW_WEIGHTS ? renew_narrow_copy(state, slot, held, err) : OW_OK;
+    }
     if (is_laid_out_as(from, held)) {
-        bool has_copy = kind == OW_WEIGHTS && state->memory[OW_NARROW_WEIGHTS] &&
-                        ow_is_present(ow_state_view(state, OW_NARROW_WEIGHTS, slot));
-        if (has_copy)
+        ow_view own = *held;
+        own.data = held_part(state, kind, slot, from);
+        if (backend->is_host) {
+            ow_copy_from_set(set, &own, held);
+            return OW_OK;
+        }
+        if (kind == OW_WEIGHTS)
             OW_CHECK(renew_narrow_copy(state, slot, from, err));
-        return backend->upload(backend, held->data, held_part(state, kind, slot, from),
-                               ow_view_bytes(held), err);
+        ow_status status = backend->upload(backend, held->data, own.data, ow_view_bytes(held), err);
+        ow_tensors_unload(set);
+        return status;
     }
     ow_view twin;
     OW_CHECK(host_twin(from, held->dtype, &twin, err));
@@ -230,6 +290,10 @@ done:
 }
 
 static ow_status narrow_weight(ow_state *state, size_t slot, ow_error *err) {
+    if (state->backend->is_host) {
+        OW_CHECK(ow_state_require(state, OW_WEIGHTS, err));
+        return renew_narrow_copy(state, slot, ow_state_view(state, OW_WEIGHTS, slot), err);
+    }
     ow_status status = OW_OK;
     ow_view narrow = {0};
     OW_TRY(
@@ -266,8 +330,9 @@ ow_status ow_state_require(ow_state *state, int kind, ow_error *err) {
         size_t slot = state->setup->order[i];
         ow_view *view = &state->views[ow_state_index(state->setup, kind, slot)];
         view->data = next;
-        state->views[ow_state_index(state->setup, OW_SHARDS + kind, slot)].data = ow_view_at(
-            view, ow_is_shared_out(state->setup, kind) ? 0 : start_of_shard(state, slot));
+        if (ow_has_peers(state->setup))
+            state->views[ow_state_index(state->setup, OW_SHARDS + kind, slot)].data = ow_view_at(
+                view, ow_is_shared_out(state->setup, kind) ? 0 : start_of_shard(state, slot));
         next += padded_bytes(view);
         if (kind == OW_WEIGHTS && ow_is_present(view))
             status = ow_context(err, load_weight(state, slot, err), "reading '%s' from '%s'",

@@ -96,3 +96,12 @@ OW_MUST_USE ow_status ow_state_read(ow_state *state, int kind, size_t slot, cons
                                     ow_error *err);
 OW_MUST_USE ow_status ow_state_write(ow_state *state, int kind, size_t slot, const ow_view *from,
                                      ow_error *err);
+// The same from a tensor of `set`, which is unloaded meanwhile. `set` may be NULL.
+OW_MUST_USE ow_status ow_state_write_from_set(ow_state *state, int kind, size_t slot,
+                                              const ow_tensors *set, const ow_view *from,
+                                              ow_error *err);
+// Some elements of a tensor that this rank holds whole, in the slot's type. `*out` points to them
+// where they lie if the host can read them there, and otherwise to `buffer`.
+OW_MUST_USE ow_status ow_state_read_range(ow_state *state, int kind, size_t index, int64_t first,
+                                          int64_t count, void *buffer, const void **out,
+                                          ow_error *err);

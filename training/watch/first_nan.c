@@ -1,4 +1,5 @@
 #include "training/watch/first_nan.h"
+#include "training/run/memory.h"
 
 #include "training/trainer.h"
 
@@ -110,8 +111,8 @@ static ow_status take_earliest(ow_group *stages, sighting *first, ow_error *err)
 static ow_status run_again(ow_trainer *trainer, const ow_suspect *suspect, search *s,
                            ow_error *err) {
     ow_split_batch split;
-    OW_CHECK(ow_split_begin(trainer, (ow_recipe){OW_JOB_DIAGNOSE}, &suspect->data, suspect->rows,
-                            suspect->parts, &split, err));
+    OW_CHECK(ow_split_to_fit(trainer, (ow_recipe){OW_JOB_DIAGNOSE}, &suspect->data, suspect->rows,
+                             suspect->parts, &split, err));
     split.examples_before = suspect->examples_before;
     split.whole_examples = suspect->whole_examples;
     memcpy(&split.settings[OW_SETTING_TOTALS], suspect->totals, sizeof suspect->totals);

@@ -3,24 +3,25 @@
 #include "training/parallel/assemble.h"
 #include "training/parallel/settle.h"
 #include "training/trainer.h"
-#include "training/weights/merge.h"
+#include "training/weights/stream.h"
 
 static const ow_model *exported(const ow_trainer *trainer) {
     return trainer->exported ? trainer->exported : trainer->setup.model;
 }
 
 // With other outputs, a model may have fewer weights.
-static ow_status read_exported(void *context, size_t index, const ow_view *to, ow_error *err) {
+static ow_status write_exported(void *context, size_t index, ow_dtype dtype, bool is_transposed,
+                                FILE *stream, ow_error *err) {
     ow_trainer *trainer = context;
     const ow_model *model = trainer->setup.model;
     int slot = ow_onnx_weight_index(model, exported(trainer)->weights.items[index].info.name);
     int original = model->weights.items[slot].transpose_of;
-    ow_view view = original < 0 ? *to : ow_transposed_view(to);
-    return ow_read_merged(&trainer->state, (size_t)(original < 0 ? slot : original), &view, err);
+    return ow_stream_weight(&trainer->state, (size_t)(original < 0 ? slot : original), dtype,
+                            is_transposed != (original >= 0), stream, err);
 }
 
 static ow_weight_source weights_of(ow_trainer *trainer) {
-    return (ow_weight_source){read_exported, trainer, trainer->setup.is_widened};
+    return (ow_weight_source){write_exported, trainer, trainer->setup.is_widened};
 }
 
 ow_status ow_trainer_export(ow_trainer *trainer, const char *path, ow_error *err) {

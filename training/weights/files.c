@@ -122,6 +122,7 @@ static ow_status read_weights(reader *r, const char *path) {
     OW_CHECK(ow_tensors_create(&r->set, r->err));
     OW_CHECK(ow_ends_with(name, ".index.json") ? read_shards(r)
                                                : ow_tensors_load_whole(r->set, r->file, r->err));
+    r->given.set = r->set;
     r->given.tensors = ow_tensors_items(r->set);
     r->given.count = ow_tensors_count(r->set);
     return strcmp(name, OW_ADAPTER_WEIGHTS) == 0 ? read_adapter(r) : OW_OK;

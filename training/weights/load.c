@@ -1,5 +1,7 @@
 #include "training/weights/load.h"
 
+#include "core/base/bands.h"
+#include "core/io/tensors.h"
 #include "training/parallel/sameness.h"
 #include "training/parallel/settle.h"
 #include "training/setup/names.h"
@@ -109,12 +111,25 @@ static ow_view in_scratch(const loader *l, int which, size_t slot) {
     return view;
 }
 
-static ow_view lay_out(const loader *l, int which, const ow_named_weight *named,
-                       const ow_tensor *tensor) {
-    ow_view from = ow_in_slot_shape(named, tensor->data, tensor->dtype);
-    ow_view to = in_scratch(l, which, named->slot);
-    ow_view_copy(&from, &to);
-    return to;
+static ow_view given_view(const ow_named_weight *named, const ow_tensor *tensor) {
+    return ow_in_slot_shape(named, tensor->data, tensor->dtype);
+}
+
+// Whether they give the slot the same value. Only the start of each scratch is touched.
+static bool are_alike(const loader *l, size_t slot, const ow_view given[2]) {
+    ow_dtype dtype = l->setup->slots.items[slot].layout.dtype;
+    ow_bands bands = ow_bands_of(&given[0]);
+    for (int64_t index = 0; index < bands.count; index++) {
+        ow_view copy;
+        for (int i = 0; i < 2; i++) {
+            ow_view band = ow_band(&given[i], bands, index);
+            copy = ow_dense_view(l->scratch[i], dtype, band.rank, band.shape);
+            ow_copy_from_set(l->given->set, &band, &copy);
+        }
+        if (memcmp(l->scratch[0], l->scratch[1], ow_view_bytes(&copy)) != 0)
+            return false;
+    }
+    return true;
 }
 
 static ow_status check_tie(const loader *l, const ow_named_weight *named) {
@@ -122,8 +137,8 @@ static ow_status check_tie(const loader *l, const ow_named_weight *named) {
     const ow_tensor *tensor = ow_tensor_for(&l->names, named->info.name);
     if (!tensor || tensor == planned->tensor)
         return OW_OK;
-    ow_view first = lay_out(l, 0, planned->named, planned->tensor);
-    if (memcmp(first.data, lay_out(l, 1, named, tensor).data, ow_view_bytes(&first)) == 0)
+    const ow_view both[] = {given_view(planned->named, planned->tensor), given_view(named, tensor)};
+    if (are_alike(l, named->slot, both))
         return OW_OK;
     return ow_fail(l->err, OW_INVALID_DATA,
                    "'%s' and '%s' differ, but are one weight in '%s'; export the model with these "
@@ -200,14 +215,19 @@ static ow_status write_slot(const loader *l, size_t slot) {
     const ow_slot *held = &l->setup->slots.items[slot];
     if (ow_is_held(held) && !ow_is_in_stage(held, l->setup->stage)) // This only marks it.
         return ow_state_write(state, OW_WEIGHTS, slot, &value, l->err);
-    if (planned->tensor)
-        lay_out(l, 0, planned->named, planned->tensor);
-    else if (planned->is_cleared)
+    bool is_in_place = state->backend->is_host && ow_is_held(held);
+    if (is_in_place)
+        value = *ow_state_view(state, OW_WEIGHTS, slot);
+    if (planned->tensor) {
+        ow_view from = given_view(planned->named, planned->tensor);
+        ow_copy_from_set(l->given->set, &from, &value);
+    } else if (planned->is_cleared) {
         memset(value.data, 0, ow_view_bytes(&value));
-    else
+    } else if (!is_in_place) {
         OW_CHECK(ow_state_read(state, OW_WEIGHTS, slot, &value, l->err));
+    }
     if (planned->change.a.data)
-        ow_low_rank_add(&planned->change, l->setup, slot, &value);
+        ow_low_rank_add_at(&planned->change, l->setup, slot, 0, 0, &value);
     return ow_state_write(state, OW_WEIGHTS, slot, &value, l->err);
 }
 

@@ -10,6 +10,7 @@ typedef struct ow_given_weights {
     const ow_adapter *adapter; // The configuration of the adapter that they are, or NULL.
     bool is_from_file;
     const char *base_name; // How transformers would find them, or NULL. It outlives the trainer.
+    const ow_tensors *set; // That holds them, or NULL.
 } ow_given_weights;
 
 // Gives each tensor to the weight that it names, or fails and changes nothing.

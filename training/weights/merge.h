@@ -13,10 +13,10 @@ typedef struct ow_low_rank {
 OW_MUST_USE ow_status ow_low_rank_make(const ow_setup *setup, size_t slot, int64_t rank,
                                        double scale, ow_arena *arena, ow_low_rank *out,
                                        ow_error *err);
-// Adds it to a host view with the shape of the weight in `slot`.
-void ow_low_rank_add(const ow_low_rank *change, const ow_setup *setup, size_t slot,
-                     const ow_view *to);
+// Adds it to a host view of the block of that slot's weight that begins at this row and column.
+void ow_low_rank_add_at(const ow_low_rank *change, const ow_setup *setup, size_t slot,
+                        int64_t first_row, int64_t first_column, const ow_view *to);
 
-// As ow_request for a weight, with its adapter's change if it has one.
-OW_MUST_USE ow_status ow_read_merged(ow_state *state, size_t slot, const ow_view *to,
-                                     ow_error *err);
+// That of the slot's own adapter, by ow_request.
+OW_MUST_USE ow_status ow_read_change(ow_state *state, size_t slot, ow_arena *arena,
+                                     ow_low_rank *out, ow_error *err);

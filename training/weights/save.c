@@ -5,7 +5,7 @@
 #include "training/parallel/settle.h"
 #include "training/setup/names.h"
 #include "training/trainer.h"
-#include "training/weights/merge.h"
+#include "training/weights/stream.h"
 
 ow_status ow_weight_file_add_tensor(ow_trainer *trainer, ow_weight_file *file, ow_tensor tensor,
                                     ow_error *err) {
@@ -24,16 +24,16 @@ ow_status ow_weight_file_add(ow_trainer *trainer, ow_weight_file *file,
     return OW_OK;
 }
 
-static ow_status read_named(void *context, size_t index, void *to, ow_error *err) {
+static ow_status write_named(void *context, size_t index, FILE *stream, ow_error *err) {
     const ow_weight_file *file = context;
     const ow_named_weight *named = file->sources.items[index];
-    ow_view view = ow_in_slot_shape(named, to, named->info.dtype);
-    return ow_read_merged(file->state, named->slot, &view, err);
+    return ow_stream_weight(file->state, named->slot, named->info.dtype, named->is_transposed,
+                            stream, err);
 }
 
 ow_status ow_weight_file_write(ow_weight_file *file, FILE *stream, ow_error *err) {
     return ow_safetensors_write(stream, file->tensors.items, file->tensors.count,
-                                &(ow_tensor_reader){read_named, file}, err);
+                                &(ow_tensor_writer){write_named, file}, err);
 }
 
 ow_status ow_trainer_check_names(const ow_trainer *trainer, ow_error *err) {
@@ -81,7 +81,7 @@ static ow_status save_weights(ow_trainer *trainer, const char *path, ow_error *e
             OW_CHECK(ow_weight_file_add(trainer, &file, &setup->names[i], setup->names[i].info.name,
                                         err));
     OW_CHECK(ow_safetensors_save(path, file.tensors.items, file.tensors.count,
-                                 &(ow_tensor_reader){read_named, &file}, err));
+                                 &(ow_tensor_writer){write_named, &file}, err));
     ow_warn_of_made_up_names(trainer, path);
     warn_of_lost_names(setup, path);
     return OW_OK;

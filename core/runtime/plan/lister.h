@@ -6,12 +6,14 @@
 typedef struct ow_lister {
     ow_steps *out;
     ow_arena *arena, *lasting;
+    ow_arena *tables; // For what only the listing needs.
     const ow_view *states;
-    ow_table state_buffers; // By the address of the state's view.
+    ow_table state_buffers; // By the state's index.
     const int *uses;
-    ow_place *places, *dense_copies; // By the value's id.
-    ow_place *targets;               // In a loop's body: where a value is best written at once.
-    const ow_node *node;             // Being listed.
+    ow_place *places;              // By the value's id,
+    const ow_place **dense_copies; // and so are these.
+    ow_place *targets;             // In a loop's body: where a value is best written at once.
+    const ow_node *node;           // Being listed.
     ow_error *err;
 } ow_lister;
 
@@ -21,7 +23,7 @@ OW_MUST_USE ow_status ow_new_place(ow_lister *l, const ow_view *shape, ow_place 
 OW_MUST_USE ow_status ow_state_place(ow_lister *l, int index, ow_place *out);
 // A dense copy of a value, made once however many nodes need it.
 OW_MUST_USE ow_status ow_dense_place(ow_lister *l, ow_value value, ow_place *out);
-// Takes `places`, which must lie in the arena. A step with nothing to write is left out.
+// Takes `places`, which must lie in `lasting`. A step with nothing to write is left out.
 OW_MUST_USE ow_status ow_list_step(ow_lister *l, ow_task task, ow_place *places);
 OW_MUST_USE ow_status ow_list_copy(ow_lister *l, const ow_place *from, const ow_place *to);
 

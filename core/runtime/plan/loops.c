@@ -71,7 +71,7 @@ static ow_status list_first_trip(const ow_lister *outer, const ow_place *reads,
     ow_lister l = *outer;
     l.uses = ow_count_uses_in(body, l.arena);
     l.places = OW_NEW(l.arena, ow_place, (size_t)body->value_count);
-    l.dense_copies = OW_NEW(l.arena, ow_place, (size_t)body->value_count);
+    l.dense_copies = OW_NEW(l.arena, const ow_place *, (size_t)body->value_count);
     l.targets = OW_NEW(l.arena, ow_place, (size_t)body->value_count);
     if (!l.uses || !l.places || !l.dense_copies || !l.targets)
         return ow_out_of_memory(l.err);
@@ -92,7 +92,7 @@ static ow_status list_first_trip(const ow_lister *outer, const ow_place *reads,
 
 static ow_status repeat_step(ow_lister *l, ow_step step, int64_t trip) {
     size_t count = (size_t)step.task.input_count + (size_t)step.task.output_count;
-    ow_place *places = ow_arena_copy(l->arena, step.places, count * sizeof *places);
+    ow_place *places = ow_arena_copy(l->lasting, step.places, count * sizeof *places);
     if (!places)
         return ow_out_of_memory(l->err);
     for (ow_place *place = places; place < places + count; place++)

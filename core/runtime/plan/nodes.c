@@ -54,7 +54,8 @@ static ow_value unmoved_rows(const ow_lister *l) {
 
 static ow_status list_kernel(ow_lister *l) {
     const ow_node *node = l->node;
-    ow_place *places = OW_NEW(l->arena, ow_place, (size_t)(node->input_count + node->output_count));
+    ow_place *places =
+        OW_NEW(l->lasting, ow_place, (size_t)(node->input_count + node->output_count));
     if (!places)
         return ow_out_of_memory(l->err);
     for (int i = 0; i < node->input_count; i++) {

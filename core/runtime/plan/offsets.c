@@ -87,6 +87,11 @@ static bool take(ow_arena *arena, extents *taken, extent e) {
         e.start = taken->items[end].start < e.start ? taken->items[end].start : e.start;
         e.end = taken->items[end].end > e.end ? taken->items[end].end : e.end;
     }
+    if (taken->capacity == 0) { // Most never have a second one.
+        taken->items = OW_NEW(arena, extent, taken->capacity = 1);
+        if (!taken->items)
+            return false;
+    }
     if (at == end && !OW_PUSH(arena, taken, e))
         return false;
     if (at + 1 != end)

@@ -1,6 +1,7 @@
 // Buffers, the tensors in them, and the list of the steps that use them.
 #include "core/runtime/plan/lister.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 // Where every buffer seems to begin. It is never read, and views can step both ways from it.
@@ -27,18 +28,30 @@ ow_status ow_new_place(ow_lister *l, const ow_view *shape, ow_place *out) {
 
 ow_status ow_state_place(ow_lister *l, int index, ow_place *out) {
     const ow_view *state = &l->states[index];
-    const ow_place *known = ow_table_get(&l->state_buffers, &index, sizeof index);
+    ow_buffer *known = ow_table_get(&l->state_buffers, &index, sizeof index);
     if (known) {
-        *out = *known;
+        *out = (ow_place){known, ow_dense_view(NOWHERE, state->dtype, state->rank, state->shape)};
         return OW_OK;
     }
     OW_CHECK(ow_new_place(l, state, out));
     out->buffer->state = state;
     out->buffer->life.last = -1;
-    const void *key = ow_arena_copy(l->arena, &index, sizeof index);
-    known = ow_arena_copy(l->arena, out, sizeof *out);
-    bool kept = key && known && ow_table_put(&l->state_buffers, l->arena, key, sizeof index, known);
+    const void *key = ow_arena_copy(l->tables, &index, sizeof index);
+    bool kept = key && ow_table_put(&l->state_buffers, l->tables, key, sizeof index, out->buffer);
     return kept ? OW_OK : ow_out_of_memory(l->err);
+}
+
+static ow_status make_room_for_step(ow_steps *out, ow_error *err) {
+    enum { FIRST_CAPACITY = 64 };
+    if (out->steps.count < out->steps.capacity)
+        return OW_OK;
+    size_t capacity = out->steps.count ? 2 * out->steps.count : FIRST_CAPACITY;
+    ow_step *larger = realloc(out->steps.items, capacity * sizeof *larger);
+    if (!larger)
+        return ow_out_of_memory(err);
+    out->steps.items = larger;
+    out->steps.capacity = capacity;
+    return OW_OK;
 }
 
 ow_status ow_list_step(ow_lister *l, ow_task task, ow_place *places) {
@@ -49,16 +62,18 @@ ow_status ow_list_step(ow_lister *l, ow_task task, ow_place *places) {
     for (int i = 0; writes && i < count; i++)
         if (places[i].buffer && places[i].buffer->life.last < (int)l->out->steps.count)
             places[i].buffer->life.last = (int)l->out->steps.count;
-    return !writes || OW_PUSH(l->arena, &l->out->steps, (ow_step){task, places})
-               ? OW_OK
-               : ow_out_of_memory(l->err);
+    if (!writes)
+        return OW_OK;
+    OW_CHECK(make_room_for_step(l->out, l->err));
+    l->out->steps.items[l->out->steps.count++] = (ow_step){task, places};
+    return OW_OK;
 }
 
 ow_status ow_list_copy(ow_lister *l, const ow_place *from, const ow_place *to) {
     if (from->buffer == to->buffer && from->view.data == to->view.data &&
         memcmp(from->view.strides, to->view.strides, sizeof to->view.strides) == 0)
         return OW_OK;
-    ow_place *places = ow_arena_copy(l->arena, (ow_place[]){*from, *to}, 2 * sizeof(ow_place));
+    ow_place *places = ow_arena_copy(l->lasting, (ow_place[]){*from, *to}, 2 * sizeof(ow_place));
     struct {
         ow_program program;
         ow_instruction input;
@@ -72,12 +87,16 @@ ow_status ow_list_copy(ow_lister *l, const ow_place *from, const ow_place *to) {
 }
 
 ow_status ow_dense_place(ow_lister *l, ow_value value, ow_place *out) {
-    ow_place *copy = &l->dense_copies[value->id];
-    if (!copy->buffer) {
+    const ow_place **known = &l->dense_copies[value->id];
+    if (!*known) {
+        ow_place *copy = OW_NEW(l->tables, ow_place, 1);
+        if (!copy)
+            return ow_out_of_memory(l->err);
         OW_CHECK(ow_new_place(l, &l->places[value->id].view, copy));
         OW_CHECK(ow_list_copy(l, &l->places[value->id], copy));
+        *known = copy;
     }
-    *out = *copy;
+    *out = **known;
     return OW_OK;
 }
 

@@ -5,6 +5,9 @@
 #include "core/runtime/plan/tasks.h"
 #include "core/runtime/prelude.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 // A larger constant is sent with each run, like an input, so that no plan holds a copy of it.
 enum { MAX_KEPT_CONSTANT_BYTES = 256 << 10 };
 
@@ -48,17 +51,17 @@ static void reuse_inputs(const ow_step *step, int now) {
 
 // ---- Tasks
 
-static ow_status make_task(ow_plan *plan, const ow_step *step, ow_error *err) {
+// Shows the back end the step as a task, whose views are `views` for now.
+static ow_status measure_scratch(const ow_step *step, ow_view *views, ow_backend *backend,
+                                 size_t *bytes, ow_error *err) {
     ow_task task = step->task;
-    int count = task.input_count + task.output_count;
-    task.inputs = OW_NEW(&plan->arena, ow_view, (size_t)count);
-    if (!task.inputs)
-        return ow_out_of_memory(err);
-    task.outputs = task.inputs + task.input_count;
-    for (int i = 0; i < count; i++)
-        task.inputs[i] = step->places[i].view;
+    task.inputs = views;
+    task.outputs = views + task.input_count;
+    for (int i = 0; i < task.input_count + task.output_count; i++)
+        views[i] = step->places[i].view;
     OW_CHECK(ow_check_rows(&task, err));
-    return OW_PUSH(&plan->arena, &plan->tasks, task) ? OW_OK : ow_out_of_memory(err);
+    *bytes = backend->scratch_bytes(backend, &task);
+    return OW_OK;
 }
 
 static ow_status pack(ow_plan *plan, const ow_steps *steps, ow_lifetime *scratch, ow_arena *arena,
@@ -80,7 +83,10 @@ static ow_status pack(ow_plan *plan, const ow_steps *steps, ow_lifetime *scratch
     for (size_t i = 0; i < steps->steps.count; i++)
         if (scratch[i].bytes)
             lives[count++] = &scratch[i];
-    OW_CHECK(ow_assign_offsets(arena, lives, count, &packed, err));
+    ow_arena tree = {0};
+    ow_status status = ow_assign_offsets(&tree, lives, count, &packed, err);
+    ow_arena_release(&tree);
+    OW_CHECK(status);
     for (size_t i = 0; i < count; i++)
         lives[i]->offset += plan->literal_bytes;
     plan->bytes = plan->literal_bytes + packed;
@@ -120,25 +126,52 @@ static ow_status resolve_feeds(ow_plan *plan, const ow_steps *steps, ow_error *e
     return OW_OK;
 }
 
+// Views are most of a plan's memory, so they take over that of the step's places.
+static ow_status make_task(ow_plan *plan, const ow_step *step, const ow_lifetime *scratch,
+                           ow_error *err) {
+    _Static_assert(sizeof(ow_view) <= sizeof(ow_place), "no view reaches a later place");
+    ow_task *task = &plan->tasks.items[plan->tasks.count++];
+    *task = step->task;
+    task->inputs = (void *)step->places;
+    task->outputs = task->inputs + task->input_count;
+    for (int i = 0; i < task->input_count + task->output_count; i++) {
+        ow_place place;
+        memcpy(&place, &step->places[i], sizeof place);
+        memcpy(&task->inputs[i], &place.view, sizeof place.view);
+        OW_CHECK(resolve(plan, &place, &task->inputs[i], err));
+    }
+    return scratch->bytes ? point(plan, (address){&task->scratch, NULL, scratch->offset}, err)
+                          : OW_OK;
+}
+
 static ow_status lay_out(ow_plan *plan, const ow_steps *steps, size_t result_count,
                          ow_backend *backend, ow_arena *arena, ow_error *err) {
-    ow_lifetime *scratch = OW_NEW(arena, ow_lifetime, steps->steps.count);
-    plan->results = OW_NEW(&plan->arena, ow_view, result_count);
-    if (!scratch || !plan->results)
+    size_t count = steps->steps.count, widest = 0, addresses = steps->feeds.count + result_count;
+    for (size_t i = 0; i < count; i++) {
+        const ow_task *task = &steps->steps.items[i].task;
+        size_t operands = (size_t)task->input_count + (size_t)task->output_count;
+        widest = operands > widest ? operands : widest;
+        addresses += operands + 1;
+    }
+    ow_lifetime *scratch = OW_NEW(arena, ow_lifetime, count);
+    ow_view *views = OW_NEW(arena, ow_view, widest);
+    if (!scratch || !views)
         return ow_out_of_memory(err);
-    for (int i = 0; i < (int)steps->steps.count; i++) {
+    for (int i = 0; i < (int)count; i++) {
         reuse_inputs(&steps->steps.items[i], i);
-        OW_CHECK(make_task(plan, &steps->steps.items[i], err));
-        scratch[i] = (ow_lifetime){backend->scratch_bytes(backend, &plan->tasks.items[i]), i, i};
+        scratch[i] = (ow_lifetime){0, i, i};
+        OW_CHECK(measure_scratch(&steps->steps.items[i], views, backend, &scratch[i].bytes, err));
     }
     OW_CHECK(pack(plan, steps, scratch, arena, err));
-    for (size_t i = 0; i < steps->steps.count; i++) {
-        ow_task *task = &plan->tasks.items[i];
-        for (int j = 0; j < task->input_count + task->output_count; j++)
-            OW_CHECK(resolve(plan, &steps->steps.items[i].places[j], &task->inputs[j], err));
-        if (scratch[i].bytes)
-            OW_CHECK(point(plan, (address){&task->scratch, NULL, scratch[i].offset}, err));
-    }
+
+    // A list that had to grow would leave its earlier copies in the plan.
+    plan->tasks.items = OW_NEW(&plan->arena, ow_task, plan->tasks.capacity = count);
+    plan->addresses.items = OW_NEW(&plan->arena, address, plan->addresses.capacity = addresses);
+    plan->results = OW_NEW(&plan->arena, ow_view, result_count);
+    if (!plan->tasks.items || !plan->addresses.items || !plan->results)
+        return ow_out_of_memory(err);
+    for (size_t i = 0; i < count; i++)
+        OW_CHECK(make_task(plan, &steps->steps.items[i], &scratch[i], err));
     for (size_t i = 0; i < result_count; i++)
         OW_CHECK(resolve(plan, &steps->results[i], &plan->results[i], err));
     return resolve_feeds(plan, steps, err);
@@ -155,6 +188,7 @@ ow_status ow_plan_make(ow_graph *g, ow_backend *backend, const ow_view *states, 
     plan->bucket_ends = steps.bucket_ends;
     plan->bucket_count = steps.bucket_count;
 done:
+    free(steps.steps.items);
     ow_arena_release(&scratch);
     if (status != OW_OK)
         ow_plan_release(plan);

@@ -26,20 +26,26 @@ static ow_status list_graph(ow_lister *l, const ow_graph *g, output_chains chain
 ow_status ow_list_steps(ow_graph *g, const ow_view *states, ow_arena *arena, ow_arena *lasting,
                         ow_steps *out, ow_error *err) {
     size_t values = (size_t)g->value_count;
+    ow_arena tables = {0};
     ow_lister l = {out,
                    arena,
                    lasting,
+                   &tables,
                    states,
                    {0},
-                   ow_count_uses_in(g, arena),
-                   OW_NEW(arena, ow_place, values),
-                   OW_NEW(arena, ow_place, values),
+                   ow_count_uses_in(g, &tables),
+                   OW_NEW(&tables, ow_place, values),
+                   OW_NEW(&tables, const ow_place *, values),
                    .err = err};
     *out = (ow_steps){.results = OW_NEW(arena, ow_place, g->outputs.count)};
-    output_chains chains = {OW_NEW(arena, size_t, values),
-                            OW_NEW(arena, size_t, g->outputs.count + 1)};
+    output_chains chains = {OW_NEW(&tables, size_t, values),
+                            OW_NEW(&tables, size_t, g->outputs.count + 1)};
+    ow_status status = OW_OK;
     if (!l.uses || !l.places || !l.dense_copies || !out->results || !chains.first || !chains.next)
-        return ow_out_of_memory(err);
-    OW_CHECK(ow_check_trips(&l, g));
-    return list_graph(&l, g, chains);
+        OW_TRY(ow_out_of_memory(err));
+    OW_TRY(ow_check_trips(&l, g));
+    status = list_graph(&l, g, chains);
+done:
+    ow_arena_release(&tables);
+    return status;
 }

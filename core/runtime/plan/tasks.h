@@ -28,7 +28,7 @@ typedef struct ow_step {
 } ow_step;
 
 typedef struct ow_steps {
-    OW_LIST(ow_step) steps;
+    OW_LIST(ow_step) steps; // From malloc, since it is long. Free it also after a failure.
     OW_LIST(ow_buffer *) buffers;
     OW_LIST(ow_place) feeds;
     ow_place *results;   // By the graph's outputs.
@@ -37,7 +37,8 @@ typedef struct ow_steps {
 } ow_steps;
 
 // Resolves views, adds the copies that kernels need, and lets a result that replaces a state be
-// written straight into it where that is safe. What the tasks point to goes in `lasting`.
+// written straight into it where that is safe. The steps' places, and what their tasks point
+// to, go in `lasting`.
 OW_MUST_USE ow_status ow_list_steps(ow_graph *g, const ow_view *states, ow_arena *arena,
                                     ow_arena *lasting, ow_steps *out, ow_error *err);
 

@@ -1,0 +1,14 @@
+// Writes a tensor of the state to a file a band at a time, so that saving stays within a memory
+// limit. Other ranks take part as they do in ow_request.
+#pragma once
+
+#include "training/setup/state.h"
+
+#include <stdio.h>
+
+// As it is held.
+OW_MUST_USE ow_status ow_stream_tensor(ow_state *state, int kind, size_t slot, FILE *stream,
+                                       ow_error *err);
+// A weight or its transpose, with its adapter's change if it has one.
+OW_MUST_USE ow_status ow_stream_weight(ow_state *state, size_t slot, ow_dtype dtype,
+                                       bool is_transposed, FILE *stream, ow_error *err);
