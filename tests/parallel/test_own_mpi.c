@@ -22,6 +22,14 @@ static void train_on_half(ow_ranks *ranks) {
     options.clip_norm = ow_ranks_rank(ranks);
     ASSERT_FAILS(ow_trainer_create(test_model_load(&together.model), &options, &refused, &err),
                  OW_INVALID_ARGUMENT, "differ in the option clip_norm");
+    options.clip_norm = 0;
+
+    test_model edited;
+    test_model_parse("weight w: T[9999]; loss = ReduceSum<keepdims=0>(w)", OW_F32, &edited);
+    ((float *)edited.weights.items[0].tensor.data)[9998] = (float)ow_ranks_rank(ranks);
+    ASSERT_FAILS(ow_trainer_create(test_model_load(&edited), &options, &refused, &err),
+                 OW_INVALID_MODEL, "differ in the model's weights");
+    test_model_release(&edited);
     subject_step(&together); // A refusal leaves the ranks in step.
     subject_close(&alone);
     subject_close(&together);

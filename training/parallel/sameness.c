@@ -1,6 +1,8 @@
 #include "training/parallel/sameness.h"
 
+#include "core/base/bands.h"
 #include "core/base/numbers.h"
+#include "core/io/tensors.h"
 #include "core/onnx/storage.h"
 #include "training/parallel/ranks.h"
 
@@ -8,7 +10,7 @@
 #include <string.h>
 #include <xxhash.h>
 
-enum { WEIGHT_PIECES = 4, PIECE_ELEMENTS = 256, DATA_PIECE_BYTES = 1024 };
+enum { DATA_PIECE_BYTES = 1 << 20 }; // So a tensor of up to 1 GiB is compared whole.
 
 typedef struct trait {
     const char *name;
@@ -56,23 +58,27 @@ ENDS_WITH(ow_fit_options, check_inputs);
 
 // ---- The model and its options
 
-static uint64_t hash_weights(const ow_model *model) {
-    uint64_t hash = 0, piece[PIECE_ELEMENTS];
+static ow_status hash_weights(const ow_model *model, uint64_t *hash, ow_error *err) {
+    ow_status status = OW_OK;
+    void *band = malloc(OW_BAND_BYTES);
+    if (!band)
+        return ow_out_of_memory(err);
     for (size_t i = 0; i < model->weights.count; i++) {
         const ow_onnx_tensor *tensor = model->weights.items[i].tensor;
         ow_view layout;
-        hash = XXH3_64bits_withSeed(tensor->dims, tensor->n_dims * sizeof *tensor->dims, hash);
+        *hash = XXH3_64bits_withSeed(tensor->dims, tensor->n_dims * sizeof *tensor->dims, *hash);
         if (ow_onnx_tensor_layout(tensor, &layout, NULL) != OW_OK)
             continue;
-        int64_t total = ow_view_elements(&layout), stride = ow_ceil_div(total, WEIGHT_PIECES);
-        for (int64_t at = 0; at < total; at += ow_max_i64(stride, PIECE_ELEMENTS)) {
-            int64_t count = ow_min_i64(PIECE_ELEMENTS, total - at);
-            if (ow_onnx_tensor_read_part(tensor, at, count, piece, NULL) == OW_OK)
-                hash =
-                    XXH3_64bits_withSeed(piece, (size_t)count * ow_dtype_size(layout.dtype), hash);
+        int64_t total = ow_view_elements(&layout), width = (int64_t)ow_dtype_size(layout.dtype);
+        for (int64_t at = 0; at < total; at += OW_BAND_BYTES / width) {
+            int64_t count = ow_min_i64(OW_BAND_BYTES / width, total - at);
+            OW_TRY(ow_onnx_tensor_read_part(tensor, at, count, band, err));
+            *hash = XXH3_64bits_withSeed(band, (size_t)(count * width), *hash);
         }
     }
-    return hash;
+done:
+    free(band);
+    return ow_context(err, status, "reading '%s'", model->label);
 }
 
 static uint64_t hash_groups(const ow_trainer_options *options) {
@@ -104,16 +110,17 @@ ow_status ow_require_same_start(const ow_model *model, const ow_trainer_options 
         NUMBER(pipeline_schedule), NUMBER(zero), LIST(gradient_inputs), NUMBER(local_batches),
         NUMBER(partial_weights)};
     // clang-format on
+    uint64_t weights = 0;
+    OW_CHECK(ow_group_agree(options->ranks->world, hash_weights(model, &weights, err), err));
     const trait parts[] = {{"the version of Onward", hash_text(0, OW_VERSION)},
                            {"the model's graph", ow_onnx_graph_checksum(model)},
-                           {"the model's weights", hash_weights(model)}};
+                           {"the model's weights", weights}};
     OW_CHECK(require_same(options->ranks, OW_INVALID_MODEL, parts, OW_COUNT(parts), err));
     return require_same(options->ranks, OW_INVALID_ARGUMENT, settings, OW_COUNT(settings), err);
 }
 
-// Only each one's start, as a mapped file's pages count as a rank's memory once it reads them.
-ow_status ow_require_same_weights(ow_ranks *ranks, const ow_tensor *tensors, const bool *is_used,
-                                  size_t count, ow_error *err) {
+ow_status ow_require_same_weights(ow_ranks *ranks, const ow_tensors *set, const ow_tensor *tensors,
+                                  const bool *is_used, size_t count, ow_error *err) {
     trait weights = {"the weights that they load"};
     if (!ranks)
         return OW_OK;
@@ -121,9 +128,14 @@ ow_status ow_require_same_weights(ow_ranks *ranks, const ow_tensor *tensors, con
         if (!is_used[i])
             continue;
         ow_view view = ow_tensor_view(&tensors[i]);
-        int64_t bytes = ow_min_i64((int64_t)ow_view_bytes(&view), DATA_PIECE_BYTES);
-        weights.hash +=
-            XXH3_64bits_withSeed(view.data, (size_t)bytes, hash_text(0, tensors[i].name));
+        uint64_t hash = hash_text(0, tensors[i].name);
+        ow_bands bands = ow_bands_of(&view);
+        for (int64_t index = 0; index < bands.count; index++) {
+            ow_view band = ow_band(&view, bands, index);
+            hash = XXH3_64bits_withSeed(band.data, ow_view_bytes(&band), hash);
+            ow_tensors_unload(set);
+        }
+        weights.hash += hash;
     }
     return require_same(ranks, OW_INVALID_DATA, &weights, 1, err);
 }

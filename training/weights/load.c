@@ -253,8 +253,8 @@ ow_status ow_take_weights(ow_trainer *trainer, const ow_given_weights *given, ow
     l.plan = OW_NEW(&arena, assignment, setup->slots.count);
     OW_TRY(ow_require_stages(trainer, err));
     OW_TRY(ow_group_agree(trainer->layout.everyone, make_plan(&l), err));
-    OW_TRY(ow_require_same_weights(setup->options.ranks, given->tensors, l.coverage.is_used,
-                                   given->count, err));
+    OW_TRY(ow_require_same_weights(setup->options.ranks, given->set, given->tensors,
+                                   l.coverage.is_used, given->count, err));
     for (size_t slot = 0; slot < setup->slots.count; slot++)
         if (is_written(&l.plan[slot]))
             OW_TRY(ow_group_give_up(trainer->layout.everyone, write_slot(&l, slot), err));
