@@ -66,13 +66,14 @@ typedef struct signature {
 } signature;
 
 static bool has_signature(const ow_node *node, const signature *key, int input_count) {
-    // NOLINTBEGIN(bugprone-suspicious-memory-comparison): -0.0 and 0.0 are different attributes.
+    // Bytes are compared, since -0.0 and 0.0 are different attributes.
+    // NOLINTBEGIN(bugprone-suspicious-memory-comparison,cert-exp42-c,cert-flp37-c)
     return node->op == key->op && node->output_count == key->output_count &&
            node->input_count == input_count &&
            memcmp(node->inputs, key->inputs, (size_t)input_count * sizeof(ow_value)) == 0 &&
            memcmp(&node->attrs, &key->attrs, sizeof key->attrs) == 0 &&
            memcmp(&node->outputs->type, &key->type, sizeof key->type) == 0;
-    // NOLINTEND(bugprone-suspicious-memory-comparison)
+    // NOLINTEND(bugprone-suspicious-memory-comparison,cert-exp42-c,cert-flp37-c)
 }
 
 // The entry of the node that has this signature, or else the free one where it belongs. With no
