@@ -107,6 +107,8 @@ class _Prober(fx.Interpreter):
 class Piece:
     """A graph, which is translated when it is first called."""
 
+    calls = 0  # Of all pieces.
+
     def __init__(self, module: fx.GraphModule, precision: str, may_split: bool = True) -> None:
         self._module, self._precision, self._may_split = module, precision, may_split
         self._translations: dict[str, Callable[..., Any]] = {}
@@ -119,6 +121,7 @@ class Piece:
         ]
 
     def __call__(self, *args: Any) -> Any:
+        Piece.calls += 1
         if self._instead is not None:
             return self._instead(*args)
         try:

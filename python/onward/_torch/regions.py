@@ -6,6 +6,7 @@ done to the model's own forward method. The calls are caught where Module.compil
 which copies and pickles leave out.
 """
 
+import functools
 import logging
 import types
 import weakref
@@ -22,10 +23,12 @@ from torch.overrides import _get_current_function_mode, _pop_mode_temporarily
 
 from onward._torch import share, trl_head
 from onward._torch.heads import Heads
-from onward._torch.pieces import compile_graph
+from onward._torch.pieces import Piece, compile_graph, tell
 
 PYTORCH = "pytorch"  # In the place of a precision, it leaves everything to PyTorch.
 CONTAINERS = (nn.ModuleList, nn.ModuleDict)
+# transformers' blocks, and the attribute through which they call torch.utils.checkpoint.
+CHECKPOINTING_CLASS, CHECKPOINTER = "GradientCheckpointingLayer", "_gradient_checkpointing_func"
 UNTRACED = (nn.Linear, nn.Embedding, nn.EmbeddingBag)  # Outside the blocks; see heads.py.
 
 # ruff: noqa: ANN401
@@ -77,6 +80,7 @@ class _Compiler:
             ignore_logger_methods=config.ignore_logger_methods | once,
             allow_rnn=True,
             skip_nnmodule_hook_guards=False,
+            skip_fwd_side_effects_in_bwd_under_checkpoint=True,
             recompile_limit=limit,
             accumulated_recompile_limit=max(limit, config.accumulated_recompile_limit),
         )
@@ -84,7 +88,12 @@ class _Compiler:
             if isinstance(_get_current_function_mode(), Heads):
                 stack.enter_context(_pop_mode_temporarily())
             stack.enter_context(settings)
-            return self._compiled(function, *args, **kwargs)
+            calls = Piece.calls
+            result = self._compiled(function, *args, **kwargs)
+        if Piece.calls == calls:
+            reason = "torch.compile finds no graph in it, and TORCH_LOGS=graph_breaks says why"
+            tell(type(module).__name__, reason)
+        return result
 
 
 class Region:
@@ -99,7 +108,23 @@ class Region:
         )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.run(self._owner()._call_impl, args, kwargs, self.is_compiled)
+        module = self._owner()
+        if torch.compiler.is_compiling() or not (self.is_compiled and _takes_checkpoint(module)):
+            return self.run(module._call_impl, args, kwargs, self.is_compiled)
+        # The checkpoint stays outside, since torch.compile gives up all of one that it cannot trace
+        # in one piece.
+        checkpointer = vars(module)[CHECKPOINTER]
+        vars(module)[CHECKPOINTER] = functools.partial(self._checkpoint, checkpointer)
+        try:
+            return self.run(module._call_impl, args, kwargs, compiles=False)
+        finally:
+            vars(module)[CHECKPOINTER] = checkpointer
+
+    def _checkpoint(self, checkpointer: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def compiled(*args: Any, **kwargs: Any) -> Any:
+            return self.run(function, args, kwargs, compiles=True)
+
+        return checkpointer(compiled, *args, **kwargs)
 
     def _owner(self) -> nn.Module:
         module = self._module()
@@ -123,17 +148,28 @@ class Region:
             return _compilers[key].run(self._owner(), function, args, kwargs)
 
 
+def _may_take_checkpoints(module: nn.Module) -> bool:
+    return any(x.__name__ == CHECKPOINTING_CLASS for x in type(module).__mro__)
+
+
+def _takes_checkpoint(module: nn.Module) -> bool:
+    is_asked = vars(module).get("gradient_checkpointing") and CHECKPOINTER in vars(module)
+    trains = module.training and torch.is_grad_enabled()
+    return bool(is_asked) and trains and _may_take_checkpoints(module)
+
+
 def _has_weights(module: nn.Module) -> bool:
     return next(module.parameters(), None) is not None
 
 
 def _blocks_of(module: nn.Module) -> list[nn.Module]:
-    """The layers of a container that have layers of their own and a sibling of their class."""
+    """The layers of a container that have layers of their own and a sibling of their class, or
+    that transformers marks as blocks."""
     if not isinstance(module, (nn.Sequential, *CONTAINERS)):
         return []
     layers = [x for x in module.children() if any(map(_has_weights, x.children()))]
     counts = Counter(map(type, layers))
-    return [x for x in layers if counts[type(x)] > 1]
+    return [x for x in layers if counts[type(x)] > 1 or _may_take_checkpoints(x)]
 
 
 def _has_blocks(module: nn.Module) -> bool:
