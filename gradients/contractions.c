@@ -1,4 +1,5 @@
 // Gradients of products, reductions and the composites that are built on them.
+#include "core/graph/grouped.h"
 #include "gradients/rules.h"
 
 static bool is_transposed(ow_value x) {
@@ -19,6 +20,17 @@ OW_RULE(grad_matmul) {
     ow_value u = a->x[0], v = a->x[1];
     dx[1] = product_like(g, v, ow_transpose(g, u), a->dy);
     dx[0] = product_like(g, u, a->dy, ow_transpose(g, v));
+}
+
+// y[r] = u[r] v[g]    du[r] = dy[r] v[g]'    dv[g] = the sum of u[r]' dy[r] over the rows of g
+OW_RULE(grad_grouped_matmul) {
+    ow_value u = a->x[0], v = a->x[1], groups = a->x[2];
+    bool flips = is_transposed(v); // As in product_like.
+    ow_value factors[] = {flips ? a->dy : u, flips ? u : a->dy, groups};
+    ow_type type = (flips ? ow_transpose(g, v) : v)->type;
+    dx[1] = ow_build(g, OW_OP_GroupedWeightGrad, NULL, factors, OW_COUNT(factors), type);
+    dx[1] = flips ? ow_transpose(g, dx[1]) : dx[1];
+    dx[0] = ow_grouped_matmul(g, a->dy, ow_transpose(g, v), groups);
 }
 
 static ow_value convolution(ow_graph *g, ow_op op, const ow_grad_args *a, ow_value first,
@@ -93,6 +105,7 @@ OW_RULE(grad_cross_entropy) {
 
 ow_grad_rule *const ow_contraction_rules[OW_OP_COUNT] = {
     [OW_OP_MatMul] = grad_matmul,
+    [OW_OP_GroupedMatMul] = grad_grouped_matmul,
     [OW_OP_Conv] = grad_conv,
     [OW_OP_ConvInputGrad] = grad_conv_input_grad,
     [OW_OP_MaxPool] = grad_max_pool,

@@ -12,7 +12,10 @@ ow_value ow_grouped_matmul(ow_graph *g, ow_value x, ow_value matrices, ow_value 
             ow_value_text(x).chars, ow_value_text(matrices).chars, ow_value_text(groups).chars);
     ow_value inputs[] = {x, ow_require_size(g, matrices, 1, inner), NULL};
     inputs[2] = ow_require_size(g, groups, 0, rows);
-    return ow_spell_grouped_matmul(g, inputs);
+    if (!ow_is_float(ow_dtype_of(x)))
+        return ow_spell_grouped_matmul(g, inputs);
+    return ow_build(g, OW_OP_GroupedMatMul, NULL, inputs, OW_COUNT(inputs),
+                    ow_with_size(x->type, 1, ow_size(matrices, 2)));
 }
 
 // Each group's rows fill blocks of their own, as in MegaBlocks (Gale et al. 2022), and one batched

@@ -26,6 +26,7 @@ static bool takes_any_row(const ow_node *node) {
     case OW_OP_Rem: return false;
     case OW_OP_Norm: return node->attrs.epsilon > 0;
     case OW_OP_MatMul:
+    case OW_OP_GroupedMatMul:
     case OW_OP_Gather:
     case OW_OP_CrossEntropy: return true;
     default: return ow_op_is(node->op, OW_ELEMENTWISE);
@@ -43,6 +44,7 @@ bool ow_follows_rows(const ow_node *node, int input) {
     case OW_OP_MatMul:
     case OW_OP_Norm: return input == 0;
     case OW_OP_Gather: return input == 1;
+    case OW_OP_GroupedMatMul: return input != 1;
     default: return true;
     }
 }

@@ -1,5 +1,6 @@
 // x (W + P Q) = x W + (x P) Q. Where P and Q are thin, as adapters are, this spares forming their
-// product, and a gradient as large as W.
+// product, and a gradient as large as W. The same holds for each matrix of a grouped product.
+#include "core/graph/grouped.h"
 #include "core/passes/rules.h"
 
 typedef struct low_rank_sum {
@@ -10,8 +11,17 @@ static bool is_thin_product(ow_value x) {
     if (!ow_is(x, OW_OP_MatMul) || x->reads_batch)
         return false;
     ow_view shape, left;
+    int last = ow_rank(x) - 1;
     return ow_fixed_view(&x->type, &shape) && ow_fixed_view(&ow_operand(x, 0)->type, &left) &&
-           left.shape[1] < ow_min_i64(shape.shape[0], shape.shape[1]);
+           left.shape[last] < ow_min_i64(shape.shape[last - 1], shape.shape[last]);
+}
+
+// Whether a view of a stack of matrices leaves each of them in its place.
+static bool keeps_stack(ow_value view) {
+    const ow_attrs *attrs = &view->node->attrs;
+    return ow_rank(view) == 2 ||
+           (ow_is(view, OW_OP_Permute) ? attrs->order[0] == 0 && attrs->order[1] == 2
+                                       : attrs->axis > 0);
 }
 
 static ow_value slice_like(ow_graph *g, ow_value x, ow_value slice) {
@@ -21,11 +31,14 @@ static ow_value slice_like(ow_graph *g, ow_value x, ow_value slice) {
 
 // Sees through what a layer does to its matrix on the way to the product.
 static low_rank_sum take_apart(ow_graph *g, ow_value w, int depth_left) {
-    if (ow_is(w, OW_OP_Add) && is_thin_product(ow_operand(w, 1))) {
-        ow_value product = ow_operand(w, 1);
-        return (low_rank_sum){ow_operand(w, 0), ow_operand(product, 0), ow_operand(product, 1)};
+    if (ow_is(w, OW_OP_Add)) {
+        ow_product change = ow_factorise(ow_operand(w, 1), NULL);
+        ow_value product = change.count == 1 ? change.factors[0] : NULL;
+        if (product && is_thin_product(product))
+            return (low_rank_sum){ow_operand(w, 0), ow_operand(product, 0),
+                                  ow_times(g, ow_operand(product, 1), change.coefficient)};
     }
-    bool passes_on = ow_is(w, OW_OP_Permute) || ow_is(w, OW_OP_Slice) ||
+    bool passes_on = ((ow_is(w, OW_OP_Permute) || ow_is(w, OW_OP_Slice)) && keeps_stack(w)) ||
                      (ow_is(w, OW_OP_Cast) && ow_is_float(ow_dtype_of(w)));
     low_rank_sum sum = {NULL};
     if (passes_on && depth_left > 0)
@@ -38,7 +51,7 @@ static low_rank_sum take_apart(ow_graph *g, ow_value w, int depth_left) {
         sum.left = ow_transpose(g, sum.right);
         sum.right = ow_transpose(g, left);
     } else if (ow_is(w, OW_OP_Slice)) {
-        ow_value *factor = w->node->attrs.axis == 0 ? &sum.left : &sum.right;
+        ow_value *factor = w->node->attrs.axis == ow_rank(w) - 2 ? &sum.left : &sum.right;
         sum.base = slice_like(g, sum.base, w);
         *factor = slice_like(g, *factor, w);
     } else {
@@ -49,13 +62,20 @@ static low_rank_sum take_apart(ow_graph *g, ow_value w, int depth_left) {
     return sum;
 }
 
+// As the product `y` multiplies.
+static ow_value multiply_like(ow_graph *g, ow_value y, ow_value x, ow_value w) {
+    return ow_is(y, OW_OP_MatMul) ? ow_matmul(g, x, w)
+                                  : ow_grouped_matmul(g, x, w, ow_operand(y, 2));
+}
+
 ow_value ow_keep_rank_low(ow_graph *g, ow_value y) {
-    if (!ow_is(y, OW_OP_MatMul) || ow_rank(y) != 2 || !ow_is_float(ow_dtype_of(y)))
+    if (!(ow_is(y, OW_OP_MatMul) || ow_is(y, OW_OP_GroupedMatMul)) || ow_rank(y) != 2 ||
+        !ow_is_float(ow_dtype_of(y)))
         return NULL;
     low_rank_sum w = take_apart(g, ow_operand(y, 1), 8);
     if (!w.base)
         return NULL;
     ow_value x = ow_operand(y, 0);
-    ow_value change = ow_matmul(g, ow_matmul(g, x, w.left), w.right);
-    return ow_add(g, ow_matmul(g, x, w.base), change);
+    ow_value change = multiply_like(g, y, multiply_like(g, y, x, w.left), w.right);
+    return ow_add(g, multiply_like(g, y, x, w.base), change);
 }

@@ -20,7 +20,9 @@ static bool narrows(const ow_node *node, int input) {
         return !node->outputs->is_known_to_host && !ow_dim_is(ow_size(node->inputs[0], -1), 1);
     case OW_OP_Conv: // With constant filters it is a pooling.
     case OW_OP_ConvInputGrad: return !node->inputs[1]->is_known_to_host;
-    case OW_OP_ConvWeightGrad: return true;
+    case OW_OP_ConvWeightGrad:
+    case OW_OP_GroupedMatMul:
+    case OW_OP_GroupedWeightGrad: return true;
     case OW_OP_AttentionGrad: return input < 3 || input == 6 || input == 8;
     case OW_OP_Attention: return input < 3;
     case OW_OP_CrossEntropy:
@@ -98,8 +100,8 @@ static bool writes_halves(const narrowing *n, const ow_node *node, int output) {
     if (node->op == OW_OP_Attention || node->op == OW_OP_AttentionGrad)
         return node->op == OW_OP_AttentionGrad || output == 0;
     int id = node->outputs[output].id;
-    bool may =
-        node->op == OW_OP_Norm || node->op == OW_OP_NormGrad || node->op == OW_OP_CrossEntropyGrad;
+    bool may = node->op == OW_OP_Norm || node->op == OW_OP_NormGrad ||
+               node->op == OW_OP_CrossEntropyGrad || node->op == OW_OP_GroupedMatMul;
     return may && output == 0 && n->is_narrowed[id] && !n->is_wide[id];
 }
 

@@ -19,7 +19,8 @@ static double bytes_of(ow_value x) {
 }
 
 static bool is_heavy(const ow_node *node) {
-    return node->op == OW_OP_MatMul || node->op == OW_OP_Attention || ow_is_convolution(node->op);
+    return node->op == OW_OP_MatMul || node->op == OW_OP_GroupedMatMul ||
+           node->op == OW_OP_Attention || ow_is_convolution(node->op);
 }
 
 static void follow_values(const ow_graph *g, const int *uses, const survey *s) {

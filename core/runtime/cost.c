@@ -27,6 +27,8 @@ static double convolution_flops(const ow_task *task) {
 double ow_task_flops(const ow_task *task) {
     const ow_view *x = task->inputs;
     switch (task->op) {
+    case OW_OP_GroupedMatMul:
+    case OW_OP_GroupedWeightGrad:
     case OW_OP_MatMul: return 2 * (double)ow_view_elements(&x[0]) * last_size(&x[1]);
     case OW_OP_Attention: return attention_flops(&x[0], &x[1], &x[2]);
     case OW_OP_AttentionGrad: return 2 * attention_flops(&x[0], &x[1], &x[2]);

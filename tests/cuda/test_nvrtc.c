@@ -21,6 +21,9 @@ static const char *const texts[] = {
     FILE_OF("attention.cu") KERNEL(attention_forward, <bf16, 64, 64, 64, 64>)
         KERNEL(attention_query_grad, <f16, 24, 7, 64, 32>) KERNEL(attention_key_grad, <bf16, 32, 32, 64, 32>),
     FILE_OF("attention.cu") KERNEL(attention_key_grad, <f32, 8, 8, 16, 16>),
+    FILE_OF("grouped.cu") KERNEL(group_starts) KERNEL(grouped_product, <bf16, f32, 1>)
+        KERNEL(grouped_weight_grad, <f16, f16>),
+    FILE_OF("grouped.cu") KERNEL(grouped_product, <f32, f32, 0>),
     FILE_OF("indexing.cu") KERNEL(check_indices) KERNEL(gather, <u16>) KERNEL(merge_moves)
         KERNEL(scatter_over, <u64>) KERNEL(scatter_add, <f32, bf16>)
         KERNEL(sorting_keys, <f16>) KERNEL(sorted_places),

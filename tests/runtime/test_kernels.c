@@ -48,6 +48,13 @@
         "MaxPoolGrad window 1" window, "f32" y "; i32" y " below 6", "f32" x, __VA_ARGS__          \
     }
 
+// A grouped product and its weights' gradient. `groups` describes the rows' groups.
+#define GROUPED(x, w, dy, groups, result, ...)                                                     \
+    {"GroupedMatMul", "$T" x "; $T" w "; i64[$R] " groups, result "[$R,$N]", __VA_ARGS__}, {       \
+        "GroupedWeightGrad", "$T" x "; $T" dy "; i64[$R] " groups, result "[$G,$K,$N]",            \
+            __VA_ARGS__                                                                            \
+    }
+
 // clang-format off
 static const kernel_case cases[] = {
     // Each function, near zero, far from it and on special values.
@@ -144,6 +151,15 @@ static const kernel_case cases[] = {
     {"MatMul", "f32[20,9000]'; f32[9000,33]; f32[20,33]", "f32[20,33] over 2", NULL, "Add(a, b)", LARGE},
     {"MatMul", "bf16[40,1601]$A; bf16[1601,531]$B", "f32[40,531]", "A=,' B=,'", "a", LARGE},
     {"MatMul", "f32[37,40,32]; f32[37,32,40]'", "f32[37,40,40]", NULL, "a", LARGE},
+
+    // Groups that are even, mostly empty, or one with all rows; and of several tiles each way.
+    GROUPED("[$R,$K]", "[$G,$K,$N]$B", "[$R,$N]", "below $G", "$T", FLOATS "B=,' R=1,45 G=1,3,70 K=1,24 N=1,40"),
+    GROUPED("[$R,$K+3] unaligned", "[$G,$K+1,$N+2]$B unaligned", "[$R,$N+1]", "below $G", "f32", FLOATS "B=,' R=29 G=4 K=37 N=19"),
+    GROUPED("[$R,$K]", "[$G$V,$K,$N]", "[$R,$N]", "$I to $I", "f32", "T=f32,bf16 V=,*,/2 I=0,1,2 R=14 G=3 K=0,8 N=16"),
+    {"GroupedWeightGrad", "$T[0,5]; $T[0,7]; i64[0]", "f32[2,5,7]", FLOATS},
+    GROUPED("[$R,$K]", "[$G,$K,$N]$B", "[$R,$N]", "below $G", "f32", "T=f32,bf16 B=,' R=256,300 G=2 K=136 N=131", LARGE),
+    GROUPED("[$R,$K]", "[$G,$K,$N]'", "[$R,$N]", "below $G", "$T", "T=f32,bf16 R=1700 G=2 K=9 N=20", LARGE),
+    GROUPED("[$R,$K]", "[$G,$K,$N]'", "[$R,$N]", "below $G", "$T", "T=f32,bf16 R=60 G=5 K=800 N=70", LARGE),
 
     // Windows: by patches, depthwise, and by Winograd's transforms.
     CONVOLUTION("1 (3,$S,$D,$P)", "[2,11,3]", "[5,3,3]", "[2,4,5]", "T=f32 S=1,2,3,4 D=1,2,3 P=0,2,5"),

@@ -98,6 +98,28 @@ static void matmul(const ow_task *task, estimate *const *results) {
     free(b);
 }
 
+// GroupedMatMul and GroupedWeightGrad sum the same terms, each along another axis.
+static void grouped_product(const ow_task *task, estimate *const *results) {
+    const ow_view *x = task->inputs, *y = task->outputs;
+    int64_t k = x->shape[1], n = y->shape[y->rank - 1];
+    ow_number *a = all_elements(x), *b = all_elements(&task->inputs[1]);
+    total *sums = calloc((size_t)ow_view_elements(y) + 1, sizeof *sums);
+    bool is_forward = task->op == OW_OP_GroupedMatMul;
+    for (int64_t row = 0; row < x->shape[0]; row++) {
+        int64_t group = reference_element(&task->inputs[2], row).integer;
+        for (int64_t i = 0; i < k * n; i++) {
+            int64_t in_w = group * k * n + i, in_y = row * n + i % n;
+            add_product(&sums[is_forward ? in_y : in_w], x->dtype, a[row * k + i / n],
+                        b[is_forward ? in_w : in_y]);
+        }
+    }
+    for (int64_t i = 0; i < ow_view_elements(y); i++)
+        results[0][i] = total_as(y->dtype, sums[i]);
+    free(a);
+    free(b);
+    free(sums);
+}
+
 // Of `length` elements, `step` apart.
 static estimate extreme(const ow_view *x, int64_t first, int64_t length, int64_t step, int sign) {
     ow_number best = length ? reference_element(x, first) : (ow_number){-sign * (double)INFINITY};
@@ -205,6 +227,8 @@ void reference_run(const ow_task *task, estimate *const *results) {
     static reference_fn *const by_op[OW_OP_COUNT] = {
         [OW_OP_Map] = map,
         [OW_OP_MatMul] = matmul,
+        [OW_OP_GroupedMatMul] = grouped_product,
+        [OW_OP_GroupedWeightGrad] = grouped_product,
         [OW_OP_Conv] = reference_convolution,
         [OW_OP_ConvInputGrad] = reference_convolution,
         [OW_OP_ConvWeightGrad] = reference_convolution,

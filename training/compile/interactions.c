@@ -123,6 +123,7 @@ static bool keeps_apart(const ow_node *node, int input, int axis) {
         return axis < node->attrs.axis || axis >= node->attrs.axis + node->attrs.axis_count;
     case OW_OP_CumSum: return axis != node->attrs.axis;
     case OW_OP_MatMul: return axis != rank - 1 - input;
+    case OW_OP_GroupedMatMul: return input != 1 && axis == 0;
     case OW_OP_Softmax: return axis != rank - 1;
     case OW_OP_CrossEntropy: return axis == 0;
     case OW_OP_Gather: return axis == 1 - input;

@@ -213,6 +213,7 @@ static int features_of(const ow_node *node, const int *axes) {
         return axis_after_view(node, axes[node->inputs[0]->id]);
     switch (node->op) {
     case OW_OP_MatMul: return features_of_product(node, axes);
+    case OW_OP_GroupedMatMul:
     case OW_OP_Conv:
     case OW_OP_ConvInputGrad:
     case OW_OP_MaxPool: return ow_rank(node->outputs) - 1;

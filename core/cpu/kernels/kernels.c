@@ -7,6 +7,8 @@ const ow_kernel *OW_ISA(ow_find_kernel)(const ow_task *task) {
     switch (task->op) {
     case OW_OP_Map: return &OW_ISA(ow_map);
     case OW_OP_MatMul: return of_floats ? &OW_ISA(ow_matmul) : NULL;
+    case OW_OP_GroupedMatMul:
+    case OW_OP_GroupedWeightGrad: return &OW_ISA(ow_grouped_product);
 #ifndef OW_WITHOUT_WINDOWS // See cmake/reduce.cmake.
     case OW_OP_Conv:
     case OW_OP_ConvInputGrad:
@@ -36,7 +38,10 @@ const ow_kernel *OW_ISA(ow_find_kernel)(const ow_task *task) {
 
 #ifdef OW_HAS_AMX
 const ow_kernel *ow_find_kernel_amx(const ow_task *task) {
-    bool fits = task->op == OW_OP_MatMul && task->inputs[0].dtype == OW_BF16;
-    return fits && ow_may_use_amx() ? &ow_matmul_amx : OW_ISA(ow_find_kernel)(task);
+    const ow_kernel *usual = OW_ISA(ow_find_kernel)(task);
+    const ow_kernel *own = usual == &OW_ISA(ow_matmul)            ? &ow_matmul_amx
+                           : usual == &OW_ISA(ow_grouped_product) ? &ow_grouped_product_amx
+                                                                  : NULL;
+    return own && task->inputs[0].dtype == OW_BF16 && ow_may_use_amx() ? own : usual;
 }
 #endif

@@ -1,6 +1,8 @@
 // Each item of work owns a block of the result. It packs a piece of b into panels that stay in L2,
 // and runs the rows of a past them, a band at a time. The program follows on each band. Meanwhile
 // the kernel prefetches what comes next.
+#include "core/cpu/kernels/matmul.h"
+
 #include "core/cpu/kernels/amx.h"
 #include "core/cpu/kernels/kernels.h"
 #include "core/cpu/kernels/program.h"
@@ -33,7 +35,7 @@ typedef struct matmul_job {
     bool in_place;        // Whether b is read where it lies,
     bool by_dots;         // and then whether it lies transposed.
     bool packs_a;
-    ow_routine routine;
+    const ow_routine *routine;
 } matmul_job;
 
 // ---- One block of the result
@@ -148,7 +150,7 @@ static void multiply_band(const block_job *block, ow_block a, int64_t row) {
         (job->by_dots ? ow_multiply_by_dots : job->multiplier.multiply)(&product);
     }
     if (runs_program)
-        ow_run_routine(&job->routine, operands, rows, now->columns, block->workspace->registers);
+        ow_run_routine(job->routine, operands, rows, now->columns, block->workspace->registers);
 }
 
 static void multiply_piece(const block_job *block) {
@@ -204,9 +206,22 @@ static int64_t cost_of(const matmul_job *job, int64_t rows, int64_t columns) {
     return rows * columns * (job->k / OW_LANES + 1);
 }
 
+static int64_t tile_count(const matmul_job *job) {
+    return job->batches * ow_ceil_div(job->m, job->multiplier.tile_rows) *
+           ow_ceil_div(job->n, OW_TILE_COLUMNS);
+}
+
+static int64_t tile_cost(const matmul_job *job) {
+    return cost_of(job, job->multiplier.tile_rows, OW_TILE_COLUMNS);
+}
+
+static int64_t block_count(const matmul_job *job) {
+    return job->batches * job->down * job->across;
+}
+
 // Blocks are as large as the workspace allows, unless that leaves threads idle. Cutting across
 // rows costs another packing of b, and cutting between columns another reading of a.
-static void choose_blocks(matmul_job *job, const ow_pool *pool) {
+static void choose_blocks(matmul_job *job, int64_t wanted, int64_t threads) {
     const ow_multiplier *multiplier = &job->multiplier;
     int64_t tiles = ow_ceil_div(job->m, multiplier->tile_rows),
             panels = ow_ceil_div(job->n, OW_TILE_COLUMNS);
@@ -218,11 +233,8 @@ static void choose_blocks(matmul_job *job, const ow_pool *pool) {
     bool keeps_sums = !job->is_plain && job->k > job->depth;
     job->down = keeps_sums ? ow_ceil_div(tiles, SUM_FLOATS / tile_floats) : 1;
 
-    int64_t threads = ow_pool_threads(pool),
-            tile_cost = cost_of(job, multiplier->tile_rows, OW_TILE_COLUMNS);
-    int64_t wanted = ow_pool_items(pool, job->batches * tiles * panels, tile_cost);
     for (;;) {
-        int64_t items = job->batches * job->down * job->across;
+        int64_t items = block_count(job);
         bool is_even = items % threads == 0 && items >= 2 * threads;
         bool may_cut_rows = job->down < tiles, may_cut_columns = job->across < panels;
         if (items >= wanted || is_even || !(may_cut_rows || may_cut_columns))
@@ -261,7 +273,9 @@ static int64_t depth_for(const matmul_job *job, const ow_view *a) {
     return ow_round_up(ow_ceil_div(k, ow_ceil_div(k, most)), OW_LANES);
 }
 
-static void multiply(const ow_task *task, ow_pool *pool, ow_multiplier multiplier) {
+// It is not yet cut into blocks.
+static matmul_job job_for(const ow_task *task, ow_multiplier multiplier,
+                          const ow_routine *routine) {
     const ow_view *a = &task->inputs[0], *b = &task->inputs[1];
     const ow_program *program = task->attrs.program;
     matmul_job job = {.task = task,
@@ -270,7 +284,8 @@ static void multiply(const ow_task *task, ow_pool *pool, ow_multiplier multiplie
                       .m = a->shape[a->rank - 2],
                       .n = ow_row_length(b),
                       .k = ow_row_length(a),
-                      .is_plain = program->output_count == 1 && program->outputs[0] == 0};
+                      .is_plain = program->output_count == 1 && program->outputs[0] == 0,
+                      .routine = routine};
     if (b->dtype == OW_F32) {
         job.by_dots = job.m <= THIN_ROWS && job.k >= LEAST_DOT_DEPTH &&
                       b->strides[b->rank - 1] != 1 && a->strides[a->rank - 1] == 1;
@@ -278,21 +293,81 @@ static void multiply(const ow_task *task, ow_pool *pool, ow_multiplier multiplie
     }
     job.packs_a = must_pack(a, job.n);
     job.depth = depth_for(&job, a);
+    return job;
+}
+
+static void plan_program(const ow_task *task, ow_routine *routine) {
     ow_block operands[OW_MAX_OPERANDS];
     list_operands(task, &(piece){0}, operands);
-    ow_plan_routine(program, operands, false, &job.routine);
-    choose_blocks(&job, pool);
-    ow_pool_split(pool, job.batches * job.down * job.across,
+    ow_plan_routine(task->attrs.program, operands, false, routine);
+}
+
+static void multiply(const ow_task *task, ow_pool *pool, ow_multiplier multiplier) {
+    ow_routine routine;
+    plan_program(task, &routine);
+    matmul_job job = job_for(task, multiplier, &routine);
+    choose_blocks(&job, ow_pool_items(pool, tile_count(&job), tile_cost(&job)),
+                  ow_pool_threads(pool));
+    ow_pool_split(pool, block_count(&job),
                   cost_of(&job, ow_ceil_div(job.m, job.down), ow_ceil_div(job.n, job.across)),
                   multiply_blocks, &job);
 }
 
-static size_t bytes_for(ow_multiplier multiplier) {
+// ---- Several products of different sizes
+
+typedef struct listed_job {
+    matmul_job job;
+    ow_range blocks; // Among those of the whole list.
+} listed_job;
+
+static void multiply_listed_blocks(const void *list, ow_range blocks, void *workspace) {
+    for (const listed_job *at = list; blocks.first < blocks.end; at++) {
+        int64_t end = ow_min_i64(blocks.end, at->blocks.end);
+        if (blocks.first >= end)
+            continue;
+        multiply_blocks(&at->job,
+                        (ow_range){blocks.first - at->blocks.first, end - at->blocks.first},
+                        workspace);
+        blocks.first = end;
+    }
+}
+
+size_t ow_multiply_each_scratch_bytes(int64_t count) {
+    return (size_t)count * sizeof(listed_job);
+}
+
+// Each product gets its share of the items by its cost.
+void ow_multiply_each(const ow_task *tasks, int64_t count, ow_pool *pool, ow_multiplier multiplier,
+                      void *scratch) {
+    if (count == 0)
+        return;
+    ow_routine routine;
+    plan_program(tasks, &routine);
+    listed_job *list = scratch;
+    int64_t tiles = 0, cost = 0, blocks = 0;
+    for (int64_t i = 0; i < count; i++) {
+        list[i].job = job_for(&tasks[i], multiplier, &routine);
+        tiles += tile_count(&list[i].job);
+        cost += tile_count(&list[i].job) * tile_cost(&list[i].job);
+    }
+    int64_t item_cost = ow_ceil_div(cost, ow_pool_items(pool, tiles, cost / tiles));
+    for (listed_job *at = list; at < list + count; at++) {
+        int64_t own_cost = tile_count(&at->job) * tile_cost(&at->job);
+        choose_blocks(&at->job, (own_cost + item_cost / 2) / item_cost, ow_pool_threads(pool));
+        at->blocks = (ow_range){blocks, blocks + block_count(&at->job)};
+        blocks = at->blocks.end;
+    }
+    ow_pool_split(pool, blocks, cost / blocks, multiply_listed_blocks, list);
+}
+
+// ---- The kernels
+
+size_t ow_matmul_workspace_bytes(ow_multiplier multiplier) {
     return (size_t)multiplier.panel_floats * sizeof(float) + sizeof(matmul_workspace);
 }
 
 static size_t workspace_bytes(const ow_task *task) {
-    return bytes_for(ow_vector_multiplier(task->inputs[0].dtype));
+    return ow_matmul_workspace_bytes(ow_vector_multiplier(task->inputs[0].dtype));
 }
 
 static void run(const ow_task *task, ow_pool *pool) {
@@ -304,7 +379,7 @@ const ow_kernel OW_ISA(ow_matmul) = {run, NULL, workspace_bytes};
 #ifdef OW_HAS_AMX
 static size_t workspace_bytes_on_amx(const ow_task *task) {
     (void)task;
-    return bytes_for(ow_amx_multiplier);
+    return ow_matmul_workspace_bytes(ow_amx_multiplier);
 }
 
 static void run_on_amx(const ow_task *task, ow_pool *pool) {

@@ -113,6 +113,24 @@ typedef struct ow_scatter_arguments {
     ow_cuda_pieces pieces;
 } ow_scatter_arguments;
 
+// ---- grouped.cu
+
+enum {
+    OW_GROUPED_TILE = 128,
+    OW_GROUPED_DEPTH_BYTES = 64,
+    // Two stages of two panels, with 16 bytes after each line.
+    OW_GROUPED_SHARED_BYTES = 4 * OW_GROUPED_TILE * (OW_GROUPED_DEPTH_BYTES + 16),
+};
+
+// a[rows, width] is multiplied by b[groups, width, columns], or its transpose by b[rows, columns].
+typedef struct ow_grouped_arguments {
+    ow_cuda_array a, b;
+    void *y;
+    const ow_move *moves; // Of each row to its group, sorted.
+    long long *starts;    // Each group's first move, and then the number of rows.
+    long long rows, width, columns, groups;
+} ow_grouped_arguments;
+
 // ---- windows.cu
 
 enum { OW_CUDA_WINDOW_AXES = 3, OW_FILTER_CHUNK = 256 };

@@ -62,8 +62,7 @@ void ow_cuda_gather(ow_lowering *l, const ow_task *task) {
 
 // ---- Sort and Scatter
 
-static const ow_move *sort_moves(ow_lowering *l, const void *indices, int64_t count,
-                                 int64_t length) {
+const ow_move *ow_sort_moves(ow_lowering *l, const void *indices, int64_t count, int64_t length) {
     ow_merge_arguments a = {indices, .count = count, .length = length, .run = 1,
                             .ways = FIRST_WAYS};
     ow_move *halves[2];
@@ -88,7 +87,7 @@ void ow_cuda_sort(ow_lowering *l, const ow_task *task) {
                            y->shape[1], task->attrs.step < 0};
     ow_launch(l, ow_kernel(l, "indexing.cu", "sorting_keys", "%s", ow_kernel_type(x->dtype)),
               ow_grid_of_threads(a.count), &a, sizeof a);
-    a.from = sort_moves(l, a.to, count, a.length);
+    a.from = ow_sort_moves(l, a.to, count, a.length);
     a.to = y->data;
     a.count = ow_view_elements(y);
     ow_launch(l, ow_kernel(l, "indexing.cu", "sorted_places", "%s", ""),
@@ -120,7 +119,7 @@ void ow_cuda_scatter(ow_lowering *l, const ow_task *task) {
         ow_lower_copy(l, base, y);
     if (rows->shape[0] == 0)
         return;
-    const ow_move *moves = sort_moves(l, task->inputs[1].data, rows->shape[0], rows->shape[0]);
+    const ow_move *moves = ow_sort_moves(l, task->inputs[1].data, rows->shape[0], rows->shape[0]);
     if (task->attrs.adds) {
         add_rows(l, moves, rows, y);
         return;

@@ -81,6 +81,9 @@ void ow_lower_copy(ow_lowering *l, const ow_view *from, const ow_view *to); // C
 void ow_lower_product(ow_lowering *l, const ow_view *a, const ow_view *b, bool adds,
                       const ow_view *y);
 
+// A move from the place of each of `count` i64 to its value, sorted within each row of `length`.
+const ow_move *ow_sort_moves(ow_lowering *l, const void *indices, int64_t count, int64_t length);
+
 // Dense x[outer, length, inner] -> y[outer, 1, inner].
 void ow_lower_reduction(ow_lowering *l, ow_reduction reduction, const ow_view *x, const ow_view *y);
 
@@ -94,6 +97,8 @@ ow_cuda_grid ow_grid_of_columns(const ow_view *x, bool may_pack, ow_reduce_argum
 #define OW_CUDA_OPERATIONS(X)                                                                      \
     X(Map, map)                                                                                    \
     X(MatMul, matmul)                                                                              \
+    X(GroupedMatMul, grouped_matmul)                                                               \
+    X(GroupedWeightGrad, grouped_weight_grad)                                                      \
     X(Conv, convolution)                                                                           \
     X(ConvInputGrad, convolution)                                                                  \
     X(ConvWeightGrad, convolution)                                                                 \
