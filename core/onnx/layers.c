@@ -1,7 +1,10 @@
-// Finds the weights that are the matrices of linear layers, and those that are tables to look up.
+// Finds the weights that are the matrices of linear layers or stacks of experts' matrices, and
+// those that are tables to look up.
+#include "core/onnx/edit.h"
+#include "core/onnx/operators.h"
 #include "core/onnx/survey.h"
 
-// A value that is a weight's matrix, or a block of it.
+// A value that is a weight's matrix or stack, or a block of it.
 typedef struct sighting {
     ow_weight *weight;
     bool is_transposed;
@@ -30,20 +33,39 @@ static bool swaps_matrix(const ow_onnx_node *node) {
     for (size_t i = 0; i < node->n_attribute; i++) {
         const ow_onnx_attribute *a = node->attribute[i];
         if (strcmp(a->name, "perm") == 0)
-            swaps = a->n_ints == 2 && a->ints[0] == 1;
+            swaps = a->n_ints >= 2 && a->ints[a->n_ints - 2] == (int64_t)a->n_ints - 1;
         if (strcmp(a->name, "transB") == 0)
             swaps = a->i != 0;
     }
     return swaps;
 }
 
-static bool passes_matrix_on(const ow_onnx_node *node) {
+static bool is_stack(const sighting *seen) {
+    return seen->weight->info.rank == 3;
+}
+
+static bool passes_matrix_on(const ow_onnx_node *node, const sighting *seen) {
+    if (is_stack(seen) && ow_onnx_node_is(node, "Transpose")) { // Each matrix must keep its place.
+        const ow_onnx_attribute *perm = ow_find_attribute(node, "perm");
+        return perm && perm->n_ints == 3 && perm->ints[0] == 0;
+    }
     static const char *const operators[] = {"Cast",  "CastLike",  "Identity", "Slice",
                                             "Split", "Transpose", NULL};
     const char *const *op_type = operators;
     while (*op_type && !ow_onnx_node_is(node, *op_type))
         op_type++;
     return *op_type != NULL;
+}
+
+// The axis of the weight that a node sums over, if it multiplies by it as a layer does. Or -1.
+static int summed_axis(const ow_onnx_node *node, const sighting *seen) {
+    int is_transposed = seen->is_transposed != swaps_matrix(node);
+    if (!is_stack(seen))
+        return ow_onnx_node_is(node, "MatMul") || ow_onnx_node_is(node, "Gemm") ? is_transposed
+                                                                                : -1;
+    if (ow_onnx_node_is_named(node, OW_GROUPED_LINEAR))
+        return 2 - is_transposed;
+    return ow_onnx_node_is(node, "GroupedMatMul") ? 1 + is_transposed : -1;
 }
 
 static bool trace_nodes(tracer *t, ow_onnx_node *const *nodes, size_t count);
@@ -65,12 +87,12 @@ static bool trace_node(tracer *t, const ow_onnx_node *node) {
     if (callee)
         return trace_call(t, node, callee);
     const sighting *first = seen_at(t, node, 0), *second = seen_at(t, node, 1);
-    if (second && (ow_onnx_node_is(node, "MatMul") || ow_onnx_node_is(node, "Gemm")))
-        second->weight->input_axis = second->is_transposed != swaps_matrix(node);
-    if (first && ow_onnx_node_is(node, "Gather"))
+    if (second && summed_axis(node, second) >= 0)
+        second->weight->input_axis = summed_axis(node, second);
+    if (first && !is_stack(first) && ow_onnx_node_is(node, "Gather"))
         first->weight->is_table = true;
     bool ok = true;
-    for (size_t i = 0; ok && first && passes_matrix_on(node) && i < node->n_output; i++)
+    for (size_t i = 0; ok && first && passes_matrix_on(node, first) && i < node->n_output; i++)
         ok = note(t, node->output[i],
                   &(sighting){first->weight, first->is_transposed != swaps_matrix(node)});
     return ok;
@@ -95,7 +117,7 @@ ow_status ow_onnx_find_layers(ow_model *model, ow_export *export, ow_error *err)
     for (ow_weight *w = weights; ok && w < weights + model->weights.count; w++) {
         bool is_copy = w->transpose_of >= 0;
         w->input_axis = -1;
-        if (w->is_parameter && w->info.rank == 2)
+        if (w->is_parameter && (w->info.rank == 2 || w->info.rank == 3))
             ok = note(&t, w->info.name,
                       &(sighting){is_copy ? &weights[w->transpose_of] : w, is_copy});
     }

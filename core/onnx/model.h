@@ -36,7 +36,9 @@ typedef struct ow_weight {
     bool is_parameter;
     // The weight that this one is a transposed copy of, where the exporter cut a tie, or -1.
     int transpose_of;
-    int input_axis;     // Of a linear layer's matrix: the axis that the product sums over. Else -1.
+    // Of a linear layer's matrix, or a stack of experts' matrices: the axis that the product sums
+    // over. Else -1.
+    int input_axis;
     bool is_running;    // A statistic that a node in training mode updates.
     bool is_table;      // A matrix whose rows are looked up.
     bool is_frozen;     // A parameter that trains only if it is asked for by name.

@@ -11,6 +11,8 @@
 #define TIED_HEAD                                                                                  \
     ";y = MatMul(Tanh(Add(h, model.fc.bias)), Transpose(model.table.weight));"                     \
     "loss = ReduceMean<keepdims=0>(Mul(y, y))"
+// Three experts, of which a token's number chooses one.
+#define CHOSEN "to = Mod(Reshape(ids, [-1]), 3);"
 
 // The ways in which exports apply a matrix. The first is GPT-2's Conv1D.
 static const char *const layers[] = {
@@ -20,16 +22,25 @@ static const char *const layers[] = {
     "weight model.fc.weight: T[9,6]; h = MatMul(x, Transpose(Slice(model.fc.weight, [1], [7])))",
     ("function Linear(p, q) { r = MatMul(p, Transpose(q)) }; weight model.fc.weight: T[6,6];"
      "h = Linear(Linear(x, model.fc.weight), model.fc.weight)"),
+    CHOSEN "weight model.fc.weight: T[3,9,6]; h = Slice(Onward_GroupedLinear(x, model.fc.weight, "
+           "to), [2], [8], [1])",
+    CHOSEN "weight model.fc.weight: T[3,6,9]; w = Slice(Transpose<perm=[0,2,1]>(model.fc.weight), "
+           "[1], [7], [1]);"
+           "h = Onward_GroupedLinear(x, w, to)",
 };
 
-static ow_trainer_options adapting(int layer) {
+static ow_trainer_options adapting_text(const char *layer) {
     static char text[1024];
-    snprintf(text, sizeof text, EMBEDDED "%s" TIED_HEAD, layers[layer]);
+    snprintf(text, sizeof text, EMBEDDED "%s" TIED_HEAD, layer);
     parse(text);
     ow_trainer_options options = plain_options();
     options.lora_rank = 2;
     options.lora_alpha = 5;
     return options;
+}
+
+static ow_trainer_options adapting(int layer) {
+    return adapting_text(layers[layer]);
 }
 
 static void assert_close(double a, double b) {
@@ -80,9 +91,10 @@ static int count_full_products(const ow_trainer *trainer) {
     int count = 0;
     for (size_t i = 0; i < g->nodes.count; i++) {
         ow_view view;
-        count += g->nodes.items[i]->op == OW_OP_MatMul &&
-                 ow_fixed_view(&g->nodes.items[i]->outputs->type, &view) && view.shape[0] > 2 &&
-                 view.shape[1] > 2;
+        ow_op op = g->nodes.items[i]->op;
+        count += (op == OW_OP_MatMul || op == OW_OP_GroupedWeightGrad) &&
+                 ow_fixed_view(&g->nodes.items[i]->outputs->type, &view) &&
+                 view.shape[view.rank - 2] > 2 && view.shape[view.rank - 1] > 2;
     }
     return count;
 }
@@ -138,6 +150,24 @@ START_TEST(every_saved_form_gives_the_trained_loss)
     ASSERT_OK(ow_trainer_create(model, NULL, &exported, &err));
     assert_close(loss_of(exported), loss_of(trainer));
     ow_trainer_destroy(exported);
+}
+END_TEST
+
+// Weights are written in bands of 4 MiB, and the second begins within the last expert.
+START_TEST(a_large_stack_is_merged_in_bands)
+{
+    static const char *const stacks[] = {
+        CHOSEN "weight model.fc.weight: T[3,70000,6]; h = Slice(Onward_GroupedLinear(x, "
+               "model.fc.weight, to), [-6], [70000], [1])",
+        CHOSEN
+        "weight model.fc.weight: T[3,6,70000]; w = Transpose<perm=[0,2,1]>(model.fc.weight); h = "
+        "Slice(Onward_GroupedLinear(x, w, to), [-6], [70000], [1])"};
+    ow_trainer *trainer = new_trainer(adapting_text(stacks[_i])),
+               *merged = new_trainer(plain_options());
+    take_steps(trainer, 3);
+    ASSERT_OK(ow_trainer_save_weights(trainer, "w.safetensors", &err));
+    ASSERT_OK(ow_trainer_load_weights(merged, "w.safetensors", &err));
+    assert_close(loss_of(merged), loss_of(trainer));
 }
 END_TEST
 
@@ -208,6 +238,7 @@ void add_tests(TCase *tests) {
                         OW_COUNT(layers));
     tcase_add_test(tests, the_change_is_alpha_over_rank_times_b_a);
     tcase_add_loop_test(tests, every_saved_form_gives_the_trained_loss, 0, OW_COUNT(layers));
+    tcase_add_loop_test(tests, a_large_stack_is_merged_in_bands, 0, 2);
     tcase_add_loop_test(tests, the_folder_is_as_peft_writes_it, 0, 2);
     tcase_add_test(tests, an_adapter_that_would_change_its_meaning_is_refused);
     tcase_add_test(tests, a_target_must_be_a_frozen_linear_layer);

@@ -93,7 +93,13 @@ static ow_value adapted(ow_graph *g, const ow_setup *setup, size_t slot, ow_valu
     ow_value b =
         ow_times(g, ow_weight_input(g, setup, adapter + 1), ow_lora_scale(&setup->options));
     b = ow_cast(g, b, ow_dtype_of(weight));
-    if (setup->model->weights.items[slot].input_axis == 1)
+    const ow_weight *layer = &setup->model->weights.items[slot];
+    if (ow_is_stack(layer)) {
+        ow_dim experts = ow_size(weight, 0), rank = ow_dim_of(setup->options.lora_rank);
+        a = ow_reshape(g, a, OW_SHAPE(experts, rank, ow_size(a, 1)));
+        b = ow_move_axis(g, ow_reshape(g, b, OW_SHAPE(ow_size(b, 0), rank, experts)), 2, 0);
+    }
+    if (layer->input_axis == layer->info.rank - 1)
         return ow_add(g, weight, ow_matmul(g, b, a));
     a = ow_transpose(g, a);
     return ow_add(g, weight, ow_matmul(g, a, ow_transpose(g, b)));

@@ -12,7 +12,8 @@ int ow_module_length(const char *name) {
 static bool can_adapt(const ow_setup *setup, size_t slot) {
     const ow_weight *weight = &setup->model->weights.items[slot];
     return setup->slots.items[slot].role == OW_FROZEN && weight->input_axis >= 0 &&
-           !weight->is_table && ow_layer_inputs(weight) > 0 && ow_layer_outputs(weight) > 0;
+           !weight->is_table && ow_layer_inputs(weight) > 0 && ow_layer_outputs(weight) > 0 &&
+           ow_layer_matrices(weight) > 0;
 }
 
 static ow_status choose_by_glob(ow_setup *setup, const char *glob, bool *chosen, ow_error *err) {
@@ -26,10 +27,11 @@ static ow_status choose_by_glob(ow_setup *setup, const char *glob, bool *chosen,
     }
     if (has_layer)
         return OW_OK;
-    return ow_fail(err, OW_INVALID_MODEL,
-                   "'%s' matches no matrix of '%s' that LoRA can adapt: that of a linear layer, "
-                   "which is not tied to an embedding and does not train in full",
-                   glob, setup->model->label);
+    return ow_fail(
+        err, OW_INVALID_MODEL,
+        "'%s' matches no matrix of '%s' that LoRA can adapt: that of a linear layer or of experts, "
+        "which is not tied to an embedding and does not train in full",
+        glob, setup->model->label);
 }
 
 static ow_status add_matrix(ow_setup *setup, const char *layer, const char *ending,
@@ -46,7 +48,9 @@ static ow_status add_matrix(ow_setup *setup, const char *layer, const char *endi
 // As in PEFT, A starts like the weight of an nn.Linear, and B at 0.
 static ow_status add_adapter(ow_setup *setup, size_t slot, const char *name, ow_error *err) {
     const ow_weight *layer = &setup->model->weights.items[slot];
-    int64_t rank = setup->options.lora_rank;
+    // It is -1 if it overflows, which add_matrix refuses.
+    int64_t rank =
+        ow_shape_elements(2, (int64_t[]){setup->options.lora_rank, ow_layer_matrices(layer)});
     ow_dtype dtype = ow_wide_dtype(layer->info.dtype);
     setup->slots.items[slot].adapter = setup->slots.count;
     OW_CHECK(add_matrix(setup, name, OW_LORA_A, (int64_t[]){rank, ow_layer_inputs(layer)}, dtype,

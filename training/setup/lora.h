@@ -1,5 +1,8 @@
 // Low-rank adapters (Hu et al. 2021). A layer whose matrix W is [out, in] computes with
 // W + (alpha / r) B A, where A is [r, in] and B is [out, r]. They are two slots in a row.
+//
+// In a stack of E experts each has its own A and B, and they lie as in PEFT: the first slot is
+// [E * r, in] with the experts outermost, and the second is [out, r * E] with them innermost.
 #pragma once
 
 #include "training/setup/setup.h"
@@ -23,5 +26,14 @@ static inline int64_t ow_layer_inputs(const ow_weight *layer) {
 }
 
 static inline int64_t ow_layer_outputs(const ow_weight *layer) {
-    return layer->info.shape[1 - layer->input_axis];
+    int last = layer->info.rank - 1;
+    return layer->info.shape[layer->input_axis == last ? last - 1 : last];
+}
+
+static inline bool ow_is_stack(const ow_weight *weight) {
+    return weight->input_axis >= 0 && weight->info.rank == 3;
+}
+
+static inline int64_t ow_layer_matrices(const ow_weight *layer) {
+    return ow_is_stack(layer) ? layer->info.shape[0] : 1;
 }

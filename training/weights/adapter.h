@@ -11,8 +11,9 @@
 // What a configuration says about how its tensors apply.
 typedef struct ow_adapter {
     double scale;
-    ow_table copied_modules; // Its modules_to_save. PEFT gives each a copy, which cuts any tie.
-    bool is_by_peft;         // PEFT adapts one module of those that share a matrix, and Onward all.
+    ow_table copied_modules;     // Its modules_to_save. PEFT gives each a copy, which cuts any tie.
+    ow_table wrapped_parameters; // Its target_parameters. See modules.h.
+    bool is_by_peft; // PEFT adapts one module of those that share a matrix, and Onward all.
 } ow_adapter;
 
 // Fails for any setting that Onward does not know, and for a rank or alpha that is not the run's.

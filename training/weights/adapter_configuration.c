@@ -13,7 +13,7 @@ static const char *const known_keys[] = {
     "target_modules", "exclude_modules", "layers_to_transform", "layers_pattern", "bias",
     "fan_in_fan_out", "ensure_weight_tying", "lora_dropout", "eva_config", "megatron_core",
     "qalora_group_size", "task_type", "auto_mapping", "peft_version", "base_model_name_or_path",
-    "revision", "inference_mode", "runtime_config", NULL};
+    "revision", "inference_mode", "runtime_config", "target_parameters", NULL};
 // clang-format on
 
 // The others, such as PiSSA and LoftQ, also change the base's matrices as an adapter is loaded.
@@ -65,11 +65,15 @@ static ow_status read_scale(const json_t *json, const ow_trainer_options *option
                    rank, *scale * rank, options->lora_rank, options->lora_alpha);
 }
 
-static ow_status read_modules(const json_t *list, ow_arena *arena, ow_table *out, ow_error *err) {
+static ow_status read_names(const json_t *json, const char *key, ow_arena *arena, ow_table *out,
+                            ow_error *err) {
+    const json_t *list = json_object_get(json, key);
+    if (is_set(list) && !json_is_array(list))
+        return ow_fail(err, OW_INVALID_DATA, "its %s are not a list", key);
     for (size_t i = 0; i < json_array_size(list); i++) {
         const char *name = json_string_value(json_array_get(list, i));
         if (!name)
-            return ow_fail(err, OW_INVALID_DATA, "its modules_to_save are not all names");
+            return ow_fail(err, OW_INVALID_DATA, "its %s are not all names", key);
         name = ow_arena_format(arena, "%s", name);
         if (!name || !ow_table_set(out, arena, name, name))
             return ow_out_of_memory(err);
@@ -85,8 +89,8 @@ ow_status ow_read_adapter_configuration(const char *path, const ow_trainer_optio
     *out = (ow_adapter){.is_by_peft = json_object_get(json, "inference_mode") != NULL};
     OW_TRY(refuse_variants(json, err));
     OW_TRY(read_scale(json, options, &out->scale, err));
-    status =
-        read_modules(json_object_get(json, "modules_to_save"), arena, &out->copied_modules, err);
+    OW_TRY(read_names(json, "modules_to_save", arena, &out->copied_modules, err));
+    status = read_names(json, "target_parameters", arena, &out->wrapped_parameters, err);
 done:
     json_decref(json);
     return ow_context(err, status, OW_ADAPTER_CONFIGURATION);

@@ -64,11 +64,36 @@ static bool differs_from_base(const chooser *c, const ow_named_weight *named) {
            ow_enclosing_module(named->info.name, usual_heads) > 0;
 }
 
+static bool is_stack(const chooser *c, const ow_named_weight *named) {
+    return ow_is_stack(&c->setup->model->weights.items[named->slot]);
+}
+
+// A router lies in the block of its experts, and has an output for each. Few are an nn.Linear that
+// is called as one, which is all that PEFT can adapt.
+static bool may_be_router(const chooser *c, const ow_named_weight *layer) {
+    const ow_weight *weights = c->setup->model->weights.items;
+    for (size_t i = 0; i < c->setup->model->state_dict.count; i++) {
+        const ow_named_weight *stack = &c->setup->names[i];
+        if (!is_stack(c, stack) ||
+            ow_layer_matrices(&weights[stack->slot]) != ow_layer_outputs(&weights[layer->slot]))
+            continue;
+        const char *name = stack->info.name;
+        size_t block = ow_parent_length(name, ow_parent_length(name, strlen(name)));
+        if (block == 0 || strncmp(name, layer->info.name, block + 1) == 0)
+            return true;
+    }
+    return false;
+}
+
 // A model from elsewhere than PyTorch has no modules, so only Onward will read its adapter.
 static bool can_stay_low_rank(const chooser *c, const ow_named_weight *named) {
     bool is_in_attention = false;
     calling_module(c, named->info.name, &is_in_attention);
     if (is_in_attention || c->setup->slots.items[named->slot].is_shared)
+        return false;
+    if (is_stack(c, named)) // PEFT cannot wrap the model itself.
+        return strchr(named->info.name, '.') != NULL;
+    if (may_be_router(c, named))
         return false;
     return ow_ends_with(named->info.name, ".weight") || named->is_made_up ||
            strcmp(c->setup->model->proto->producer_name, "pytorch") != 0;
@@ -146,6 +171,45 @@ static ow_status add_matrices(chooser *c, const ow_named_weight *layer) {
     return OW_OK;
 }
 
+// How many of PEFT's wrappers the stacks from number `first` on put around this weight's module.
+static size_t count_wrappers(const chooser *c, const char *name, size_t first) {
+    size_t count = 0;
+    for (size_t i = first; i < c->out->stacks.count; i++)
+        count += ow_are_siblings(c->out->stacks.items[i], name);
+    return count;
+}
+
+static ow_status add_stacked_matrices(chooser *c, size_t index) {
+    const char *name = c->out->stacks.items[index];
+    const ow_named_weight *stack = ow_table_find(&c->setup->by_name, name);
+    const ow_slot *matrices = &c->setup->slots.items[c->setup->slots.items[stack->slot].adapter];
+    const char *inside = ow_inside_wrappers(c->arena, count_wrappers(c, name, index + 1));
+    if (!inside)
+        return ow_out_of_memory(c->err);
+    for (int i = 0; i < 2; i++) {
+        const char *key = ow_arena_format(c->arena, OW_ADAPTER_PREFIX "%.*s%s%s",
+                                          (int)ow_parent_length(name, strlen(name)), name, inside,
+                                          i ? OW_LORA_B : OW_LORA_A);
+        OW_CHECK(ow_weight_file_add(c->trainer, &c->out->file, matrices[i].named, key, c->err));
+    }
+    return OW_OK;
+}
+
+static ow_status add_low_rank(chooser *c, const ow_named_weight *names, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (!c->setup->slots.items[names[i].slot].adapter || c->is_whole[names[i].slot])
+            continue;
+        if (!is_stack(c, &names[i]))
+            OW_CHECK(add_matrices(c, &names[i]));
+        else if (!OW_PUSH(c->arena, &c->out->stacks, names[i].info.name))
+            return ow_out_of_memory(c->err);
+    }
+    for (size_t i = 0; i < c->out->stacks.count; i++)
+        OW_CHECK(add_stacked_matrices(c, i));
+    c->out->are_all_fan_in &= c->out->stacks.count == 0; // PEFT refuses that setting for them.
+    return OW_OK;
+}
+
 // PEFT asks a copy of a normalisation for its count of batches, on which no result depends.
 static ow_status add_batch_count(chooser *c, const char *name, size_t module) {
     static const char count[] = "num_batches_tracked";
@@ -162,7 +226,10 @@ static ow_status add_batch_count(chooser *c, const char *name, size_t module) {
 static ow_status add_whole(chooser *c, const ow_named_weight *named) {
     const char *name = named->info.name;
     size_t module = ow_parent_length(name, strlen(name));
-    const char *inner = ow_table_get(&c->targets, name, module) ? ".base_layer" : "";
+    const char *inner = ow_inside_wrappers(
+        c->arena, ow_table_get(&c->targets, name, module) ? 1 : count_wrappers(c, name, 0));
+    if (!inner)
+        return ow_out_of_memory(c->err);
     if (ow_lies_in(&c->copied_modules, name))
         OW_CHECK(add_batch_count(c, name, module));
     else
@@ -188,9 +255,7 @@ ow_status ow_choose_adapter_contents(ow_trainer *trainer, ow_adapter_contents *o
     if (!c.is_whole)
         return ow_out_of_memory(err);
     OW_CHECK(choose_whole(&c, names, count));
-    for (size_t i = 0; i < count; i++)
-        if (setup->slots.items[names[i].slot].adapter && !c.is_whole[names[i].slot])
-            OW_CHECK(add_matrices(&c, &names[i]));
+    OW_CHECK(add_low_rank(&c, names, count));
     bool has_bare_number = false;
     for (size_t i = 0; i < out->targets.count; i++)
         has_bare_number |= !out->targets.items[i][strspn(out->targets.items[i], "0123456789")];

@@ -9,7 +9,8 @@ typedef struct ow_adapter_contents {
     ow_weight_file file;
     ow_module_list targets;        // The modules that have low-rank matrices,
     ow_module_list copied_modules; // and those that are there whole.
-    bool are_targets_ambiguous;    // PEFT would also take another module's path for a target's.
+    ow_module_list stacks;      // The experts' weights that have low-rank matrices, in their order.
+    bool are_targets_ambiguous; // PEFT would also take another module's path for a target's.
     bool are_all_fan_in;
     bool has_biases; // Outside the modules that are whole.
     const char *task_type;

@@ -38,7 +38,7 @@ static json_t *pattern_of(const ow_module_list *modules, ow_arena *arena) {
 }
 
 static json_t *targets_of(const ow_adapter_contents *contents, ow_arena *arena) {
-    if (contents->targets.count == 0)
+    if (contents->targets.count + contents->stacks.count == 0)
         return json_string("dummy-target-modules"); // This is PEFT's way to say that there is none.
     return contents->are_targets_ambiguous ? pattern_of(&contents->targets, arena)
                                            : list_of(&contents->targets);
@@ -51,7 +51,7 @@ static json_t *configuration_of(ow_trainer *trainer, const ow_adapter_contents *
                                                              : json_real(alpha);
     json_t *base = setup->base_name ? json_string(setup->base_name) : NULL;
     // clang-format off
-    return json_pack("{s:s, s:o?, s:s?, s:I, s:o, s:f, s:s, s:b, s:o, s:o}",
+    return json_pack("{s:s, s:o?, s:s?, s:I, s:o, s:f, s:s, s:b, s:o, s:o, s:o}",
                      "peft_type", "LORA",
                      "base_model_name_or_path", base,
                      "task_type", contents->task_type,
@@ -61,6 +61,8 @@ static json_t *configuration_of(ow_trainer *trainer, const ow_adapter_contents *
                      "bias", contents->has_biases ? "all" : "none",
                      "fan_in_fan_out", contents->are_all_fan_in && contents->targets.count > 0,
                      "target_modules", targets_of(contents, &trainer->call_memory),
+                     "target_parameters", contents->stacks.count > 0
+                                              ? list_of(&contents->stacks) : json_null(),
                      "modules_to_save", contents->copied_modules.count > 0
                                             ? list_of(&contents->copied_modules) : json_null());
     // clang-format on

@@ -51,15 +51,15 @@ static ow_status plan_merge(loader *l, const ow_named_weight *layer, const ow_te
     if (l->setup->options.lora_rank > 0 && l->setup->slots.items[layer->slot].role != OW_TRAINED)
         return ow_fail(l->err, OW_INVALID_DATA,
                        "it adapts '%s', which is no LoRA target of this run", layer->info.name);
-    int axis = weight->input_axis;
-    const int64_t *shape = weight->info.shape;
-    ow_named_weight of_a = {{a->name, OW_F32, 2, {a->shape[0], shape[axis]}}};
-    ow_named_weight of_b = {{b->name, OW_F32, 2, {shape[1 - axis], a->shape[0]}}};
+    int64_t rank = a->shape[0] / ow_max_i64(ow_layer_matrices(weight), 1);
+    int64_t all_ranks = rank * ow_layer_matrices(weight);
+    ow_named_weight of_a = {{a->name, OW_F32, 2, {all_ranks, ow_layer_inputs(weight)}}};
+    ow_named_weight of_b = {{b->name, OW_F32, 2, {ow_layer_outputs(weight), all_ranks}}};
     OW_CHECK(ow_check_fit(&of_a, a, l->err));
     OW_CHECK(ow_check_fit(&of_b, b, l->err));
     ow_low_rank *change = &l->plan[layer->slot].change;
-    OW_CHECK(ow_low_rank_make(l->setup, layer->slot, a->shape[0], l->given->adapter->scale,
-                              l->arena, change, l->err));
+    OW_CHECK(ow_low_rank_make(l->setup, layer->slot, rank, l->given->adapter->scale, l->arena,
+                              change, l->err));
     ow_view given_a = ow_tensor_view(a), given_b = ow_tensor_view(b);
     ow_view_copy(&given_a, &change->a);
     ow_view_copy(&given_b, &change->b);
@@ -184,6 +184,9 @@ static ow_status make_plan(loader *l) {
         return ow_out_of_memory(l->err);
     OW_CHECK(
         ow_match_weights(setup, l->given->tensors, l->given->count, l->arena, &l->names, l->err));
+    if (l->given->adapter)
+        OW_CHECK(ow_match_wrapped(&l->names, setup, &l->given->adapter->wrapped_parameters,
+                                  l->arena, l->err));
     size_t largest = 1;
     for (size_t i = 0; i < setup->name_count; i++) {
         size_t slot = setup->names[i].slot, bytes = ow_view_bytes(&setup->slots.items[slot].layout);
@@ -226,8 +229,12 @@ static ow_status write_slot(const loader *l, size_t slot) {
     } else if (!is_in_place) {
         OW_CHECK(ow_state_read(state, OW_WEIGHTS, slot, &value, l->err));
     }
-    if (planned->change.a.data)
-        ow_low_rank_add_at(&planned->change, l->setup, slot, 0, 0, &value);
+    if (planned->change.a.data) {
+        int last = value.rank - 1;
+        int64_t shape[] = {ow_shape_elements(last, value.shape), value.shape[last]};
+        ow_view rows = ow_dense_view(value.data, value.dtype, 2, shape);
+        ow_low_rank_add_at(&planned->change, l->setup, slot, 0, 0, &rows);
+    }
     return ow_state_write(state, OW_WEIGHTS, slot, &value, l->err);
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/base/text.h"
 #include "training/setup/lora.h"
+#include "training/weights/modules.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -72,7 +73,9 @@ static size_t count_matches(const ow_matcher *m, const ow_setup *setup) {
     size_t matches = 0;
     for (size_t i = 0; i < setup->name_count; i++) {
         const char *name = setup->names[i].info.name;
-        matches += ow_tensor_for(m, name) || ow_matrix_for(m, name, OW_LORA_A);
+        size_t own_part = strlen(name) - ow_parent_length(name, strlen(name));
+        matches += ow_tensor_for(m, name) || ow_matrix_for(m, name, OW_LORA_A) ||
+                   look_up(m, name, own_part, OW_LORA_A);
     }
     return matches;
 }
@@ -120,4 +123,70 @@ ow_status ow_match_weights(const ow_setup *setup, const ow_tensor *tensors, size
         "no tensor names a weight of '%s': they have names such as '%s', and it has '%s'",
         setup->model->label, count ? tensors[0].name : "",
         setup->name_count ? setup->names[0].info.name : "");
+}
+
+// ---- Parameters that PEFT has wrapped
+
+typedef struct renaming {
+    const char *name;
+    const ow_tensor *tensor;
+} renaming;
+
+typedef struct unwrapper {
+    const ow_matcher *m;
+    ow_arena *arena;
+    OW_LIST(const char *) wrapped; // As the tensors name them, in the model's order.
+    OW_LIST(renaming) renamings;
+} unwrapper;
+
+// Notes that the tensor `key` inside so many wrappers of this weight's module is to be called
+// `name`. Returns false when memory runs out, as does all that follows.
+static bool note_renaming(unwrapper *u, const char *weight, size_t wrappers, const char *key,
+                          const char *name) {
+    const char *inside = ow_inside_wrappers(u->arena, wrappers);
+    int module = (int)ow_parent_length(weight, strlen(weight));
+    const char *old =
+        inside ? ow_arena_format(u->arena, "%.*s%s%s", module, weight, inside, key) : NULL;
+    const ow_tensor *tensor = old ? ow_table_find(&u->m->by_name, old) : NULL;
+    return old && name && (!tensor || OW_PUSH(u->arena, &u->renamings, (renaming){name, tensor}));
+}
+
+static bool unwrap(unwrapper *u, const char *weight) {
+    size_t wrappers = 0;
+    bool ok = true;
+    for (size_t i = u->wrapped.count; ok && i-- > 0;) {
+        for (int half = 0; ok && half < 2 && u->wrapped.items[i] == weight; half++) {
+            const char *ending = half ? OW_LORA_B : OW_LORA_A;
+            ok = note_renaming(
+                u, weight, wrappers, ending,
+                ow_arena_format(u->arena, "%.*s%s", ow_module_length(weight), weight, ending));
+        }
+        wrappers += ow_are_siblings(u->wrapped.items[i], weight);
+    }
+    const char *own_part = weight + ow_parent_length(weight, strlen(weight));
+    return ok && (wrappers == 0 || note_renaming(u, weight, wrappers, own_part, weight));
+}
+
+ow_status ow_match_wrapped(ow_matcher *m, const ow_setup *setup, const ow_table *targets,
+                           ow_arena *arena, ow_error *err) {
+    unwrapper u = {m, arena};
+    OW_LIST(const char *) weights = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < setup->model->state_dict.count; i++) {
+        const char *name = setup->names[i].info.name;
+        if (!ow_starts_with(name, m->ours.chars))
+            continue;
+        name = ow_arena_format(arena, "%s%s", m->theirs.chars, name + strlen(m->ours.chars));
+        ok = name && OW_PUSH(arena, &weights, name) &&
+             (!ow_is_named_by(targets, name) || OW_PUSH(arena, &u.wrapped, name));
+    }
+    for (size_t i = 0; ok && i < weights.count; i++)
+        ok = unwrap(&u, weights.items[i]);
+    // One tensor's new name may be another's old one.
+    for (size_t i = 0; ok && i < u.renamings.count; i++)
+        ok = ow_table_set(&m->by_name, arena, u.renamings.items[i].tensor->name, NULL);
+    for (size_t i = 0; ok && i < u.renamings.count; i++)
+        ok = ow_table_set(&m->by_name, arena, u.renamings.items[i].name,
+                          u.renamings.items[i].tensor);
+    return ok ? OW_OK : ow_out_of_memory(err);
 }

@@ -13,6 +13,11 @@ OW_MUST_USE ow_status ow_match_weights(const ow_setup *setup, const ow_tensor *t
                                        size_t count, ow_arena *arena, ow_matcher *out,
                                        ow_error *err);
 
+// Lets the functions below find what PEFT has named after its wrappers, given the adapter's
+// target_parameters.
+OW_MUST_USE ow_status ow_match_wrapped(ow_matcher *m, const ow_setup *setup,
+                                       const ow_table *targets, ow_arena *arena, ow_error *err);
+
 // The tensor for the weight of this name, or NULL.
 const ow_tensor *ow_tensor_for(const ow_matcher *m, const char *name);
 // The same for the matrix of its adapter that has this ending, such as OW_LORA_A.

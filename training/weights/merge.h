@@ -4,7 +4,7 @@
 #include "training/setup/lora.h"
 #include "training/setup/state.h"
 
-// scale * B A, on the host. Both matrices are dense f64.
+// scale * B A, on the host. Both matrices are dense f64, laid out as lora.h says.
 typedef struct ow_low_rank {
     ow_view a, b;
     double scale;
@@ -14,6 +14,7 @@ OW_MUST_USE ow_status ow_low_rank_make(const ow_setup *setup, size_t slot, int64
                                        double scale, ow_arena *arena, ow_low_rank *out,
                                        ow_error *err);
 // Adds it to a host view of the block of that slot's weight that begins at this row and column.
+// The rows of a stack's matrices count as those of one.
 void ow_low_rank_add_at(const ow_low_rank *change, const ow_setup *setup, size_t slot,
                         int64_t first_row, int64_t first_column, const ow_view *to);
 

@@ -26,6 +26,25 @@ size_t ow_enclosing_module(const char *name, const char *const *globs) {
     return 0;
 }
 
+bool ow_is_named_by(const ow_table *endings, const char *name) {
+    for (const char *dot = NULL; !ow_table_find(endings, name); name = dot + 1)
+        if (!(dot = strchr(name, '.')))
+            return false;
+    return true;
+}
+
+const char *ow_inside_wrappers(ow_arena *arena, size_t count) {
+    const char *path = "";
+    while (path && count-- > 0)
+        path = ow_arena_format(arena, "%s.base_layer", path);
+    return path;
+}
+
+bool ow_are_siblings(const char *a, const char *b) {
+    size_t length = ow_parent_length(a, strlen(a));
+    return length == ow_parent_length(b, strlen(b)) && strncmp(a, b, length) == 0;
+}
+
 size_t ow_parent_length(const char *name, size_t length) {
     while (length > 0 && name[--length] != '.')
         ;

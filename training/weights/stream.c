@@ -7,7 +7,8 @@
 
 #include <stdlib.h>
 
-// The tensor is taken for a matrix: its own if it has two axes, and otherwise one column.
+// The tensor is taken for a matrix: its own if it has two axes, all the rows of an adapted stack,
+// and otherwise one column.
 typedef struct streamer {
     ow_state *state;
     int kind;
@@ -62,7 +63,7 @@ static ow_status write_bands(streamer *s, FILE *stream, ow_error *err) {
     if (ow_view_elements(layout) == 0)
         return OW_OK;
     s->held = layout->dtype;
-    s->columns = layout->rank == 2 ? layout->shape[1] : 1;
+    s->columns = layout->rank == 2 || s->change ? layout->shape[layout->rank - 1] : 1;
     s->rows = ow_view_elements(layout) / s->columns;
     s->rows_at_once = lines_in(OW_BAND_BYTES, s->columns, s->held, s->rows);
     int64_t lines = s->is_transposed ? s->columns : s->rows;
