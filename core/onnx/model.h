@@ -47,6 +47,11 @@ typedef struct ow_weight {
     const char *damage; // Why it may not train as it did in PyTorch, or NULL. See damage.c.
 } ow_weight;
 
+// Whether it holds a matrix for each of several experts.
+static inline bool ow_is_stack(const ow_weight *weight) {
+    return weight->input_axis >= 0 && weight->info.rank == 3;
+}
+
 // An entry of the exported module's state_dict. Those that are tied have the same weight.
 typedef struct ow_state_entry {
     const char *name;

@@ -7,6 +7,10 @@
 #define ADAPTED                                                                                    \
     "weight base: T[4,4] -3 to 3; weight p: T[4,2]; weight q: T[2,4]; w = Add(base, MatMul(p, "    \
     "q));"
+#define STACK                                                                                      \
+    "input to: i64[B,S] below 4; weight base: T[4,4,4]; weight p: T[4,4,2]; weight q: T[4,2,4];"   \
+    "w = Add(base, Mul(MatMul(p, q), 0.5));"
+#define BY_EXPERTS(w) "Onward_GroupedLinear(Reshape(x, [-1, 4]), " w ", Reshape(to, [-1]))"
 #define MASK "input mask: bool[B,S] 1 to 1 $P 0;"
 #define SCORES                                                                                     \
     "k = MatMul(x, u); s = MatMul(h, Transpose<perm=[0,2,1]>(k)); keys = Unsqueeze(mask, [1]);"
@@ -20,6 +24,10 @@ static const model_case cases[] = {
     {X ADAPTED "y = Add(MatMul(x, Cast<to=T>(Cast<to=$U>(w))), MatMul(x, w))", "U=i64,bool,f64"},
     {X ADAPTED "y = Add(MatMul(x, Transpose(Slice(w, [3], [0], [0], [-2]))), ReduceSum(Sin(w)))"},
     {X "weight base: T[4]; weight p: T[4,2]; y = MatMul(x, Add(base, MatMul(p, Transpose(p))))"},
+    // Of a stack, only the views that leave each matrix in its place pass its factors on.
+    {X STACK "y = " BY_EXPERTS("Slice(w, [-1], [-9], [$A], [-1])"), "A=0,1,2"},
+    {X STACK "y = " BY_EXPERTS("Transpose<perm=[0,2,1]>(w)")},
+    {X STACK "y = Add(" BY_EXPERTS("Transpose<perm=[1,0,2]>(w)") ", " BY_EXPERTS("Transpose<perm=[2,1,0]>(w)") ")"},
 
     // norms: a vector along another axis or from the batch, and a scale after the bias.
     {"input given: T[B,4,4]; weight gain: T[4]; weight s: T[4,1]; y = $F(LayerNormalization(given, gain), s)", "F=Add,Mul"},

@@ -37,6 +37,8 @@ static const struct { const char *text; bool saves; } transformers[] = {
     {BODY("causal") "loss = " ENTROPY("Slice(" TIED("h") ", [0], [-1], [1])", "Slice(" SHOWN_IDS ", [1], [999], [1])"), true},
     {BODY("both_ways") SOME_LABELS "loss = " ENTROPY("Slice(Add(" TIED("h") ", offsets), [2], [-1], [1])", "Slice(labels, [3], [999], [1])"), true},
     {BODY("both_ways") SOME_LABELS "loss = " ENTROPY("Add(" TIED("h") ", offsets)", "labels"), true},
+    {BODY("causal") "weight experts: T[3,8,8] -0.5 to 0.5; loss = " ENTROPY(TIED(
+     "Onward_GroupedLinear(Reshape(h, [-1, 8]), experts, Reshape(Mod(ids, 3), [-1]))"), SHOWN_IDS), true},
     // These read padded positions.
     {BODY("causal") "loss = " ENTROPY(TIED("h"), "ids")},
     {BODY("both_ways") SOME_LABELS "loss = Add(" ENTROPY(TIED("h"), "labels") ", ReduceMean<keepdims=0>(Sin(h1)))"},

@@ -11,6 +11,9 @@
 #define LENGTH "Gather(Shape(x), 1)"
 #define E H "e = Range(0, " N ", 1); flat = Reshape(h, [-1, 4]);"
 #define AGAINST_X(of) "loss = " MEAN("Sin(Mul(x, " of "))")
+#define EXPERTS E "weight experts: T[3,4,4];"
+#define BY_EXPERTS(rows, ids)                                                                      \
+    "Reshape(Onward_GroupedLinear(" rows ", experts, Reshape(" ids ", [-1])), Shape(x))"
 #define INTERACTS .examples_interact = true
 
 // clang-format off
@@ -48,6 +51,14 @@ static const model_case cases[] = {
     {H "p = Reshape(h, [-1, 2]); loss = " MEAN("Mul(Slice(p, [0], [9999], [0], [2]), Slice(p, [1], [9999], [0], [2]))"), .skips_export = true},
     {H "loss = " MEAN("Sin(Concat<axis=0>(Reshape(h, [-1]), Reshape(ReduceMean(h, [1]), [-1])))")},
     {H "v = ReduceMean<keepdims=0>(h, [1, 2]); loss = MatMul(v, Sin(v))"},
+
+    // Tokens that choose their own experts, and then tokens that go by another's choice.
+    {EXPERTS "weight router: T[4,3]; shares, to = TopK(Softmax(MatMul(flat, router)), [2]);"
+     "twice = Reshape(Expand(Unsqueeze(flat, [1]), [1, 2, 1]), [-1, 4]);"
+     "each = Reshape(Onward_GroupedLinear(twice, experts, Reshape(to, [-1])), [-1, 2, 4]);"
+     AGAINST_X("Reshape(ReduceSum(Mul(each, Unsqueeze(shares, [2])), [1]), Shape(x))"), .becomes = "GroupedWeightGrad"},
+    {EXPERTS AGAINST_X(BY_EXPERTS("flat", "Transpose<perm=[1,0,2]>(Mod(ArgMax<axis=2>(x), 3))")), INTERACTS},
+    {EXPERTS AGAINST_X(BY_EXPERTS("flat", "Mod(Range(0, Gather(Shape(flat), 0), 1), 3)")), INTERACTS},
 
     // Examples that are only exchanged, or that go by their position or their number.
     {E AGAINST_X("Gather(h, Mod(Add(e, 1), " N "))"), INTERACTS},

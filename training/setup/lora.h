@@ -30,10 +30,6 @@ static inline int64_t ow_layer_outputs(const ow_weight *layer) {
     return layer->info.shape[layer->input_axis == last ? last - 1 : last];
 }
 
-static inline bool ow_is_stack(const ow_weight *weight) {
-    return weight->input_axis >= 0 && weight->info.rank == 3;
-}
-
 static inline int64_t ow_layer_matrices(const ow_weight *layer) {
     return ow_is_stack(layer) ? layer->info.shape[0] : 1;
 }

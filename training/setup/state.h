@@ -54,8 +54,11 @@ static inline bool ow_is_accumulated(int kind) {
 }
 
 static inline bool ow_has_narrow_copy(const ow_setup *setup, const ow_slot *slot) {
+    size_t index = (size_t)(slot - setup->slots.items);
+    bool is_stack =
+        index < setup->model->weights.count && ow_is_stack(&setup->model->weights.items[index]);
     return setup->passes.half && ow_is_held(slot) && slot->layout.dtype == OW_F32 &&
-           slot->layout.rank == 2;
+           (slot->layout.rank == 2 || is_stack);
 }
 
 static inline const ow_view *ow_state_view(const ow_state *state, int kind, size_t slot) {
