@@ -121,6 +121,29 @@ def test_checkpoints_keep_nothing_and_draw_the_same_masks(kind):
     step(module)  # Its checkpoints must find PyTorch in the backward pass too.
 
 
+def test_a_checkpoint_meets_another_length_before_its_backward_pass():
+    module, found = Stack(around=checkpointing(False)), []
+    for each in (onward.torch.Module(module), module):
+        loss = each(**batch(5)) + each(**batch(7))
+        found.append(torch.autograd.grad(loss, list(module.parameters())))
+    torch.testing.assert_close(*found)
+
+
+def test_outputs_that_a_hook_collects_within_a_checkpoint_get_their_gradients():
+    module, found = tiny_llama(use_cache=False), []
+    module.activation_checkpointing_enable()
+    collected = []
+    for layer in module.model.layers:
+        layer.mlp.register_forward_hook(lambda _, __, y: collected.append(y) if collects else None)
+    for each in (onward.torch.Module(module), module):
+        collected.clear()
+        collects = True
+        loss = each(**text(2, 6)).loss + 100 * sum(y.square().sum() for y in collected)
+        collects = False
+        found.append(torch.autograd.grad(loss, list(module.parameters())))
+    torch.testing.assert_close(*found)
+
+
 @pytest.mark.parametrize(("dtype", "autocasts"), [("float32", 1), ("bfloat16", 1), ("bfloat16", 0)])
 @pytest.mark.parametrize("is_whole", [False, True])
 def test_bf16_gives_pytorchs_types_and_is_as_near_the_truth(dtype, autocasts, is_whole):

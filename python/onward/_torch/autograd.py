@@ -32,6 +32,7 @@ ALIGNMENT = 64
 _spare: deque[Activations] = deque(maxlen=1)
 _serials = itertools.count()
 _deferred_hooks: ContextVar[Any] = ContextVar("deferred_hooks", default=None)
+_recomputes = ContextVar("recomputes", default=False)
 
 
 def saved_tensors_hooks() -> Any:
@@ -49,6 +50,20 @@ def hooks_deferred() -> Iterator[None]:
             torch._C._autograd._pop_saved_tensors_default_hooks()
             stack.callback(torch._C._autograd._push_saved_tensors_default_hooks, *hooks)
         yield
+
+
+@contextmanager
+def recomputing(is_on: bool = True) -> Iterator[None]:
+    """Onward's nodes keep only their inputs, and repeat their forward pass for the backward pass.
+
+    A checkpoint around them then has nothing of theirs to restore. So it does not matter if its
+    second pass takes other graphs, as when a hook collects outputs only in the first.
+    """
+    token = _recomputes.set(is_on)
+    try:
+        yield
+    finally:
+        _recomputes.reset(token)
 
 
 def _empty_like(like: torch.Tensor) -> torch.Tensor:
@@ -82,17 +97,12 @@ class _Call:
 
 
 class Program:
-    """A graph, and the calls of it that await their backward pass.
+    """A graph, and the calls of it that await their backward pass."""
 
-    With `recomputes` it keeps no activations, and each backward pass repeats the forward pass.
-    """
-
-    def __init__(
-        self, graph: onnx.ModelProto, has_gradient: Marks, precision: str, recomputes: bool = False
-    ) -> None:
+    def __init__(self, graph: onnx.ModelProto, has_gradient: Marks, precision: str) -> None:
         share.note_preparation()
         self._function, self._lock = Function(graph, precision), threading.Lock()
-        self.has_gradient, self._recomputes = has_gradient, recomputes
+        self.has_gradient, self._serial = has_gradient, next(_serials)
         self._draws = any(node.op_type == "Dropout" for node in nodes_of(graph.graph))
         self._waiting: dict[int, tuple[_Call, Activations]] = {}  # By their tickets' numbers.
         # A backward pass is compiled with its forward pass, for the outputs that got a gradient
@@ -113,13 +123,13 @@ class Program:
 
     def _ticket_for(self, call: _Call, activations: Activations) -> torch.Tensor:
         serial = next(_serials)
-        number = np.array(serial)
-        if any(call.wanted) and not self._recomputes:
+        numbers = np.array([self._serial, serial])
+        if any(call.given):
             self._waiting[serial] = call, activations
-            weakref.finalize(number, self._forget, serial).atexit = False
+            weakref.finalize(numbers, self._forget, serial).atexit = False
         else:
             _retire(activations)
-        return torch.from_numpy(number)
+        return torch.from_numpy(numbers)
 
     def _forget(self, serial: int) -> None:
         if waiting := self._waiting.pop(serial, None):
@@ -133,9 +143,9 @@ class Program:
         if any(wanted):  # A loop may overwrite an input that PyTorch itself would not have kept.
             kept = [x if x.requires_grad or x.nbytes > SMALL_BYTES else x.clone() for x in inputs]
         seed = int(torch.randint(2**62, ())) if self._draws else 0
-        call, activations = _Call(wanted, self._given if any(wanted) else [], seed), _take_spare()
+        given = self._given if any(wanted) and not _recomputes.get() else []
+        call, activations = _Call(wanted, given, seed), _take_spare()
         with self._holding(activations):
-            given = [] if self._recomputes else call.given
             outputs, statistics = self._function.forward(kept, wanted, given, seed)
             for i, value in statistics.items():
                 inputs[i].data.copy_(value)
@@ -145,12 +155,17 @@ class Program:
     def backward(
         self, call: _Call, saved: Sequence[torch.Tensor], gradients: Sequence[torch.Tensor | None]
     ) -> list[torch.Tensor | None]:
-        ticket, *inputs = saved
+        (issuer, serial), inputs = saved[0].tolist(), saved[1:]
+        if issuer != self._serial:  # The inputs may then be others too.
+            raise RuntimeError(
+                "a checkpoint took another path the second time; use use_reentrant=True, or put "
+                "the checkpoint inside the block's forward method"
+            )
         given = [x is not None and has for x, has in zip(gradients, self.has_gradient, strict=True)]
         if not any(given):
             return [None] * len(inputs)
         self._given, call = given, replace(call, given=given)
-        done, activations = self._waiting.pop(int(ticket), None) or (None, _take_spare())
+        done, activations = self._waiting.pop(serial, None) or (None, _take_spare())
         with self._holding(activations) as is_halfway:
             if not is_halfway or done != call:
                 self._function.forward(inputs, call.wanted, given, call.seed)
@@ -165,7 +180,7 @@ class OnwardFunction(torch.autograd.Function):
     def apply(cls, program: Program, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         trains = torch.is_grad_enabled() and any(program.has_gradient)
         with ExitStack() as stack:
-            if hooks := _deferred_hooks.get():
+            if (hooks := _deferred_hooks.get()) and not _recomputes.get():
                 stack.enter_context(torch.autograd.graph.saved_tensors_hooks(*hooks))
             wanted = [trains and x.requires_grad for x in inputs]
             return tuple(super().apply(program, wanted, *inputs))

@@ -12,7 +12,7 @@ from torch import fx
 from torch.utils.checkpoint import _StopRecomputationError, checkpoint
 
 from onward._library import Error, Notice
-from onward._torch.autograd import hooks_deferred
+from onward._torch.autograd import hooks_deferred, recomputing
 from onward._torch.translation import Translation, is_size, leaves_of
 from onward._torch.widening import Widening, name_of
 
@@ -28,9 +28,9 @@ _pieces: "weakref.WeakValueDictionary[str, Piece]" = weakref.WeakValueDictionary
 
 
 def tell(what: str, reason: object) -> None:
-    message = f"{what} stays with PyTorch: {str(reason).strip().splitlines()[0]}"
-    if message not in _told:
-        _told.add(message)
+    if what not in _told:
+        _told.add(what)
+        message = f"{what} stays with PyTorch: {str(reason).strip().splitlines()[0]}"
         warnings.warn(message, Notice, stacklevel=2)
 
 
@@ -217,8 +217,10 @@ def _as_function(piece: Piece) -> Callable[..., Any]:
 
 
 def _checkpointed(body: Callable[..., Any]) -> Callable[..., Any]:
+    """The checkpoint is for the nodes of `body` that stay with PyTorch."""
+
     def run_checkpointed(*args: Any) -> Any:
-        return checkpoint(body, *args, use_reentrant=False)
+        return checkpoint(recomputing()(body), *args, use_reentrant=False)
 
     return run_checkpointed
 

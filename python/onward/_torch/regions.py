@@ -22,6 +22,7 @@ from torch import nn
 from torch.overrides import _get_current_function_mode, _pop_mode_temporarily
 
 from onward._torch import share, trl_head
+from onward._torch.autograd import recomputing, saved_tensors_hooks
 from onward._torch.heads import Heads
 from onward._torch.pieces import Piece, compile_graph, tell
 
@@ -88,6 +89,9 @@ class _Compiler:
             if isinstance(_get_current_function_mode(), Heads):
                 stack.enter_context(_pop_mode_temporarily())
             stack.enter_context(settings)
+            # Graphs stay in the order of their age, so a checkpoint's second pass finds the first's.
+            put_latest_first = torch._C._dynamo.eval_frame._set_lru_cache
+            stack.callback(put_latest_first, put_latest_first(False))
             calls = Piece.calls
             result = self._compiled(function, *args, **kwargs)
         if Piece.calls == calls:
@@ -122,7 +126,8 @@ class Region:
 
     def _checkpoint(self, checkpointer: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         def compiled(*args: Any, **kwargs: Any) -> Any:
-            return self.run(function, args, kwargs, compiles=True)
+            with recomputing(saved_tensors_hooks() is not None):  # A reentrant one has no hooks.
+                return self.run(function, args, kwargs, compiles=True)
 
         return checkpointer(compiled, *args, **kwargs)
 

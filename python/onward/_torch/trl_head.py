@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from onward._torch import heads
-from onward._torch.autograd import OnwardFunction, Program
+from onward._torch.autograd import OnwardFunction, Program, recomputing
 from onward._torch.pieces import tell
 
 MODULE, NAME = "trl.trainer.utils", "_ChunkedLogProbFunction"
@@ -78,7 +78,7 @@ def _tile_program(signature: heads.Signature, settings: _Settings, precision: st
         top_before = ReduceMax(before, last)
     }}"""
     model = heads.model_of(text, ("x", "target", "classes", "weight", "bias"), signature)
-    return Program(model, [True, True, True, False, False], precision, recomputes=True)
+    return Program(model, [True, True, True, False, False], precision)
 
 
 def _scores(
@@ -100,7 +100,8 @@ def _scores(
             changing = [x, (target - i * width).clamp(-1, width).float()[:, None]]
             fixed = [torch.arange(len(own[0]), dtype=torch.float32), *own]
             program = _tile_program(heads.signature_of(changing, fixed), settings, precision)
-            tiles.append(OnwardFunction.apply(program, *changing, *fixed))
+            with recomputing():
+                tiles.append(OnwardFunction.apply(program, *changing, *fixed))
         strips.append([torch.cat(parts, 1) for parts in zip(*tiles, strict=True)])
     log_sums, means, chosen, tops, tops_before = map(torch.cat, zip(*strips, strict=True))
     log_sum, chosen = log_sums.logsumexp(1), chosen.sum(1)
