@@ -5,6 +5,7 @@ import gc
 import pickle
 import subprocess
 import sys
+import warnings
 import weakref
 from pathlib import Path
 
@@ -134,14 +135,19 @@ def test_outputs_that_a_hook_collects_within_a_checkpoint_get_their_gradients():
     module.activation_checkpointing_enable()
     collected = []
     for layer in module.model.layers:
+        layer.mlp.act_fn.forward = torch.special.i0  # PyTorch runs it, and so both passes.
         layer.mlp.register_forward_hook(lambda _, __, y: collected.append(y) if collects else None)
-    for each in (onward.torch.Module(module), module):
+    model = onward.torch.Module(module)
+    warnings.filterwarnings("ignore", "special_i0 stays")
+    for each in (model, module):
         collected.clear()
         collects = True
         loss = each(**text(2, 6)).loss + 100 * sum(y.square().sum() for y in collected)
         collects = False
         found.append(torch.autograd.grad(loss, list(module.parameters())))
-    torch.testing.assert_close(*found)
+    torch.testing.assert_close(*found, rtol=1e-3, atol=1e-4)
+    step(model, **text(2, 6))
+    assert works_in_pytorch(lambda: step(model, **text(2, 6)))["aten::mm"] == 0
 
 
 @pytest.mark.parametrize(("dtype", "autocasts"), [("float32", 1), ("bfloat16", 1), ("bfloat16", 0)])

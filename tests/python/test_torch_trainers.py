@@ -135,8 +135,9 @@ def test_trls_head_in_tiles(softcap, has_bias):
     hidden[:2], targets[:2] = weight[3], torch.tensor([3, 17])
     weights = [x.requires_grad_() for x in (weight, bias)][: 1 + has_bias]
     hidden.requires_grad_()
-    settings = trl_head._Settings(0.5, softcap, 0.8, trl_head.FIELDS)
-    arguments = (bias if has_bias else None, targets, 0.8, 8, softcap, 0.5, trl_head.FIELDS)
+    fields = tuple(trl_head.FIELDS)
+    settings = trl_head._Settings(0.5, softcap, 0.8, fields)
+    arguments = (bias if has_bias else None, targets, 0.8, 8, softcap, 0.5, fields)
     results = [
         (x, torch.autograd.grad(x[0].square().sum() + x[1].square().sum(), [hidden, *weights]))
         for x in (

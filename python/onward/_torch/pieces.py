@@ -135,12 +135,19 @@ class Piece:
             raise failure
         # If the arguments are to blame, this raises PyTorch's own error, and Onward stays in use.
         instead = self._split(args) if self._may_split else None
-        result = (instead or self._module.forward)(*args)
+        try:
+            result = (instead or self._module.forward)(*args)
+        except _StopRecomputationError:
+            self._settle(instead, failure)
+            raise
+        self._settle(instead, failure)
+        return result
+
+    def _settle(self, instead: Callable[..., Any] | None, failure: Exception) -> None:
         if instead is None:
             tell(self._description(), failure)
         self._instead = instead or self._module.forward
         self._translations.clear()
-        return result
 
     def _description(self) -> str:
         names = [name_of(node) for node in self._module.graph.nodes if node.op not in FIXTURES]

@@ -89,7 +89,7 @@ class _Compiler:
             if isinstance(_get_current_function_mode(), Heads):
                 stack.enter_context(_pop_mode_temporarily())
             stack.enter_context(settings)
-            # Graphs stay in the order of their age, so a checkpoint's second pass finds the first's.
+            # Graphs keep their order, so that a checkpoint's second pass takes the first's.
             put_latest_first = torch._C._dynamo.eval_frame._set_lru_cache
             stack.callback(put_latest_first, put_latest_first(False))
             calls = Piece.calls

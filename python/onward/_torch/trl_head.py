@@ -21,7 +21,15 @@ from onward._torch.pieces import tell
 
 MODULE, NAME = "trl.trainer.utils", "_ChunkedLogProbFunction"
 TILE_ROWS, TILE_CLASSES = 1024, 4096
-FIELDS = ("log_probs", "entropy", "is_top1")
+# What a tile gives for each of TRL's results, beside its log of a sum and the target's logit.
+FIELDS = {
+    "log_probs": (),
+    "entropy": ("expected",),
+    "log_sum_sq_probs": ("log_sum_of_squares",),
+    "mean_logits": ("total",),
+    "is_top1": ("top", "top_before"),
+}
+DIFFERENTIABLE = ("log_sum", "chosen", "expected")
 TOLERANCE = 1e-4
 
 # ruff: noqa: ANN401
@@ -50,11 +58,14 @@ def _logits_text(settings: _Settings) -> str:
     return capped + times("z", "capped", settings.softcap / settings.temperature)
 
 
+def _numbers_for(settings: _Settings) -> list[str]:
+    return ["log_sum", "chosen", *(name for field in settings.fields for name in FIELDS[field])]
+
+
 @functools.lru_cache(heads.KEPT_PROGRAMS)
 def _tile_program(signature: heads.Signature, settings: _Settings, precision: str) -> Program:
-    """For each row: the log of the sum of exp(z), the mean of z under its softmax, the target's z,
-    the largest z, and the largest before the target. A target may lie outside the tile."""
-    names = ("log_sum", "mean", "chosen", "top", "top_before")
+    """Gives numbers for each row of the logits z. A row's target may lie outside the tile."""
+    names = _numbers_for(settings)
     text = f"""=> ({", ".join(f"float[?, 1] {name}" for name in names)}) {{
         {heads.affine_text(has_bias=len(signature) == 5)}
         {_logits_text(settings)}
@@ -67,18 +78,21 @@ def _tile_program(signature: heads.Signature, settings: _Settings, precision: st
         sum = ReduceSum(weights, last)
         log = Log(sum)
         log_sum = Add(log, top)
-        weighted = Mul(weights, z)
-        weighted_sum = ReduceSum(weighted, last)
-        mean = Div(weighted_sum, sum)
         is_target = Equal(classes, target)
         only_target = Where(is_target, z, zero)
         chosen = ReduceSum(only_target, last)
+        weighted = Mul(weights, z)
+        weighted_sum = ReduceSum(weighted, last)
+        expected = Div(weighted_sum, sum)
+        doubled = Add(z, z)
+        log_sum_of_squares = ReduceLogSumExp(doubled, last)
+        total = ReduceSum(z, last)
         is_before = Less(classes, target)
         before = Where(is_before, z, lowest)
         top_before = ReduceMax(before, last)
     }}"""
     model = heads.model_of(text, ("x", "target", "classes", "weight", "bias"), signature)
-    return Program(model, [True, True, True, False, False], precision)
+    return Program(model, [name in DIFFERENTIABLE for name in names], precision)
 
 
 def _scores(
@@ -103,18 +117,23 @@ def _scores(
             with recomputing():
                 tiles.append(OnwardFunction.apply(program, *changing, *fixed))
         strips.append([torch.cat(parts, 1) for parts in zip(*tiles, strict=True)])
-    log_sums, means, chosen, tops, tops_before = map(torch.cat, zip(*strips, strict=True))
-    log_sum, chosen = log_sums.logsumexp(1), chosen.sum(1)
-    entropy = log_sum - (log_sums.softmax(1) * means).sum(1)
-    is_top1 = (chosen >= tops.amax(1)) & (chosen > tops_before.amax(1))
-    return (
-        chosen - log_sum,
-        entropy if "entropy" in settings.fields else None,
-        None,
-        None,
-        is_top1 if "is_top1" in settings.fields else None,
-        None,
-    )
+    by_tile = map(torch.cat, zip(*strips, strict=True))
+    return _combined(dict(zip(_numbers_for(settings), by_tile, strict=True)), len(weights[0]))
+
+
+def _combined(x: dict[str, torch.Tensor], classes: int) -> tuple[torch.Tensor | None, ...]:
+    """Each of `x` has a row for each token and a column for each tile."""
+    log_sum, chosen = x["log_sum"].logsumexp(1), x["chosen"].sum(1)
+    entropy = log_sum_sq_probs = mean_logits = is_top1 = None
+    if "expected" in x:
+        entropy = log_sum - (x["log_sum"].softmax(1) * x["expected"]).sum(1)
+    if "log_sum_of_squares" in x:
+        log_sum_sq_probs = x["log_sum_of_squares"].logsumexp(1) - 2 * log_sum.detach()
+    if "total" in x:
+        mean_logits = x["total"].sum(1) / classes
+    if "top" in x:
+        is_top1 = (chosen >= x["top"].amax(1)) & (chosen > x["top_before"].amax(1))
+    return chosen - log_sum, entropy, log_sum_sq_probs, mean_logits, is_top1, None
 
 
 @functools.cache
