@@ -45,6 +45,8 @@ typedef struct ow_imported {
     ow_value *outputs; // One for each of the model's.
     ow_table names;
     ow_observations observations; // In the order of their nodes.
+    // Without a batch to check them on: whether the file's requirements hold. NULL if it has none.
+    ow_value requirements;
 } ow_imported;
 
 // The result lasts as long as the graph. After a failure its outputs may be NULL.

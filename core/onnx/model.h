@@ -76,7 +76,8 @@ struct ow_model {
     // For each weight that a repair added, the one whose elements it had. One that started from
     // zeros, and one that others were parted from, has its own name.
     ow_table restored;
-    ow_table detached; // The results of the Identity nodes that pass no gradient.
+    ow_table undefaulted; // The inputs for which the module assumes something else than Onward.
+    ow_table detached;    // The results of the Identity nodes that pass no gradient.
     OW_LIST(const char *) operators, unsupported_operators, warnings;
     const char
         *integer_product; // An operator of its that multiplies by quantized weights, or NULL.
@@ -125,6 +126,15 @@ const char *ow_onnx_input_name(const ow_onnx_node *node, size_t slot);
 
 // The value of a key among `count` entries, or NULL.
 const char *ow_onnx_entry(Ow__Onnx__Entry *const *entries, size_t count, const char *key);
+
+static inline const char *ow_onnx_node_note(const ow_onnx_node *node, const char *key) {
+    return ow_onnx_entry(node->metadata_props, node->n_metadata_props, key);
+}
+
+// The notes on the nodes of lower/marks.c. Nothing reads the results of the last two.
+#define OW_MODE_KEY "onward.mode"
+#define OW_UPDATES_KEY "onward.updates"
+#define OW_REQUIRES_KEY "onward.requires"
 
 // The note on a BatchNormalization in inference mode that a training step is to switch on.
 #define OW_TRAINS_KEY "onward.trains"

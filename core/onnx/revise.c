@@ -53,21 +53,46 @@ static void need_node(ow_revision *r, const ow_onnx_node *node) {
     }
 }
 
-static void prune_nodes(ow_revision *r, ow_onnx_graph *graph) {
-    size_t first_kept = graph->n_node;
-    for (size_t i = graph->n_node; i-- > 0;) {
-        ow_onnx_node *node = graph->node[i];
-        bool is_kept = false;
-        for (size_t j = 0; j < node->n_output; j++)
-            is_kept |= is_needed(r, node->output[j]);
-        if (!is_kept)
-            continue;
-        need_node(r, node);
-        graph->node[--first_kept] = node;
+static bool gives_needed(const ow_revision *r, const ow_onnx_node *node) {
+    bool gives = false;
+    for (size_t i = 0; i < node->n_output; i++)
+        gives |= is_needed(r, node->output[i]);
+    return gives;
+}
+
+static void need_nodes(ow_revision *r, const ow_onnx_graph *graph) {
+    for (size_t i = graph->n_node; i-- > 0;)
+        if (gives_needed(r, graph->node[i]))
+            need_node(r, graph->node[i]);
+}
+
+// A requirement or a buffer's update stays if it takes no input or weight that is to go.
+static void need_effects(ow_revision *r, const ow_onnx_graph *graph) {
+    ow_table at_hand = {0};
+    for (size_t i = 0; i < graph->n_node; i++) {
+        const ow_onnx_node *node = graph->node[i];
+        bool can_run = true;
+        for (size_t j = 0; j < node->n_input; j++)
+            can_run &= !*node->input[j] || is_needed(r, node->input[j]) ||
+                       ow_table_find(&at_hand, node->input[j]);
+        for (size_t j = 0; can_run && j < node->n_output; j++) {
+            if (!ow_table_set(&at_hand, &r->memory.arena, node->output[j], node))
+                ow_allocated(&r->memory, NULL);
+            if (ow_onnx_node_note(node, OW_REQUIRES_KEY) || ow_onnx_node_note(node, OW_UPDATES_KEY))
+                need(r, node->output[j]);
+        }
     }
-    if (first_kept > 0)
-        graph->node += first_kept;
-    graph->n_node -= first_kept;
+}
+
+static void prune_nodes(ow_revision *r, ow_onnx_graph *graph) {
+    size_t kept = 0;
+    need_nodes(r, graph);
+    need_effects(r, graph);
+    need_nodes(r, graph);
+    for (size_t i = 0; i < graph->n_node; i++)
+        if (gives_needed(r, graph->node[i]))
+            graph->node[kept++] = graph->node[i];
+    graph->n_node = kept;
 }
 
 // For a repeated field whose messages have names.

@@ -9,7 +9,7 @@
 
 static const char note_key[] = "onward.training";
 
-enum { NOTE_VERSION = 1 };
+enum { NOTE_VERSION = 2 };
 
 static ow_status refuse_note(ow_error *err) {
     return ow_fail(err, OW_INVALID_MODEL, "its note '%s' is damaged; export the model again",
@@ -31,13 +31,22 @@ static ow_weight *weight_named(const ow_model *model, const char *name) {
     return ow_table_find(&model->weight_names, name);
 }
 
-static ow_status note_detached(ow_model *model, const json_t *detached, ow_error *err) {
-    for (size_t i = 0; i < json_array_size(detached); i++) {
-        const char *name = ow_arena_format(&model->arena, "%s", name_at(detached, i));
-        if (!name || !ow_table_set(&model->detached, &model->arena, name, name))
+static ow_status note_names(ow_model *model, const json_t *list, ow_table *set, ow_error *err) {
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *name = ow_arena_format(&model->arena, "%s", name_at(list, i));
+        if (!name || !ow_table_set(set, &model->arena, name, name))
             return ow_out_of_memory(err);
     }
     return OW_OK;
+}
+
+static void note_updates(const ow_model *model) {
+    const ow_onnx_graph *graph = model->proto->graph;
+    for (size_t i = 0; i < graph->n_node; i++) {
+        ow_weight *buffer = weight_named(model, ow_onnx_input_name(graph->node[i], 1));
+        if (buffer && ow_onnx_node_note(graph->node[i], OW_UPDATES_KEY))
+            buffer->is_running = !buffer->is_parameter && ow_is_float(buffer->info.dtype);
+    }
 }
 
 // Each initializer has PyTorch's name, so nothing that was guessed from the nodes is kept.
@@ -85,8 +94,10 @@ static ow_status follow(ow_model *model, const json_t *note, ow_error *err) {
             version, NOTE_VERSION);
     json_t *buffers = json_object_get(note, "buffers"), *frozen = json_object_get(note, "frozen");
     json_t *detached = json_object_get(note, "detached"), *ties = json_object_get(note, "ties");
-    if (version < 1 || !is_list_of_names(buffers) || !is_list_of_names(frozen) ||
-        !is_list_of_names(detached) || !json_is_object(ties))
+    json_t *undefaulted = json_object_get(note, "undefaulted");
+    if (version < 1 || (undefaulted && !is_list_of_names(undefaulted)) ||
+        !is_list_of_names(buffers) || !is_list_of_names(frozen) || !is_list_of_names(detached) ||
+        !json_is_object(ties))
         return refuse_note(err);
     for (size_t i = 0; i < json_array_size(buffers); i++)
         if (weight_named(model, name_at(buffers, i)))
@@ -94,7 +105,9 @@ static ow_status follow(ow_model *model, const json_t *note, ow_error *err) {
     for (size_t i = 0; i < json_array_size(frozen); i++)
         if (weight_named(model, name_at(frozen, i)))
             weight_named(model, name_at(frozen, i))->is_frozen = true;
-    OW_CHECK(note_detached(model, detached, err));
+    note_updates(model);
+    OW_CHECK(note_names(model, detached, &model->detached, err));
+    OW_CHECK(note_names(model, undefaulted, &model->undefaulted, err));
     OW_CHECK(note_origin(model, note, err));
     return list_names(model, ties, err);
 }

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from onward._library import FilePath, call, encoded
+from onward._library import Error, FilePath, call, encoded
 
 if TYPE_CHECKING:
     import torch
@@ -22,6 +22,18 @@ TASKS = {
     "image-classification": "AutoModelForImageClassification",
 }
 EXAMPLE_SHAPE = (2, 12)
+
+
+def _refuse_resized_body(model: Any, resized: list[str]) -> None:  # noqa: ANN401
+    """from_pretrained starts a weight of another size anew, which only suits a new head."""
+    body = {id(x) for x in model.base_model.parameters()}
+    weights = dict(model.named_parameters(remove_duplicate=False))
+    if lost := sorted(name for name in resized if id(weights.get(name)) in body):
+        raise Error(
+            f"these settings change the size of {lost[0]!r}, which would lose its pretrained "
+            "values; resize the module yourself, as with resize_token_embeddings, and export that",
+            "invalid_argument",
+        )
 
 
 def _load(
@@ -40,7 +52,9 @@ def _load(
             **{"dtype": torch.float32, "ignore_mismatched_sizes": True, **config},
             output_loading_info=True,
         )
-        new_names = [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]
+        resized = [key for key, *_ in report["mismatched_keys"]]
+        _refuse_resized_body(model, resized)
+        new_names = [*report["missing_keys"], *resized]
         settings = model.config
         if task == "image-classification":
             side = getattr(settings, "image_size", 224)

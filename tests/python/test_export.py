@@ -209,7 +209,7 @@ def test_another_gradient_than_pytorchs_is_refused(tmp_path):
 
 def test_an_axis_that_the_trace_fixes_is_declared_so(tmp_path):
     module = With(lambda x: x / int(x.shape[1]))
-    with pytest.warns(onward.Notice, match="only the first axes are dynamic"):
+    with pytest.warns(onward.Notice, match="fixes the size of axis 1 of 'x'"):
         path = onward.export(module, torch.randn(2, 6, 4), tmp_path / "m.onnx")
     axes = onnx.load(path).graph.input[0].type.tensor_type.shape.dim
     assert [x.dim_param or x.dim_value for x in axes] == ["batch", 6, 4]
@@ -224,7 +224,7 @@ def test_a_large_model_gets_a_second_file(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"version": 2}, "version 2"), ({"frozen": [1]}, "damaged")]
+    ("change", "message"), [({"version": 3}, "version 3"), ({"frozen": [1]}, "damaged")]
 )
 def test_a_note_that_cannot_be_read_is_refused(tmp_path, change, message):
     path = onward.export(nn.Linear(2, 2), torch.ones(2, 2), tmp_path / "m.onnx")

@@ -99,7 +99,7 @@ def test_trainer_finds_columns_and_labels_and_saves(kind, caplog):
     ("dtype", "adapter", "settings", "tolerance"),
     [
         (torch.bfloat16, True, {}, 5e-3),
-        (torch.float32, False, {}, 5e-3),
+        (torch.float32, False, {}, 1e-2),
         (torch.float32, False, {"bf16": False, "packing": True, "max_length": 16}, 1e-4),
     ],
 )

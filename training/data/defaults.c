@@ -95,6 +95,8 @@ ow_status ow_give_default(ow_data *data, size_t input, ow_arena *arena, ow_error
     const ow_weight *stored = ow_onnx_default(data->setup->model, info->name);
     if (stored)
         return give_stored(data, input, stored, arena, err);
+    if (ow_table_find(&data->setup->model->undefaulted, info->name))
+        return OW_OK;
     if (!default_of(info) || (ow_is_ramp(info->name) && token_count(data) < 0))
         return OW_OK;
     data->assumed[input] = true;

@@ -68,7 +68,8 @@ ow_status ow_cut_windows(ow_data *data, const ow_tensor *tensors, size_t count, 
         else if (own &&
                  (ow_is_ramp(name) || (ow_is_per_example(setup, i) && runs_along(own, tokens))))
             OW_CHECK(cut(data, i, own, tokens, arena, err));
-        else if (ow_is_ramp(name) && i < setup->required_inputs)
+        else if (ow_is_ramp(name) && i < setup->required_inputs &&
+                 !ow_table_find(&setup->model->undefaulted, name))
             OW_CHECK(ow_give_ramp(data, i, setup->options.window, arena, err));
     }
     return OW_OK;

@@ -5,12 +5,19 @@
 #include "training/setup/damage.h"
 #include "training/setup/structs.h"
 
+#include <math.h>
+
 // Other runtimes have no kernels of ours, so every composite is spelled out.
 static ow_status save_gradient_graph(const ow_setup *setup, ow_graph *g, const char *path,
                                      ow_error *err) {
     g->compilation->wants_input_gradients = true;
     ow_forward forward = ow_build_forward(g, setup, NULL, OW_JOB_GRADIENTS);
-    ow_add_output(g, ow_build_loss(g, setup, &forward), "loss", OW_TO_CALLER);
+    ow_value loss = ow_build_loss(g, setup, &forward);
+    if (forward.model.requirements) // A batch that the file is not right for gets only NaN.
+        loss = ow_mul(
+            g, loss,
+            ow_where(g, forward.model.requirements, ow_like(g, loss, 1), ow_like(g, loss, NAN)));
+    ow_add_output(g, loss, "loss", OW_TO_CALLER);
     // The inputs are kept even if nothing reads them. Those with a default have become constants.
     size_t count = 0;
     for (size_t i = 0; i < forward.input_count && !ow_failed(g); i++)
@@ -24,7 +31,7 @@ static ow_status save_gradient_graph(const ow_setup *setup, ow_graph *g, const c
         for (size_t i = 0; i < count; i++)
             inputs[i] = g->outputs.items[1 + i].value;
         g->outputs.count = 1;
-        ow_value loss = g->outputs.items[0].value;
+        loss = g->outputs.items[0].value;
         ow_output_gradients(
             g, setup,
             ow_build_gradients(g, setup, &(ow_gradient){loss, ow_like(g, loss, 1)}, 1, false));

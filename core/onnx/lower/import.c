@@ -108,7 +108,8 @@ const ow_binding *ow_lower_subgraph(ow_site *n, const ow_onnx_graph *graph,
 
 static void lower_operator(ow_site *n) {
     const ow_onnx_node *node = n->node;
-    const ow_operator *row = ow_find_operator(node);
+    const ow_operator *row = ow_find_marked_operator(node);
+    row = row ? row : ow_find_operator(node);
     if (!row || (!*node->domain && n->scope->opset < OW_OLDEST_OPSET) ||
         node->n_attribute > MAX_ATTRIBUTES) {
         ow_reject(n->g, OW_UNSUPPORTED, "this operator is not supported at opset %" PRId64,
@@ -193,7 +194,7 @@ ow_imported ow_import(ow_graph *g, const ow_import_request *request) {
     lower_nodes(g, &scope, proto->graph->node, proto->graph->n_node);
 
     ow_imported imported = {OW_SCRATCH(g, ow_value, model->outputs.count), scope.names,
-                            importer.observations};
+                            importer.observations, importer.requirements};
     for (size_t i = 0; i < model->outputs.count && !ow_failed(g); i++) {
         const char *name = model->outputs.items[i].name;
         imported.outputs[i] = ow_imported_value(&imported, name);

@@ -18,6 +18,7 @@ typedef struct ow_importer {
     int tentative_graphs; // Subgraphs being lowered that need not run exactly once.
     int64_t dropout_nodes;
     ow_observations observations;
+    ow_value requirements;  // As in ow_imported.
     int64_t subgraph_nodes; // So far, each time that they were lowered.
     ow_table constants;     // By the address of the tensor, which a body reads in each trip.
 } ow_importer;
@@ -70,6 +71,7 @@ extern const ow_operator ow_selection_operators[], ow_algebra_operators[], ow_ra
 extern const ow_operator ow_recurrent_operators[];
 
 const ow_operator *ow_find_operator(const ow_onnx_node *node);
+const ow_operator *ow_find_marked_operator(const ow_onnx_node *node); // NULL for most.
 
 // ---- Inputs and outputs
 

@@ -104,8 +104,7 @@ OW_LOWERING(batch_normalization) {
     // Before opset 14, the further outputs are the only sign of training.
     bool trains = ow_int_attribute(n, "training_mode", n->scope->opset < 14 && n->output_count > 1);
     ow_node_mode mode = n->scope->importer->request->mode;
-    trains |= mode == OW_TRAINING_MODE &&
-              ow_onnx_entry(n->node->metadata_props, n->node->n_metadata_props, OW_TRAINS_KEY);
+    trains |= mode == OW_TRAINING_MODE && ow_onnx_node_note(n->node, OW_TRAINS_KEY);
     if (!trains || mode == OW_INFERENCE_MODE) {
         for (int i = 1; i < n->output_count; i++)
             ow_set_output(n, i, i % 2 ? mean : variance);

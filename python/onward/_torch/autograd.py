@@ -21,7 +21,7 @@ import torch
 
 from onward._torch import share
 from onward._torch.function import Activations, Function, Marks
-from onward._torch.tracing import nodes_of
+from onward._torch.graphs import nodes_of
 
 SMALL_BYTES = 1 << 18
 HUGE_BYTES = 1 << 22  # From this size on NumPy asks for huge pages, which are quicker to touch.

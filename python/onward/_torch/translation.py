@@ -4,13 +4,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import onnx
 import torch
 from torch.fx.node import map_aggregate
 
 from onward._library import Error
+from onward._torch import graphs
 from onward._torch.autograd import OnwardFunction, Program
-from onward._torch.checking import check
-from onward._torch.tracing import trace
+from onward._torch.axes import Shapes
+from onward._torch.capture import capture
+from onward._torch.checking import Checker
+from onward._torch.conversion import convert, finish
+from onward._torch.guards import guards_of
 
 # An integer up to this goes in as the length of a tensor, since ONNX knows only such sizes ahead.
 LARGEST_SIZE = 1 << 24
@@ -48,7 +53,6 @@ def _refuse_strange(tensor: torch.Tensor) -> None:
 
 
 def _refuse_untraceable(graph: torch.fx.Graph) -> None:
-    """The tracer would take these for something else, and the check might not notice."""
     for node in graph.nodes:
         if isinstance(node.target, torch._ops.HigherOrderOperator):
             raise Error("it has a backward pass or a control flow of its own")
@@ -100,7 +104,7 @@ class Translation:
         }
 
     def _run_in_pytorch(self, *tensors: torch.Tensor) -> tuple[Any, dict[str, torch.Tensor]]:
-        """On copies. Gives the result, and the copies that it has written to."""
+        """On copies. Gives the result, and the copies."""
         copies = {name: x.clone() for name, x in zip(self._axes, tensors, strict=True)}
         values = self._constants | copies | {name: copies[name].size(0) for name in self._sizes}
         had_gradients = torch.is_grad_enabled()
@@ -108,41 +112,53 @@ class Translation:
             result = self._module.forward(*_refilled(self._arguments, map(values.get, self._names)))
             if torch.is_grad_enabled() != had_gradients:
                 raise Error("it turns gradients on or off")
-        return result, {name: x for name, x in copies.items() if x._version > 0}
+        return result, copies
 
     def _body(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
-        result, written = self._run_in_pytorch(*tensors)
+        result, copies = self._run_in_pytorch(*tensors)
         kept = [x for x, kind in zip(leaves_of(result), self._kinds, strict=True) if kind]
-        numbers = [x if isinstance(x, torch.Tensor) else torch.tensor(x) for x in kept]
-        return [*numbers, *written.values()]
+        numbers = [x if isinstance(x, torch.Tensor) else _as_tensor(x) for x in kept]
+        return [*numbers, *(copies[name] for name in self._written)]
 
     def _build(self, inputs: dict[str, torch.Tensor], precision: str) -> None:
         inputs = _fresh(inputs)
         with torch.random.fork_rng(devices=[]):
-            result, written = self._run_in_pytorch(*inputs.values())
+            result, copies = self._run_in_pytorch(*inputs.values())
+        written = {name: x for name, x in copies.items() if x._version > 0}
         leaves = leaves_of(result)
         self._result, self._written = map_aggregate(result, lambda _: None), list(written)
         self._kinds = [None if x is None else type(x) for x in leaves]
         outputs = [x for x in (*leaves, *written.values()) if x is not None]
         has_gradient = [getattr(x, "requires_grad", False) for x in outputs]
-        del result, written, leaves, outputs
+        del result, copies, written, leaves, outputs
         names = [f"result.{i}" for i in range(len(has_gradient))]
-        self._graph = trace(self._body, inputs, names, self._axes)
+        self._graph = self._translated(inputs, names)
         self._unvaried = self._sizes_of(inputs)
         self._check(inputs)
         self._program = Program(self._graph, has_gradient, precision)
         self._used = [value.name for value in self._graph.graph.input]
 
+    def _translated(self, inputs: dict[str, torch.Tensor], outputs: list[str]) -> onnx.ModelProto:
+        axes = [(name, place) for name in self._axes for place in self._axes[name]]
+        program = capture(self._body, inputs, axes)
+        model = convert(program, list(inputs), outputs, {})
+        shapes = Shapes(inputs, axes, guards_of(program, list(inputs), axes), self._axes)
+        graphs.prune(model.graph, [name for name, _ in shapes.names])
+        finish(model, shapes)
+        if any(map(graphs.draws, graphs.nodes_of(model.graph))):
+            raise Error("it draws random numbers other than dropout's")
+        return model
+
     def _check(self, inputs: dict[str, torch.Tensor]) -> None:
         inputs = _fresh(inputs)
-        check(self._graph, lambda: self._body(*inputs.values()), inputs)
+        Checker(self._graph).check(lambda: self._body(*inputs.values()), inputs)
 
     def _sizes_of(self, inputs: dict[str, torch.Tensor]) -> dict[str, int]:
         return {axis: inputs[k].shape[i] for k in self._axes for i, axis in self._axes[k].items()}
 
     def __call__(self, args: Sequence[Any]) -> Any:
         inputs = self._inputs(args)
-        if self._unvaried:  # The tracer may have taken a size for a constant.
+        if self._unvaried:  # Each axis is checked at a second size.
             sizes = self._sizes_of(inputs)
             same = {axis: size for axis, size in self._unvaried.items() if sizes[axis] == size}
             if same != self._unvaried:
@@ -156,6 +172,16 @@ class Translation:
             with torch.set_grad_enabled(value.requires_grad):
                 inputs[name].copy_(value)
         return _refilled(self._result, iter(leaves))
+
+
+def _as_tensor(number: Any) -> torch.Tensor:
+    dtypes = {
+        int: torch.int64,
+        torch.SymInt: torch.int64,
+        bool: torch.bool,
+        torch.SymBool: torch.bool,
+    }
+    return torch.scalar_tensor(number, dtype=dtypes.get(type(number), torch.float64))
 
 
 def _as_kind(tensor: torch.Tensor, kind: type) -> Any:
