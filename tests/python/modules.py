@@ -85,3 +85,19 @@ def small_convnet():
 
 def assert_same_state(a, b):
     torch.testing.assert_close(a.state_dict(), b.state_dict(), rtol=1e-4, atol=1e-5)
+
+
+def tiny_experts(family):
+    transformers = pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 37, "hidden_size": 16, "intermediate_size": 12, "head_dim": 8}
+    sizes |= {"num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 2}
+    sizes |= {"num_local_experts": 4, "num_experts_per_tok": 2}
+    config = transformers.AutoConfig.for_model(
+        family, **sizes, initializer_range=0.3, use_cache=False
+    )
+    module = transformers.AutoModelForCausalLM.from_config(config)
+    for name, parameter in module.named_parameters():
+        if name.endswith("bias"):
+            nn.init.normal_(parameter, std=0.3)
+    return module

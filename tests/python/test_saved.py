@@ -5,7 +5,7 @@ import functools
 import random
 
 import pytest
-from modules import nn, small_convnet, tiny_gpt2, torch
+from modules import nn, small_convnet, tiny_experts, tiny_gpt2, torch
 
 import onward
 
@@ -68,6 +68,16 @@ PRETRAINED = {
         lambda: transformers.RobertaModel(transformers.RobertaConfig(**SIZES)),
         "text-classification",
         ["*.word_embeddings.*", "*.bias"],
+    ),
+    "mixtral": (
+        lambda: tiny_experts("mixtral"),
+        "text-generation",
+        ["*.gate_up_proj", "*.down_proj", "*.gate.weight", "*norm.weight"],
+    ),
+    "gpt_oss": (
+        lambda: tiny_experts("gpt_oss"),
+        "text-generation",
+        ["*.gate_up_proj", "*.down_proj", "*_bias", "*.router.*"],
     ),
 }
 
