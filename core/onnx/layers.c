@@ -63,9 +63,7 @@ static int summed_axis(const ow_onnx_node *node, const sighting *seen) {
     if (!is_stack(seen))
         return ow_onnx_node_is(node, "MatMul") || ow_onnx_node_is(node, "Gemm") ? is_transposed
                                                                                 : -1;
-    if (ow_onnx_node_is_named(node, OW_GROUPED_LINEAR))
-        return 2 - is_transposed;
-    return ow_onnx_node_is(node, "GroupedMatMul") ? 1 + is_transposed : -1;
+    return ow_onnx_node_is_named(node, OW_GROUPED_LINEAR) ? 2 - is_transposed : -1;
 }
 
 static bool trace_nodes(tracer *t, ow_onnx_node *const *nodes, size_t count);
