@@ -93,3 +93,26 @@ def test_a_recurrent_layer_takes_any_length(kind, settings):
     module, x = Recurrent(kind, **settings), torch.randn(7, 9, 4)
     trainer = onward.Trainer(module, [torch.randn(3, 5, 4)], threads=1)
     assert trainer.step([x]).loss == pytest.approx(module(x).item(), rel=1e-4)
+
+
+class Packing(nn.Module):
+    def __init__(self, kind, total_length):
+        super().__init__()
+        self.layers, self.total_length = kind(4, 3, bidirectional=True), total_length
+
+    def forward(self, x, lengths):
+        packed = nn.utils.rnn.pack_padded_sequence(x, lengths, True, enforce_sorted=False)
+        y, last = self.layers(packed)
+        y, _ = nn.utils.rnn.pad_packed_sequence(y, True, 0.5, self.total_length)
+        return y.square().mean() + sum(part[0].sin().sum() for part in last)
+
+
+@pytest.mark.parametrize(("kind", "total_length"), [(nn.LSTM, None), (nn.GRU, 12)])
+def test_a_packed_sequence_takes_any_lengths(kind, total_length):
+    torch.manual_seed(0)
+    module, batch = (
+        Packing(kind, total_length),
+        [torch.randn(5, 9, 4), torch.tensor([2, 7, 1, 7, 4])],
+    )
+    trainer = onward.Trainer(module, [torch.randn(3, 6, 4), torch.tensor([3, 5, 2])], threads=1)
+    assert trainer.step(batch).loss == pytest.approx(module(*batch).item(), rel=1e-4)

@@ -18,6 +18,7 @@ from onward._torch.checking import Checker
 from onward._torch.conversion import convert, finish
 from onward._torch.experts import routed_experts
 from onward._torch.guards import Guard, guards_of
+from onward._torch.recurrent import skip_size_checks
 from onward._torch.refusals import Refusal
 
 QUIET_SECONDS = 10  # After which an export says what it is doing.
@@ -84,6 +85,7 @@ class Builder:
 
         self.tell(f"capturing it in {'train' if trains else 'eval'}()")
         with caller.in_mode(trains=trains), routed_experts(caller.module):
+            skip_size_checks(caller.module)
             program = capture(body, caller.inputs, axes, caller.module)
         self.tell(f"translating {len(program.graph.nodes):,} operators")
         model = convert(program, names, self._outputs[trains], self._weights)

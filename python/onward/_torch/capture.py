@@ -12,11 +12,12 @@ from torch import Tensor, fx
 from torch.export import Dim, ExportedProgram
 from torch.fx.experimental import _config as shape_settings
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from onward._library import Error
-from onward._torch import recurrent
 from onward._torch.operators import DECOMPOSITIONS, SPELLED_OUT, aten, detach
+from onward._torch.recurrent import Recurrences
 from onward._torch.refusals import LINE, Refusal, first_line, line_of_caller, line_of_error
 
 # ruff: noqa: ANN401
@@ -48,6 +49,7 @@ class _Steering(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self._latest_draw: Tensor | None = None
+        self._recurrences = Recurrences()
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -56,8 +58,10 @@ class _Steering(TorchFunctionMode):
             return self._steered(function, args, kwargs or {})
 
     def _steered(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if function in recurrent.GATES and isinstance(args[2], list):
-            return recurrent.run_layers(function, *args)
+        if (result := self._recurrences.call(function, args)) is not NotImplemented:
+            return result
+        if function is functional.cross_entropy and args[0].dim() > 1:
+            torch._check(args[0].shape[0] == args[1].shape[0])  # Two masks may have chosen them.
         if function == Tensor.data.__get__:
             return args[0].detach()
         if is_below_zero(function, args) and args[0] is self._latest_draw:

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from onward._torch.capture import is_below_zero
 from onward._torch.operators import DRAWS
-from onward._torch.recurrent import GATES
+from onward._torch.recurrent import GATES, is_packed_call
 from onward._torch.refusals import Refusal, line_among, line_of_caller
 
 # ruff: noqa: ANN401
@@ -40,8 +40,8 @@ class WithoutDropout(TorchFunctionMode):
         if function in _DROPOUTS:
             return args[0] if args else kwargs["input"]
         place = _RATE_PLACES.get(function)
-        if function in GATES:  # A packed sequence takes one more argument.
-            place = 5 if isinstance(args[2], list) else 6
+        if function in GATES:
+            place = 5 + is_packed_call(args)
         if place is not None and place < len(args):
             args = (*args[:place], 0.0, *args[place + 1 :])
         elif place is not None:
