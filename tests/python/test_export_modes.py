@@ -4,6 +4,7 @@ import copy
 import os
 import random
 import subprocess
+import types
 from pathlib import Path
 
 import numpy as np
@@ -200,3 +201,16 @@ def test_positions_that_the_module_counts_otherwise_must_be_given(tmp_path):
     assert trainers[0].predict({"input_ids": ids})["output"].shape == (2, 3, 2)
     with pytest.raises(onward.Error, match="position_ids"):
         trainers[1].predict({"input_ids": ids})
+
+
+def test_tensors_within_arguments_are_inputs_or_are_refused(tmp_path):
+    class Model(nn.Linear):
+        def forward(self, state, extra):
+            return super().forward(state[0] * state[1] + extra["bias"]) * extra["factor"]
+
+    module, (a, b, c) = Model(4, 2), torch.randn(3, 5, 4)
+    path = onward.export(module, ((a, a), {"bias": a, "factor": 2}), tmp_path / "m.onnx")
+    (y,) = onward.Trainer(path).predict({"state_0": a, "state_1": b, "extra_bias": c}).values()
+    torch.testing.assert_close(torch.from_numpy(y), module((a, b), {"bias": c, "factor": 2}))
+    with pytest.raises(onward.Error, match="'extra'"):
+        onward.export(module, ((a, a), types.SimpleNamespace(bias=a)), path)

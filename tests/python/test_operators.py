@@ -33,6 +33,7 @@ ROWS = {
     "causal attention": lambda x: attend(x, is_causal=True, enable_gqa=True, scale=0.3),
     "a row with no key": lambda x: attend(x, attn_mask=x[:, :1] * x[:, 1] > 0, enable_gqa=True),
     "smoothing": lambda x: F.cross_entropy(x, classes(x), WEIGHTS, label_smoothing=0.2),
+    "one example": lambda x: F.cross_entropy(x[0], x[3].argmax(), reduction="none"),
     "soft labels": lambda x: F.cross_entropy(x, x.detach().flip(0).softmax(1), label_smoothing=0.1),
     "counting": lambda x: x * (x > 0).cumsum(1) * (1.0 - (x > 1).long()),
     "remainder": lambda x: x[(torch.arange(x.shape[0]) + 2) % x.shape[0]],
@@ -116,3 +117,17 @@ def test_a_packed_sequence_takes_any_lengths(kind, total_length):
     )
     trainer = onward.Trainer(module, [torch.randn(3, 6, 4), torch.tensor([3, 5, 2])], threads=1)
     assert trainer.step(batch).loss == pytest.approx(module(*batch).item(), rel=1e-4)
+
+
+def test_a_loss_over_the_rows_that_a_mask_chooses():
+    class Model(nn.Linear):
+        def forward(self, x, mask, y):
+            return F.cross_entropy(super().forward(x)[mask != 0], y[mask != 0])
+
+    def batch(*shape):
+        return [torch.randn(*shape, 4), torch.randint(2, shape), torch.randint(5, shape)]
+
+    torch.manual_seed(0)
+    module, other = Model(4, 5), batch(5, 7)
+    trainer = onward.Trainer(module, batch(3, 6), threads=1)
+    assert trainer.step(other).loss == pytest.approx(module(*other).item(), rel=1e-4)

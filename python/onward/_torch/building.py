@@ -16,6 +16,7 @@ from onward._torch.calling import Caller, Tensors
 from onward._torch.capture import Axis, capture
 from onward._torch.checking import Checker
 from onward._torch.conversion import convert, finish
+from onward._torch.eager import ListingCalls
 from onward._torch.experts import routed_experts
 from onward._torch.guards import Guard, guards_of
 from onward._torch.recurrent import skip_size_checks
@@ -28,6 +29,20 @@ QUIET_BYTES = 100 << 20  # Of weights, above which it does so at once.
 # ---- The axes to try
 
 
+def _takes(caller: Caller, sizes: dict[Axis, int]) -> bool:
+    """Code that treats images of each size in its own way, as Swin's does, is slow to capture with
+    symbols, and its guards would then leave hardly any other size."""
+
+    def calls_for(inputs: Tensors) -> list[object] | None:
+        with ListingCalls() as listing:
+            return listing.calls if caller.attempt(inputs) else None
+
+    calls = calls_for(resized(caller.inputs, sizes))
+    if not any(place > 1 and caller.inputs[name].dim() > 3 for name, place in sizes):
+        return calls is not None
+    return calls == calls_for(caller.inputs)
+
+
 def _varying_axes(caller: Caller) -> list[Axis]:
     """Those at which the module takes another size. Axes of equal size vary together."""
     groups: dict[tuple[bool, int], list[Axis]] = {}
@@ -38,7 +53,7 @@ def _varying_axes(caller: Caller) -> list[Axis]:
     sizes: dict[Axis, int] = {}
     for (_, size), axes in groups.items():
         trials = (sizes | dict.fromkeys(axes, other) for other in other_sizes(size)[:3])
-        sizes = next((x for x in trials if caller.attempt(resized(caller.inputs, x))), sizes)
+        sizes = next((x for x in trials if _takes(caller, x)), sizes)
     return [
         (name, i) for name, x in caller.inputs.items() for i in range(x.dim()) if (name, i) in sizes
     ]

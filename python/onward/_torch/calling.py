@@ -1,18 +1,34 @@
 """Calls the module that is exported, with a flat list of tensors, and leaves it as it was."""
 
 import inspect
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
+from torch.utils import _pytree as pytree
 
 from onward._arrays import as_array
 from onward._library import Error
 from onward._torch.eager import ListingCalls, TakingBranches, repeatably
+from onward._torch.refusals import Refusal
 from onward._torch.snapshots import KeepingParameters, undisturbed
 
 Tensors = dict[str, torch.Tensor]
+
+
+def _name_of(path: pytree.KeyPath) -> str:
+    """Such as state_0 for the first of the tensors in the argument `state`."""
+    return "_".join([path[0].key, *re.findall(r"\w+", pytree.keystr(path[1:]))])
+
+
+def _refuse_hidden_tensors(name: str, value: object) -> None:
+    """They would be fixed in the file."""
+    is_plain = not isinstance(value, torch.nn.Module | type) and hasattr(value, "__dict__")
+    if is_plain and any(isinstance(x, torch.Tensor) for x in pytree.tree_leaves(vars(value))):
+        advice = "Pass them by themselves, or in a tuple, a list or a dict."
+        raise Refusal(f"the tensors within a {type(value).__name__}", f"the input {name!r}", advice)
 
 
 class Caller:
@@ -21,12 +37,15 @@ class Caller:
         if not isinstance(example, Mapping):
             values = example if isinstance(example, list | tuple) else [example]
             example = dict(zip(self._positional_names(len(values)), values, strict=True))
-        self._arguments = dict(example)
+        leaves, self._structure = pytree.tree_flatten_with_path(dict(example))
+        self._arguments = {_name_of(path): leaf for path, leaf in leaves}
         self.inputs = {
             name: torch.from_numpy(as_array(value).copy())
-            for name, value in example.items()
+            for name, value in self._arguments.items()
             if hasattr(value, "__array__") or hasattr(value, "__dlpack__")
         }
+        for name in self._arguments.keys() - self.inputs.keys():
+            _refuse_hidden_tensors(name, self._arguments[name])
         if not self.inputs:
             raise TypeError("example_inputs must be a tensor, or a tuple or a dict with tensors")
 
@@ -37,7 +56,8 @@ class Caller:
 
     def outputs(self, inputs: Mapping[str, torch.Tensor | None]) -> Tensors:
         """The module gets copies, since it may write to them."""
-        given = self._arguments | {k: x if x is None else x.clone() for k, x in inputs.items()}
+        leaves = self._arguments | {k: x if x is None else x.clone() for k, x in inputs.items()}
+        given = pytree.tree_unflatten(leaves.values(), self._structure)
         result = self.module(**given) if self._by_keyword else self.module(*given.values())
         if not isinstance(result, Mapping):
             values = result if isinstance(result, list | tuple) else [result]

@@ -261,24 +261,27 @@ def _cross_entropy(
     reduction: int = 1,
     ignore_index: int = -100,
     label_smoothing: float = 0,
-) -> Any:
+) -> Tensor:
     """ONNX's has neither smoothing nor probabilities as labels."""
-    if not label_smoothing and not target.is_floating_point():
-        return NotImplemented
-    axis = min(1, logits.dim() - 1)
-    terms = -logits.log_softmax(axis)
+    if logits.dim() == 1:
+        settings = weight, reduction, ignore_index, label_smoothing
+        return _cross_entropy(logits[None], target[None], *settings).squeeze()
+    terms = -logits.log_softmax(1)
     if weight is not None:
-        terms = terms * weight.view(-1, *[1] * (logits.dim() - axis - 1))
+        terms = terms * weight.view(-1, *[1] * (logits.dim() - 2))
     if target.is_floating_point():
-        shares = target * (1 - label_smoothing) + label_smoothing / logits.shape[axis]
-        losses = (terms * shares).sum(axis)
+        shares = target * (1 - label_smoothing) + label_smoothing / logits.shape[1]
+        losses = (terms * shares).sum(1)
         return [losses, losses.mean(), losses.sum()][reduction]
+    kind = ["none", "mean", "sum"][reduction]
+    plain = ops.cross_entropy(logits, target.long(), weight, kind, ignore_index)
+    if not label_smoothing:
+        return plain
     counts = target != ignore_index
-    spread = torch.where(counts, terms.mean(axis), 0)
+    spread = torch.where(counts, terms.mean(1), 0)
     weights = counts.to(logits.dtype)
     if weight is not None:
         weights = weights * weight[torch.where(counts, target, 0)]
-    plain = aten.cross_entropy_loss(logits, target, weight, reduction, ignore_index)
     spread = [spread, spread.sum() / weights.sum(), spread.sum()][reduction]
     return (1 - label_smoothing) * plain + label_smoothing * spread
 

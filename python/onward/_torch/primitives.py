@@ -91,6 +91,19 @@ def _grouped_linear(x: Any, weight: Any, ids: Any) -> Any:
     return y
 
 
+@translated(
+    _define(
+        "cross_entropy(Tensor logits, Tensor labels, Tensor? weight, str reduction, int ignored)"
+        " -> Tensor",
+        lambda x, labels, _, reduction, __: x.new_empty(labels.shape if reduction == "none" else ()),
+    )
+)
+def _cross_entropy(logits: Any, labels: Any, weight: Any, reduction: str, ignored: int) -> Any:
+    """ATen's asks whether there are any rows, which a mask may be yet to decide."""
+    settings = {"reduction": reduction, "ignore_index": ignored}
+    return op.SoftmaxCrossEntropyLoss(logits, labels, weight, **settings)[0]
+
+
 # ---- Random numbers
 
 
