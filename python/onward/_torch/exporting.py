@@ -93,6 +93,7 @@ def export_module(
         model = set_mode(builder.build(), trains=False, drops=False)
         graphs.add_to_note(model, undefaulted=_undefaulted(caller), **origin_of(module, new_names))
     builder.tell("writing the file")
+    graphs.prune(model.graph, caller.inputs)
     for node in graphs.nodes_of(model.graph):
         node.ClearField("doc_string")
     _add_weights(model, caller)

@@ -63,6 +63,55 @@ def _max(x: Tensor, dim: int, keepdim: bool = False, *, find: Any = torch.argmax
 spelled_out(aten.min.dim)(functools.partial(_max, find=torch.argmin))
 
 
+@spelled_out(
+    aten.adaptive_max_pool1d.default,
+    aten.adaptive_max_pool2d.default,
+    aten.adaptive_max_pool3d.default,
+)
+def _global_max(x: Tensor, sizes: Sequence[int]) -> Any:
+    if any(size != 1 for size in sizes):
+        return NotImplemented
+    return tuple(y.unflatten(-1, sizes) for y in _max(x.flatten(-len(sizes)), -1, True))
+
+
+@spelled_out(aten.clamp.default)
+def _clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    """An element on a bound gets no gradient, where Max and Min would give it half."""
+    x = x if min is None else x.clamp_min(min)
+    return x if max is None else x.clamp_max(max)
+
+
+# ---- Functions whose plain formulas overflow, or lose their digits
+
+spelled_out(aten.log_sigmoid.default)(lambda x: -aten.softplus(-x))
+spelled_out(aten.logaddexp.default)(
+    lambda a, b: torch.stack(torch.broadcast_tensors(a, b), -1).logsumexp(-1)
+)
+
+
+def _near_zero(x: Tensor, near: Callable[..., Tensor], far: Callable[..., Tensor]) -> Tensor:
+    is_near = x.abs() < 0.5
+    return torch.where(is_near, near(torch.where(is_near, x, 0)), far(x))
+
+
+@spelled_out(aten.log1p.default)
+def _log1p(x: Tensor) -> Tensor:
+    return _near_zero(x, lambda y: 2 * (y / (2 + y)).atanh(), lambda y: (1 + y).log())
+
+
+@spelled_out(aten.expm1.default)
+def _expm1(x: Tensor) -> Tensor:
+    return _near_zero(x, lambda y: 2 * (y / 2).sinh() * (y / 2).exp(), lambda y: y.exp() - 1)
+
+
+@spelled_out(aten.atan2.default)
+def _angle(y: Tensor, x: Tensor) -> Tensor:
+    is_steep, is_origin = y.abs() > x.abs(), (x == 0) & (y == 0)
+    slope = torch.where(is_steep, -x, y) / torch.where(is_steep, y, torch.where(is_origin, 1, x))
+    quarters = torch.where(is_steep, 1, 2 * (x < 0)) * torch.where(y < 0, -1, 1)
+    return torch.where(is_origin, 0, slope.atan() + quarters.to(slope.dtype) * (math.pi / 2))
+
+
 # ---- Norms and distances, whose gradient at 0 is 0
 
 
@@ -83,6 +132,9 @@ def _vector_norm(
         return (x.abs() if ord else (x != 0).to(x.dtype)).sum(dims, keepdim)
     powers = x * x if ord == 2 else _root(x.abs(), 1 / ord)
     return _root(powers.sum(dims, keepdim), ord)
+
+
+spelled_out(aten.hypot.default)(lambda a, b: _root(a * a + b * b))
 
 
 @spelled_out(aten.cdist.default, aten._cdist_forward.default)
@@ -286,6 +338,19 @@ def _cross_entropy(
     return (1 - label_smoothing) * plain + label_smoothing * spread
 
 
+@spelled_out(aten.binary_cross_entropy.default)
+def _binary_cross_entropy(
+    x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = 1
+) -> Tensor:
+    """PyTorch bounds the loss and its slope apart, so that both are finite at 0 and at 1."""
+    p = detach(x)
+    logs = p.log().clamp_min(-100), _log1p(-p).clamp_min(-100)
+    slope = (p - detach(target)) / (p * (1 - p)).clamp_min(1e-12)
+    losses = (target - 1) * logs[1] - target * logs[0] + (x - p) * slope
+    losses = losses if weight is None else losses * weight
+    return [losses, losses.mean(), losses.sum()][reduction]
+
+
 # ---- Types and shapes
 
 
@@ -363,6 +428,34 @@ def _search_sorted(
     compare = torch.le if right or settings.get("side") == "right" else torch.lt
     rows = rows if rows.dim() == 1 else rows.unsqueeze(-2)
     return compare(rows, x.unsqueeze(-1)).sum(-1).to(torch.int32 if out_int32 else torch.int64)
+
+
+@spelled_out(aten.index_put.default)
+def _put_number(x: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Any:
+    """As in x[x > 0] = 1, where no shape need depend on the mask."""
+    mask = indices[0]
+    if len(indices) > 1 or mask is None or mask.dtype != torch.bool or values.dim() or accumulate:
+        return NotImplemented
+    return torch.where(mask.view(*mask.shape, *[1] * (x.dim() - mask.dim())), values, x)
+
+
+@spelled_out(aten.sort.stable)
+def _sort(x: Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Any:
+    del stable  # ONNX's TopK always is.
+    return aten.sort.default(x, dim, descending)
+
+
+@spelled_out(aten.median.dim)
+def _median(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, ...]:
+    middles = (y.narrow(dim, (x.shape[dim] - 1) // 2, 1) for y in x.sort(dim))
+    return tuple(y if keepdim else y.squeeze(dim) for y in middles)
+
+
+@spelled_out(aten.cumprod.default)
+def _cumprod(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
+    rows, places = x.movedim(dim, -1).unsqueeze(-2), torch.arange(x.shape[dim])
+    factors = torch.where(places <= places.unsqueeze(1), rows, 1)
+    return factors.prod(-1, dtype=dtype).movedim(-1, dim)
 
 
 @spelled_out(aten.split_with_sizes.default)

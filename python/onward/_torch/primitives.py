@@ -95,7 +95,9 @@ def _grouped_linear(x: Any, weight: Any, ids: Any) -> Any:
     _define(
         "cross_entropy(Tensor logits, Tensor labels, Tensor? weight, str reduction, int ignored)"
         " -> Tensor",
-        lambda x, labels, _, reduction, __: x.new_empty(labels.shape if reduction == "none" else ()),
+        lambda x, labels, _, reduction, __: x.new_empty(
+            labels.shape if reduction == "none" else ()
+        ),
     )
 )
 def _cross_entropy(logits: Any, labels: Any, weight: Any, reduction: str, ignored: int) -> Any:
