@@ -44,6 +44,10 @@ static const model_case cases[] = {
     {X "y = Scan<num_scan_inputs=2 scan_input_axes=[1,-2] scan_input_directions=[0,1] scan_output_axes=[-2] body={ takes a, b; c = Mul(Softmax(a), b) }>(x, x);"
        "same = Mul(Softmax(x), Slice(x, [-1], [-99], [1], [-1]))"},
     {X "t = Tile(x, [1, 20, 1]); y = Scan<num_scan_inputs=1 scan_input_axes=[1] scan_output_axes=[1] body={ takes a; b = Sin(a) }>(t); same = Sin(t)"},
+    {BY_TIME "last, y = Scan<num_scan_inputs=1 body={ takes s, e; t = Add(Mul(s, Sigmoid(gain)), e); gives t, s }>(Gather(xs, 0), xs)"},
+    // The state's shape changes, so the trips cannot share one body.
+    {BY_TIME "y = Scan<num_scan_inputs=1 body={ takes s, e; t = Add(s, e); gives t }>(gain, xs);"
+     "same = Add(gain, ReduceSum<keepdims=0>(x, [1]))", .skips_export = true},
     {X "weight w: T[4,4]; first = Gather<axis=1>(x, 0);"
        "y, count = Loop<body={ takes i, on, s, k; t = Tanh(Add(MatMul(s, w), Gather<axis=1>(x, Add(i, k)))); gives on, t, k }>(Sub(" LENGTH ", 1), true, first, 1)"},
     {X "last, all = Loop<body={ takes i, on, s; t = Sin(Mul(s, gain)); gives on, t, s }>(Sub(" LENGTH ", 1), _, x);"

@@ -1,6 +1,6 @@
 // Loop and Scan. Where the number of trips is known, if only for the batch at hand, each trip is
 // lowered in turn, so that its body may do whatever a graph may. Otherwise they become the IR's
-// loop.
+// loop, as does a Scan of dynamic length whose body is plain arithmetic.
 #include "core/graph/loop.h"
 #include "core/onnx/lower/lowering.h"
 
@@ -122,6 +122,19 @@ static void refuse_dropout(ow_graph *g, size_t first_node) {
                       g->nodes.items[id]->origin);
 }
 
+static bool keeps_shapes(const repetition *r, const ow_binding *next) {
+    for (int i = 0; i < r->state_count; i++)
+        if (!next[i].tensor || !ow_same_shape(&next[i].tensor->type, &r->states[i].tensor->type))
+            return false;
+    return true;
+}
+
+static void unroll_instead(const repetition *r, const ow_loop_draft *abandoned) {
+    for (int i = 0; i < r->state_count && !ow_failed(r->n->g); i++)
+        r->states[i].tensor = abandoned->states.items[i].outer;
+    unroll(r);
+}
+
 static void roll(const repetition *r) {
     static const char what[] = "without a batch to count its trips, each state";
     ow_graph *g = r->n->g;
@@ -136,6 +149,10 @@ static void roll(const repetition *r) {
     const ow_binding *outputs = lower_trip(r, false);
     if (!outputs)
         return;
+    if (g->compilation->dims.has_batch && !keeps_shapes(r, outputs)) {
+        unroll_instead(r, &d);
+        return;
+    }
     if (r->has_condition && !ow_dim_is(trips, 0) && !goes_on(r, outputs))
         ow_reject(g, OW_UNSUPPORTED, "it must have a fixed number of trips to end early");
     refuse_dropout(g, d.first_node);
@@ -150,8 +167,42 @@ static void roll(const repetition *r) {
         r->states[i].tensor = ow_loop_final(&d, r->states[i].tensor);
 }
 
+static bool is_among(const ow_onnx_node *node, const char *const *op_types) {
+    while (*op_types && strcmp(*op_types, node->op_type) != 0)
+        op_types++;
+    return *op_types && (!node->domain || !node->domain[0]);
+}
+
+static bool is_constant_in(const ow_onnx_graph *body, const char *name) {
+    for (size_t i = 0; i < body->n_node; i++)
+        if (body->node[i]->n_output == 1 && strcmp(body->node[i]->output[0], name) == 0)
+            return strcmp(body->node[i]->op_type, "Constant") == 0;
+    return false;
+}
+
+// Whether no trip of a Scan can need a shape, a check or a random number of its own.
+static bool is_plain_scan(const repetition *r) {
+    static const char *const arithmetic[] = {
+        "Add", "Concat", "Constant", "Div",  "Exp",     "Gemm",      "Identity", "Log",
+        "Max", "MatMul", "Min",      "Mul",  "Neg",     "Relu",      "Sigmoid",  "Sqrt",
+        "Sub", "Sum",    "Tanh",     "Less", "Greater", "Transpose", "Where",    NULL};
+    // The second input of these decides a shape.
+    static const char *const shaping[] = {"Pad",     "ReduceSum", "Reshape",
+                                          "Squeeze", "Unsqueeze", NULL};
+    bool is_plain = r->sequences != NULL;
+    for (int i = 0; is_plain && i < r->state_count; i++)
+        is_plain = r->states[i].tensor != NULL;
+    for (size_t i = 0; is_plain && i < r->body->n_node; i++) {
+        const ow_onnx_node *node = r->body->node[i];
+        is_plain = is_among(node, arithmetic) ||
+                   (is_among(node, shaping) && node->n_input >= 2 && node->n_input <= 3 &&
+                    is_constant_in(r->body, node->input[1]));
+    }
+    return is_plain;
+}
+
 static void repeat(const repetition *r) {
-    if (r->n->g->compilation->dims.has_batch || ow_dim_is_constant(r->trips))
+    if (ow_dim_is_constant(r->trips) || (r->n->g->compilation->dims.has_batch && !is_plain_scan(r)))
         unroll(r);
     else
         roll(r);
