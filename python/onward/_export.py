@@ -5,69 +5,26 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from onward._library import Error, FilePath, call, encoded
+from onward._library import FilePath, call, encoded
 
 if TYPE_CHECKING:
     import torch
 
-# The names of transformers' pipelines, and the class that loads a model for each.
+# The names of Hugging Face's pipelines, and the classes that load a model for each.
 TASKS = {
-    "text-generation": "AutoModelForCausalLM",
-    "text-classification": "AutoModelForSequenceClassification",
-    "token-classification": "AutoModelForTokenClassification",
-    "fill-mask": "AutoModelForMaskedLM",
-    "feature-extraction": "AutoModel",
-    "image-classification": "AutoModelForImageClassification",
+    "text-generation": ["AutoModelForCausalLM"],
+    "text2text-generation": ["AutoModelForSeq2SeqLM"],
+    "text-classification": ["AutoModelForSequenceClassification"],
+    "token-classification": ["AutoModelForTokenClassification"],
+    "fill-mask": ["AutoModelForMaskedLM"],
+    "feature-extraction": ["AutoModel"],
+    "sentence-similarity": ["AutoModel"],
+    "image-classification": ["AutoModelForImageClassification"],
+    "audio-classification": ["AutoModelForAudioClassification"],
+    "automatic-speech-recognition": ["AutoModelForSpeechSeq2Seq", "AutoModelForCTC"],
 }
-EXAMPLE_SHAPE = (2, 12)
-
-
-def _refuse_resized_body(model: Any, resized: list[str]) -> None:  # noqa: ANN401
-    """from_pretrained starts a weight of another size anew, which only suits a new head."""
-    body = {id(x) for x in model.base_model.parameters()}
-    weights = dict(model.named_parameters(remove_duplicate=False))
-    if lost := sorted(name for name in resized if id(weights.get(name)) in body):
-        raise Error(
-            f"these settings change the size of {lost[0]!r}, which would lose its pretrained "
-            "values; resize the module yourself, as with resize_token_embeddings, and export that",
-            "invalid_argument",
-        )
-
-
-def _load(
-    name: FilePath, task: str, config: dict[str, Any]
-) -> tuple[Any, dict[str, Any], list[str]]:
-    """The model, its usual inputs, and the names of the weights that had to be made anew."""
-    import torch
-    import transformers
-
-    from onward._torch.padding import ignore_padding
-
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)  # For a new head and the example.
-        model, report = getattr(transformers, TASKS[task]).from_pretrained(
-            name,
-            **{"dtype": torch.float32, "ignore_mismatched_sizes": True, **config},
-            output_loading_info=True,
-        )
-        resized = [key for key, *_ in report["mismatched_keys"]]
-        _refuse_resized_body(model, resized)
-        new_names = [*report["missing_keys"], *resized]
-        settings = model.config
-        if task == "image-classification":
-            side = getattr(settings, "image_size", 224)
-            sides = (side, side) if isinstance(side, int) else side
-            return model, {"pixel_values": torch.randn(2, settings.num_channels, *sides)}, new_names
-        tokens = torch.randint(settings.vocab_size, EXAMPLE_SHAPE)
-    if task == "text-classification":
-        ignore_padding(model, Path(name))
-    inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
-    inputs["attention_mask"][0, -3:] = 0
-    if getattr(settings, "type_vocab_size", 0) > 1:
-        inputs["token_type_ids"] = torch.zeros_like(tokens)
-    return model, inputs, new_names
 
 
 def export(
@@ -99,7 +56,11 @@ def export(
 
     new_names: list[str] = []
     if is_named and task:
-        model, usual_inputs, new_names = _load(model, task, config)
-        example_inputs = usual_inputs if example_inputs is None else example_inputs
+        from onward._torch.loading import load, usual_inputs
+
+        name = str(model)
+        model, new_names = load(name, task, config)
+        if example_inputs is None:
+            example_inputs = usual_inputs(model, name, task, config)
     export_module(model, example_inputs, Path(path), dynamic_axes, new_names)
     return Path(path)

@@ -24,6 +24,8 @@ static const char *const expected_heads[] = {"classifier", "score", NULL};
 
 static const char *task_type_of(const char *task) {
     static const char *const types[][2] = {{"text-generation", "CAUSAL_LM"},
+                                           {"text2text-generation", "SEQ_2_SEQ_LM"},
+                                           {"sentence-similarity", "FEATURE_EXTRACTION"},
                                            {"text-classification", "SEQ_CLS"},
                                            {"token-classification", "TOKEN_CLS"},
                                            {"feature-extraction", "FEATURE_EXTRACTION"}};

@@ -7,14 +7,16 @@ import torch
 
 from onward._export import TASKS
 
+TASK_ATTRIBUTE = "_onward_task"  # Of a model that was loaded by name, as tasks may share a class.
+
 
 def _task_of(module: torch.nn.Module) -> str | None:
     import transformers
 
-    for task, loader in TASKS.items():
-        classes = getattr(transformers, loader)._model_mapping
-        if type(module.config) in classes and classes[type(module.config)] is type(module):
-            return task
+    for task, loaders in TASKS.items():
+        for classes in (getattr(transformers, loader)._model_mapping for loader in loaders):
+            if type(module.config) in classes and classes[type(module.config)] is type(module):
+                return task
     return None
 
 
@@ -30,7 +32,7 @@ def origin_of(module: torch.nn.Module, new_names: Iterable[str] = ()) -> dict[st
         head |= {name for name, x in parameters.items() if id(x) not in body}
     facts = {
         "base": module.name_or_path,
-        "task": _task_of(module),
+        "task": getattr(module, TASK_ATTRIBUTE, None) or _task_of(module),
         "head": [name for name in parameters if name in head],
     }
     return {key: value for key, value in facts.items() if value}
