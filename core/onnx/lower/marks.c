@@ -26,6 +26,7 @@ OW_LOWERING(requirement) {
     const char *text = ow_onnx_node_note(n->node, OW_REQUIRES_KEY);
     ow_value index = ow_arg(n, 1);
     double fails = 0;
+    (void)ow_attribute(n, "axis");
     if (!ow_is_splat(index, &fails) && ow_can_read(g, index)) {
         (void)ow_is_splat(ow_read_constant(g, index), &fails);
     } else if (!ow_is_splat(index, &fails)) {

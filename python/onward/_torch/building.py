@@ -16,11 +16,15 @@ from onward._torch.calling import Caller, Tensors
 from onward._torch.capture import Axis, capture
 from onward._torch.checking import Checker
 from onward._torch.conversion import convert, finish
+from onward._torch.decisions import Decisions
 from onward._torch.eager import ListingCalls
 from onward._torch.experts import routed_experts
 from onward._torch.guards import Guard, guards_of
+from onward._torch.mixers import SCANS
+from onward._torch.primitives import starting_high
 from onward._torch.recurrent import skip_size_checks
 from onward._torch.refusals import Refusal
+from onward._torch.stand_ins import standing_in
 
 QUIET_SECONDS = 10  # After which an export says what it is doing.
 QUIET_BYTES = 100 << 20  # Of weights, above which it does so at once.
@@ -79,6 +83,7 @@ class Builder:
         self._caller, self._given, self._began = caller, given, time.monotonic()
         state, self._weights = caller.state()
         self._is_large = sum(x.nbytes for x in state.values()) > QUIET_BYTES
+        self._decisions = Decisions()
         self.tell("running the module")
         rehearsals = {trains: caller.rehearse(trains=trains) for trains in (True, False)}
         self._outputs = {trains: names for trains, (names, _) in rehearsals.items()}
@@ -95,11 +100,16 @@ class Builder:
         caller, names = self._caller, list(self._caller.inputs)
 
         def body(*tensors: torch.Tensor) -> list[torch.Tensor]:
-            outputs = caller.outputs(dict(zip(names, tensors, strict=True)))
+            with self._decisions.within(caller.module):
+                outputs = caller.outputs(dict(zip(names, tensors, strict=True)))
             return [outputs[name] for name in self._outputs[trains]]
 
         self.tell(f"capturing it in {'train' if trains else 'eval'}()")
-        with caller.in_mode(trains=trains), routed_experts(caller.module):
+        with (
+            caller.in_mode(trains=trains),
+            routed_experts(caller.module),
+            standing_in(caller.module, SCANS),
+        ):
             skip_size_checks(caller.module)
             program = capture(body, caller.inputs, axes, caller.module)
         self.tell(f"translating {len(program.graph.nodes):,} operators")
@@ -135,6 +145,9 @@ class Builder:
 
         self._is_evaluating = False
         model, examples = finished(), [self._caller.inputs, self._second_example(shapes)]
+        if self._decisions.has_layer_drop:  # The usual pattern skips every layer.
+            with starting_high():
+                self._check(Checker(model), examples[0], trains=True, whole=True)
         for trains in (True, False):
             self.tell(f"checking it against {'train' if trains else 'eval'}()")
             checker, self._is_evaluating = Checker(model, trains=trains), not trains

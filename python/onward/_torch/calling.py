@@ -14,6 +14,8 @@ from onward._library import Error
 from onward._torch.eager import ListingCalls, TakingBranches, repeatably
 from onward._torch.refusals import Refusal
 from onward._torch.snapshots import KeepingParameters, undisturbed
+from onward._torch.spec_augment import MASKS
+from onward._torch.stand_ins import standing_in
 
 Tensors = dict[str, torch.Tensor]
 
@@ -72,7 +74,12 @@ class Caller:
     @contextmanager
     def in_mode(self, *, trains: bool) -> Iterator[None]:
         """In a module that already trains, layers that were set to eval() stay so."""
-        with undisturbed(self.module), torch.inference_mode(False), torch.enable_grad():
+        with (
+            undisturbed(self.module),
+            standing_in(self.module, MASKS),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+        ):
             if not (trains and self.module.training):
                 self.module.train(trains)
             for config in (getattr(layer, "config", None) for layer in self.module.modules()):

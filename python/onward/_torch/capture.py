@@ -16,6 +16,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from onward._library import Error
+from onward._torch.ctc import SteeringCtc
 from onward._torch.operators import DECOMPOSITIONS, SPELLED_OUT, aten, detach
 from onward._torch.recurrent import Recurrences
 from onward._torch.refusals import LINE, Refusal, first_line, line_of_caller, line_of_error
@@ -34,7 +35,7 @@ class _Shell(torch.nn.Module):
         self.owner, self.__dict__["_body"] = owner, body
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
-        with _Steering():
+        with SteeringCtc(), _Steering():
             return tuple(self._body(*inputs))
 
 

@@ -18,7 +18,7 @@ from onward._torch import graphs
 from onward._torch.eager import WithoutDropout, repeatably
 from onward._torch.function import Function
 from onward._torch.modes import set_mode
-from onward._torch.primitives import PERIOD, STRIDE
+from onward._torch.primitives import PERIOD, START, STRIDE
 from onward._torch.refusals import Refusal
 
 Tensors = Mapping[str, torch.Tensor]
@@ -35,7 +35,7 @@ ADVICE = "Look for a custom backward pass, a hook, or an operation in place that
 
 def _pattern_for(node: onnx.NodeProto) -> list[onnx.NodeProto]:
     x, y = node.input[0], node.output[0]
-    numbers = {"0": 0, "1": 1, "stride": STRIDE, "period": PERIOD}
+    numbers = {"0": 0, "1": 1, "stride": STRIDE, "start": START.get(), "period": PERIOD}
     nodes = [graphs.constant(f"{y}/{name}", number) for name, number in numbers.items()]
     nodes.append(graphs.constant(f"{y}/half", 0.5, graphs.FLOAT))
     for op_type, reads, name in [
@@ -43,7 +43,8 @@ def _pattern_for(node: onnx.NodeProto) -> list[onnx.NodeProto]:
         ("Shape", [x], "shape"),
         ("Range", ["0", "size", "1"], "places"),
         ("Mul", ["places", "stride"], "steps"),
-        ("Mod", ["steps", "period"], "levels"),
+        ("Add", ["steps", "start"], "moved"),
+        ("Mod", ["moved", "period"], "levels"),
         ("CastLike", ["levels", "half"], "floors"),
         ("CastLike", ["period", "half"], "top"),
         ("Add", ["floors", "half"], "middles"),

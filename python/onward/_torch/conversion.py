@@ -18,9 +18,8 @@ from torch.onnx._internal.exporter import _core, _fx_passes
 from onward._torch import graphs
 from onward._torch.axes import Shapes
 from onward._torch.capture import OWNER, quietly
-from onward._torch.experts import GROUPED_LINEAR
 from onward._torch.operators import REGISTRY
-from onward._torch.primitives import ops
+from onward._torch.primitives import FUNCTIONS, ops
 from onward._torch.refusals import Refusal, first_line, line_of_node
 
 # ruff: noqa: ANN401
@@ -114,8 +113,8 @@ def finish(model: onnx.ModelProto, shapes: Shapes) -> None:
     shapes.require(model.graph)
     graphs.name_by_module(model.graph)
     graphs.add_note(model)
-    if any(node.domain == GROUPED_LINEAR.domain for node in graphs.nodes_of(model.graph)):
-        model.functions.append(GROUPED_LINEAR)
+    called = {(node.domain, node.op_type) for node in graphs.nodes_of(model.graph)}
+    model.functions.extend(x for x in FUNCTIONS.values() if (x.domain, x.name) in called)
 
 
 def convert(

@@ -50,7 +50,10 @@ class Guard:
     def holds_above_one(self) -> bool:
         """The check tries a size of 1, which a guard would exclude in nearly every model."""
         sizes = dict.fromkeys(self.holds.free_symbols, ValueRanges(2, int_oo))
-        return bool(bound_sympy(self.holds, sizes).lower == sympy.true)
+        holds = self.holds
+        if isinstance(holds, sympy.Ne) and (holds.lhs - holds.rhs).is_polynomial():
+            holds = sympy.Ne(sympy.factor(holds.lhs - holds.rhs), 0)  # As in a * b != b.
+        return bool(bound_sympy(holds, sizes).lower == sympy.true)
 
 
 def symbol(name: str) -> sympy.Symbol:

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from torch.onnx._internal.exporter import _decomp, _registration
 
+from onward._torch import scans  # noqa: F401 (It adds to TRANSLATED.)
 from onward._torch.graphs import OPSET
 from onward._torch.primitives import TRANSLATED, Translator, ops
 
@@ -384,6 +385,12 @@ def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     mask = mask.expand(x.shape)
     places = (mask.flatten().cumsum(0) - 1).clamp(min=0)
     return torch.where(mask, source.flatten().gather(0, places).view(x.shape), x)
+
+
+@spelled_out(aten.masked_select.default)
+def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    return x.flatten().index_select(0, mask.flatten().nonzero().squeeze(1))
 
 
 @spelled_out(aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default)

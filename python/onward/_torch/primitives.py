@@ -3,9 +3,12 @@
 No pass of PyTorch's looks into them, so they reach the file as they are.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
+import onnx
 import torch
 from onnxscript import opset20 as op
 from torch import Tensor
@@ -18,11 +21,13 @@ from onward._torch.experts import GROUPED_LINEAR
 Translator = TypeVar("Translator", bound=Callable[..., Any])
 
 TRANSLATED: dict[Any, Callable[..., Any]] = {}
+FUNCTIONS: dict[str, onnx.FunctionProto] = {}  # A file holds those that it calls.
 ops = torch.ops.onward
 _library = torch.library.Library("onward", "FRAGMENT")
 
-# The pattern that stands in for random numbers: (place * STRIDE % PERIOD + 1 / 2) / PERIOD.
+# The stand-in for random numbers: ((place * STRIDE + START) % PERIOD + 1 / 2) / PERIOD.
 STRIDE, PERIOD = 619, 1009
+START = ContextVar("START", default=0)
 
 
 def translated(*targets: Any) -> Callable[[Translator], Translator]:
@@ -82,13 +87,21 @@ def _batch_norm(*arguments: Any) -> Any:
     return result[0] if trains else result
 
 
-@translated(torch.ops.onward.grouped_linear.default)
-def _grouped_linear(x: Any, weight: Any, ids: Any) -> Any:
-    """ONNX Script emits only the operators that have a schema, so this one takes another's node."""
-    y = op.Sum(x, weight, ids)
-    y.producer().domain, y.producer().op_type = GROUPED_LINEAR.domain, GROUPED_LINEAR.name
-    y.producer().version = 1
-    return y
+def call_of(function: onnx.FunctionProto) -> Callable[..., Any]:
+    """ONNX Script emits only the operators that have a schema, so a call takes another's node."""
+    FUNCTIONS[function.name] = function
+
+    def call(*inputs: Any) -> Any:
+        y = op.Sum(*inputs)
+        y.producer().domain, y.producer().op_type = function.domain, function.name
+        y.producer().version = 1
+        return y
+
+    return call
+
+
+_grouped = call_of(GROUPED_LINEAR)
+translated(ops.grouped_linear.default)(lambda x, weight, ids: _grouped(x, weight, ids))
 
 
 @translated(
@@ -112,7 +125,17 @@ def _cross_entropy(logits: Any, labels: Any, weight: Any, reduction: str, ignore
 def _pattern(like: Tensor) -> Tensor:
     """Only the check runs these operators in PyTorch, and it gives Onward the same numbers."""
     places = torch.arange(like.numel()).view(like.shape)
-    return ((places * STRIDE % PERIOD + 0.5) / PERIOD).to(like.dtype)
+    return (((places * STRIDE + START.get()) % PERIOD + 0.5) / PERIOD).to(like.dtype)
+
+
+@contextmanager
+def starting_high() -> Iterator[None]:
+    """Meanwhile a lone random number is nearly 1, where it is otherwise nearly 0."""
+    token = START.set(PERIOD - 1)
+    try:
+        yield
+    finally:
+        START.reset(token)
 
 
 translated(_define("uniform(Tensor like) -> Tensor"))(lambda like: op.RandomUniformLike(like))
