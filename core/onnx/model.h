@@ -69,6 +69,7 @@ struct ow_model {
     OW_LIST(const ow_value_info *) parameters, buffers; // The weights again, by kind.
     OW_LIST(ow_state_entry) state_dict;
     OW_LIST(const char *) lost_names; // Of the state_dict, where the file shows that it lacks them.
+    int note_version;                 // Of its training note, or 0.
     const char *base_name, *task;     // As Hugging Face names them, if the note does. Else NULL.
     ow_table weight_names, functions;
     const char *damage; // The same as a weight's, where none of them is to blame.

@@ -105,6 +105,7 @@ static ow_status follow(ow_model *model, const json_t *note, ow_error *err) {
     for (size_t i = 0; i < json_array_size(frozen); i++)
         if (weight_named(model, name_at(frozen, i)))
             weight_named(model, name_at(frozen, i))->is_frozen = true;
+    model->note_version = (int)version;
     note_updates(model);
     OW_CHECK(note_names(model, detached, &model->detached, err));
     OW_CHECK(note_names(model, undefaulted, &model->undefaulted, err));

@@ -102,6 +102,8 @@ static const char *former_name(const loading *l, const char *name) {
 static const ow_tensor *saved_tensor(const loading *l, int kind, size_t index) {
     const ow_setup *setup = &l->trainer->setup;
     const ow_slot *slot = &setup->slots.items[index];
+    if (kind != OW_WEIGHTS && ow_onnx_default(setup->model, slot->name))
+        return NULL; // An input's default keeps the value that it was trained to, and no moments.
     const char *former = slot->role == OW_TRAINED ? former_name(l, slot->name) : NULL;
     return ow_tensors_find(l->parts[kind], former ? former : slot->name);
 }

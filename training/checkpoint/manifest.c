@@ -269,6 +269,8 @@ ow_status ow_manifest_describe(ow_trainer *trainer, int64_t save, json_t **out, 
     // clang-format on
     if (setup->model->is_repaired && json_object_set_new(*out, "repaired", json_true()) != 0)
         return ow_out_of_memory(err);
+    if (json_object_set_new(*out, "note", json_integer(setup->model->note_version)) != 0)
+        return ow_out_of_memory(err);
     option_texts options = list_options(&setup->options);
     for (size_t i = 0; i < options.count; i++)
         if (json_object_set_new(json_object_get(*out, "options"), options.items[i].name,
@@ -288,6 +290,11 @@ bool ow_predates_repairs(const ow_model *model, const json_t *manifest) {
     return model->is_repaired && !json_object_get(manifest, "repaired");
 }
 
+// A trainer that is given a module exports it anew, and from note 2 on that makes another graph.
+static bool predates_exporter(const ow_model *model, const json_t *manifest) {
+    return model->note_version > 1 && !json_object_get(manifest, "note");
+}
+
 ow_status ow_manifest_check(ow_trainer *trainer, const json_t *manifest, ow_error *err) {
     const ow_setup *setup = &trainer->setup;
     ow_progress progress;
@@ -296,6 +303,7 @@ ow_status ow_manifest_check(ow_trainer *trainer, const json_t *manifest, ow_erro
     const char *graph = text_at(manifest, "graph");
     uint64_t former = setup->model->former_checksum;
     if (!ow_predates_repairs(setup->model, manifest) &&
+        !predates_exporter(setup->model, manifest) &&
         strcmp(graph, graph_checksum(setup->model).chars) != 0 &&
         !(former && strcmp(graph, ow_checksum_text(former).chars) == 0))
         return ow_fail(err, OW_INVALID_CHECKPOINT,

@@ -84,7 +84,11 @@ static ow_status give_stored(ow_data *data, size_t input, const ow_weight *store
     ow_view view;
     OW_CHECK(ow_onnx_tensor_layout(stored->tensor, &view, err));
     view.data = ow_arena_allocate(arena, ow_view_bytes(&view) + 1, 1);
-    if (view.data)
+    const ow_view *set =
+        &data->setup->slots.items[stored - data->setup->model->weights.items].layout;
+    if (view.data && set->data) // The caller or a checkpoint has replaced the file's.
+        ow_view_copy(set, &view);
+    else if (view.data)
         OW_CHECK(ow_onnx_tensor_read(data->setup->model, stored->tensor, view.data, err));
     return give(data, input, ow_view_tensor(stored->info.name, &view), arena, err);
 }
