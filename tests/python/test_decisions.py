@@ -31,6 +31,7 @@ def test_a_batch_for_which_the_module_raises_is_refused(tmp_path):
     path = onward.export(Strict(), good, tmp_path / "m.onnx")
     trainer, session = onward.Trainer(path), onnxruntime.InferenceSession(path)
     trainer.step(good)
+    onward.Trainer(path, micro_batches=2).step(good)
     for name, value, line in [("x", 11, "x.max"), ("scale", -1, "scale > 0")]:
         bad = good | {name: good[name] * value}
         with pytest.raises(onward.Error, match=line):

@@ -88,6 +88,7 @@ DELTA = {"layer_types": ["linear_attention"], "intermediate_size": 16, "pad_toke
 MIXERS = {
     "mamba": {"state_size": 4},
     "mamba2": {"state_size": 4, "num_heads": 4, "head_dim": 8, "n_groups": 2, "chunk_size": 8},
+    "rwkv": {"num_hidden_layers": 2, "rescale_every": 0},
     "qwen3_next": DELTA
     | {"linear_key_head_dim": 4, "linear_value_head_dim": 6, "mlp_only_layers": [0]}
     | {"linear_num_key_heads": 2, "linear_num_value_heads": 4},
@@ -99,7 +100,7 @@ MIXERS = {
 def test_a_recurrent_mixer_trains_at_any_length(kind, tmp_path):
     transformers = pytest.importorskip("transformers")
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(kind, **SMALL, **MIXERS[kind], use_cache=False)
+    config = transformers.AutoConfig.for_model(kind, **SMALL | MIXERS[kind], use_cache=False)
     module = transformers.AutoModelForCausalLM.from_config(config)
     for name, x in module.named_parameters():
         if name.endswith("A_log"):  # So that the state lasts from one chunk to the next.

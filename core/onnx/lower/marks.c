@@ -28,12 +28,18 @@ OW_LOWERING(requirement) {
     double fails = 0;
     (void)ow_attribute(n, "axis");
     if (!ow_is_splat(index, &fails) && ow_can_read(g, index)) {
+        // A check of the batch's contents decides no result, so each part may make its own.
+        ow_readings *readings = g->compilation->readings;
+        const char *interaction = readings->interaction;
         (void)ow_is_splat(ow_read_constant(g, index), &fails);
+        readings->interaction = index->reads_batch ? interaction : readings->interaction;
     } else if (!ow_is_splat(index, &fails)) {
         ow_value *all = &n->scope->importer->requirements;
         ow_value holds = ow_equal(g, index, ow_like(g, index, 0));
         *all = *all ? ow_and(g, *all, holds) : holds;
     }
+    if (fails != 0 && index->reads_batch)
+        return ow_reject(g, OW_INVALID_DATA, "the file takes only batches for which %s", text);
     if (fails != 0)
         return ow_reject(g, OW_INVALID_DATA,
                          "the file was exported only for batches in which %s; export it again, "

@@ -14,8 +14,7 @@ from onward._library import Error
 from onward._torch.eager import ListingCalls, TakingBranches, repeatably
 from onward._torch.refusals import Refusal
 from onward._torch.snapshots import KeepingParameters, undisturbed
-from onward._torch.spec_augment import MASKS
-from onward._torch.stand_ins import standing_in
+from onward._torch.spec_augment import drawing_masks
 
 Tensors = dict[str, torch.Tensor]
 
@@ -76,7 +75,7 @@ class Caller:
         """In a module that already trains, layers that were set to eval() stay so."""
         with (
             undisturbed(self.module),
-            standing_in(self.module, MASKS),
+            drawing_masks(self.module),
             torch.inference_mode(False),
             torch.enable_grad(),
         ):

@@ -8,10 +8,9 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from onward._torch.primitives import ops
+from onward._torch.scans import NEVER
 
 # ruff: noqa: ANN401
-
-NEVER = -1e30  # Stands for the log of 0, whose gradient would be NaN.
 
 
 def _losses(

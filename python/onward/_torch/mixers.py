@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from onward._torch.primitives import ops
+from onward._torch.scans import NEVER
 from onward._torch.stand_ins import StandIns
 
 # ruff: noqa: ANN401
@@ -37,6 +38,21 @@ def _selective_scan(
     y = ops.selective_scan(step * x, step, B.float(), C.float(), A.float(), start)
     y = y if D is None else y + x * D[:, None]
     return (y if z is None else y * functional.silu(z)).to(hidden_states.dtype)
+
+
+def _weighted_values(
+    time_decay: Tensor,
+    time_first: Tensor,
+    key: Tensor,
+    value: Tensor,
+    state: object = None,
+    return_state: bool = False,
+) -> Any:
+    if return_state or state is not None:
+        return NotImplemented
+    k, v, decay, bonus = (x.float() for x in (key, value, time_decay, time_first))
+    zeros = k.new_zeros(k.shape[0], k.shape[2])
+    return ops.mean_scan(k, v, -decay.exp(), bonus, zeros, zeros + NEVER).to(key.dtype), None
 
 
 def _attended(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor | None) -> Tensor:
@@ -94,6 +110,7 @@ def _delta_rule(
 SCANS: StandIns = {
     "mamba_selective_scan": _selective_scan,
     "mamba2_chunk_scan": _chunk_scan,
+    "rwkv_linear_attention": _weighted_values,
     "torch_chunk_gated_delta_rule": _delta_rule,
     "chunk_kimi_delta_attention": _delta_rule,
 }

@@ -438,10 +438,12 @@ def _search_sorted(
 
 
 @spelled_out(aten.index_put.default)
-def _put_number(x: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Any:
+def _put_same(x: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Any:
     """As in x[x > 0] = 1, where no shape need depend on the mask."""
     mask = indices[0]
-    if len(indices) > 1 or mask is None or mask.dtype != torch.bool or values.dim() or accumulate:
+    if len(indices) > 1 or mask is None or mask.dtype != torch.bool or accumulate:
+        return NotImplemented
+    if values.dim() > x.dim() - mask.dim():  # Each chosen place has values of its own.
         return NotImplemented
     return torch.where(mask.view(*mask.shape, *[1] * (x.dim() - mask.dim())), values, x)
 

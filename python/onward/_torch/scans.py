@@ -19,6 +19,7 @@ from onward._torch.primitives import _define, call_of, translated
 
 # Of the tokens that one trip takes. With a decay for each channel, a chunk costs memory for each.
 CHUNK, CHUNK_BY_CHANNEL = 64, 16
+NEVER = -1e30  # Stands for the log of 0, whose gradient would be NaN.
 
 
 def _function(text: str) -> Callable[..., Any]:
@@ -95,6 +96,49 @@ def _selective_scan(x: Any, step: Any, b: Any, c: Any, a: Any, start: Any) -> An
         for part, axis in ((x, 3), (step, 3), (b, 2), (c, 2))
     )
     return op.Transpose(op.Squeeze(_selected(*sequences, a, start), [3]), perm=[1, 2, 0])
+
+
+# ---- A mean of the values so far, weighted by exp(key) and a decay, as in RWKV (Peng et al., 2023)
+#
+# The states are that mean and the log of its weights' sum, so nothing overflows.
+
+_averaged = _function("""
+MeanScan (keys, values, log_decay, bonus, zeros, nevers) => (ys) {
+    last_mean, last_mass, ys = Scan <num_scan_inputs = 2, body = token (mean, mass, key, value)
+        => (float[?, ?] next_mean, float[?, ?] next_mass, float[?, ?] y) {
+        gap = Sub(value, mean)
+        own = Add(key, bonus)
+        own_odds = Sub(own, mass)
+        own_share = Sigmoid(own_odds)
+        own_pull = Mul(own_share, gap)
+        y = Add(mean, own_pull)
+        faded = Add(mass, log_decay)
+        top = Max(faded, key)
+        log_old = Sub(faded, top)
+        log_new = Sub(key, top)
+        old = Exp(log_old)
+        new = Exp(log_new)
+        total = Add(old, new)
+        share = Div(new, total)
+        pull = Mul(share, gap)
+        next_mean = Add(mean, pull)
+        log_total = Log(total)
+        next_mass = Add(top, log_total)
+    }> (zeros, nevers, keys, values)
+}
+""")
+
+
+@translated(
+    _define(
+        "mean_scan(Tensor keys, Tensor values, Tensor log_decay, Tensor bonus, Tensor zeros,"
+        " Tensor nevers) -> Tensor"
+    )
+)
+def _mean_scan(keys: Any, values: Any, log_decay: Any, bonus: Any, zeros: Any, nevers: Any) -> Any:
+    """The first two are [batch, length, channels], and so is the result."""
+    sequences = (op.Transpose(x, perm=[1, 0, 2]) for x in (keys, values))
+    return op.Transpose(_averaged(*sequences, log_decay, bonus, zeros, nevers), perm=[1, 0, 2])
 
 
 # ---- Linear attention in chunks (Yang et al., 2024), with a state S[batch, heads, keys, values]

@@ -1,9 +1,13 @@
 """SpecAugment's masks (Park et al., 2019) from torch.rand. transformers draws them in NumPy."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor
 
-from onward._torch.stand_ins import StandIns
+from onward._torch.stand_ins import standing_in
 
 
 def masked_spans(
@@ -32,4 +36,8 @@ def masked_spans(
     return (begun > ended) | ((counts == 0) & (count_for(whole) > 0) & (places + 1 == whole))
 
 
-MASKS: StandIns = {"_compute_mask_indices": masked_spans}
+@contextmanager
+def drawing_masks(module: torch.nn.Module) -> Iterator[None]:
+    with standing_in(module, {"_compute_mask_indices": masked_spans}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "To copy construct")  # The caller expects an array.
+        yield
