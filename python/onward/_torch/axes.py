@@ -1,6 +1,5 @@
 """Which axes of a graph are dynamic, what they are called, and which sizes it is right for."""
 
-import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -81,11 +80,7 @@ class Shapes:
         values = {
             symbol(k): sympy.Integer(x) for k, x in (self.example_sizes() | dict(sizes)).items()
         }
-        for guard in self.guards:
-            with contextlib.suppress(ZeroDivisionError):
-                if guard.holds.xreplace(values) == sympy.true:
-                    continue
-            yield guard
+        return (guard for guard in self.guards if not guard.holds_for(values))
 
     def example(self, sizes: Mapping[str, int]) -> Tensors:
         return resized(self._inputs, {x: sizes[k] for x, k in self.names.items() if k in sizes})

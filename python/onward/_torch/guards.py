@@ -38,11 +38,17 @@ class Guard:
             text = f"a test of {names} comes out as for the example"
         return f"{text} ({self.where.partition(': ')[0]})" if self.where else text
 
+    def holds_for(self, sizes: Mapping[sympy.Symbol, sympy.Integer]) -> bool:
+        try:
+            return bool(self.holds.xreplace(sizes) == sympy.true)
+        except ZeroDivisionError:  # A size that is too small for the module divides by 0.
+            return False
+
     def _as_limit(self) -> sympy.Basic:
         """PyTorch takes many terms to say that a sequence has no more tokens than a table."""
         for most in self.holds.atoms(sympy.Integer) if self.holds.has(Min) else ():
             for size in self.holds.free_symbols:
-                outcomes = [self.holds.xreplace({size: x}) for x in (most // 2, most, most + 1)]
+                outcomes = [self.holds_for({size: x}) for x in (most // 2, most, most + 1)]
                 if outcomes == [True, True, False]:
                     return size <= most
         return self.holds
