@@ -46,6 +46,7 @@ ROWS = {
     "one example": lambda x: F.cross_entropy(x[0], x[3].argmax(), reduction="none"),
     "soft labels": lambda x: F.cross_entropy(x, x.detach().flip(0).softmax(1), label_smoothing=0.1),
     "counting": lambda x: x * (x > 0).cumsum(1) * (1.0 - (x > 1).long()),
+    "number first": lambda x: x * torch.add(0.5, x > 0, alpha=2.5),
     "remainder": lambda x: x[(torch.arange(x.shape[0]) + 2) % x.shape[0]],
     "masked scatter": lambda x: x.masked_scatter(x > 0, x.flip(0) * 2),
     "adaptive pooling": lambda x: F.adaptive_avg_pool2d(x[None], (3, 4)),

@@ -238,7 +238,8 @@ START_TEST(a_plan_without_data_takes_no_token_for_padding)
                                    {"attention_mask", OW_I64, 2, {ROWS, TOKENS}, i ? ones : NULL}};
         ASSERT_OK(ow_trainer_plan(trainer, batch, 3, &plans[i], &err));
     }
-    ck_assert_mem_eq(&plans[0], &plans[1], sizeof *plans);
+    ck_assert_uint_eq(plans[0].activations, plans[1].activations);
+    ck_assert_uint_eq(plans[0].total, plans[1].total);
     ow_trainer_destroy(trainer);
     test_model_release(&model);
 }

@@ -7,7 +7,6 @@ from typing import Any
 
 import onnx
 import onnx_ir as ir
-import torch
 from onnx import helper
 from onnxscript import version_converter
 from torch import fx
@@ -48,18 +47,19 @@ def _note_writes(program: ExportedProgram) -> None:
 
 
 def _in_onnx(program: ExportedProgram) -> ir.Model:
-    _fx_passes.insert_type_promotion_nodes(program.graph_module)
     _fx_passes.remove_assertion_nodes(program.graph_module)
     program.graph.eliminate_dead_code()
-    _note_writes(program)
-    for module in program.graph_module.modules():
-        for node in module.graph.nodes:  # The exporter copies this to the ONNX nodes.
-            node.meta["stack_trace"] = line_of_node(node)
     try:
+        _fx_passes.insert_type_promotion_nodes(program.graph_module)
+        _note_writes(program)
+        for module in program.graph_module.modules():
+            for node in module.graph.nodes:  # The exporter copies this to the ONNX nodes.
+                node.meta["stack_trace"] = line_of_node(node)
         return _core._exported_program_to_onnx_program(program, registry=REGISTRY).model
-    except torch.onnx.OnnxExporterError as error:
+    except RuntimeError as error:  # Each pass names the node that it was at.
         name = re.search(r"%(\w+)", str(error))
-        node = next(x for x in program.graph.nodes if name is None or x.name == name[1])
+        nodes = (x for x in program.graph.nodes if name and x.name == name[1])
+        node = next(nodes, program.graph.output_node())
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__

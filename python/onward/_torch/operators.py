@@ -361,9 +361,20 @@ def _cumsum(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Any:
     return NotImplemented if x.dtype == wanted else x.to(wanted).cumsum(dim)
 
 
-@spelled_out(aten.rsub.Scalar)
-def _from_number(x: Tensor, other: float, alpha: float = 1) -> Tensor:
-    return torch.scalar_tensor(other, dtype=torch.result_type(x, other)).sub(x, alpha=alpha)
+def _with_number_first(operator: Any) -> Callable[..., Any]:
+    """As in 1.0 - mask, which PyTorch's promotion of types cannot take."""
+
+    def spelled(number: Any, x: Any, **settings: Any) -> Any:
+        if isinstance(number, Tensor) or not isinstance(x, Tensor):
+            return NotImplemented
+        first = torch.scalar_tensor(number, dtype=torch.result_type(x, number))
+        return operator(first, x, **settings)
+
+    return spelled
+
+
+for _packet in (aten.add, aten.sub):
+    spelled_out(_packet.Tensor)(_with_number_first(_packet.Tensor))
 
 
 def _with_size_as_tensor(operator: Any) -> Callable[..., Any]:
