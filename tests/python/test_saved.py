@@ -110,7 +110,7 @@ class Case:
         """As a user would get it again, with another new head."""
         if self.task is None:
             return copy.deepcopy(self.module)
-        loader = getattr(transformers, onward._export.TASKS[self.task])
+        loader = getattr(transformers, onward._export.TASKS[self.task][0])
         return loader.from_pretrained(self.base)
 
     def trainer(self, path=None, **options):

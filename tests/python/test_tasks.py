@@ -9,6 +9,7 @@ import onward
 
 transformers = pytest.importorskip("transformers")
 onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 20}
 WAV2VEC2 = SMALL | {"conv_dim": [8, 8], "conv_kernel": [40, 8], "conv_stride": [20, 8]}
 WAV2VEC2 |= {"num_conv_pos_embeddings": 4, "num_conv_pos_embedding_groups": 2}
@@ -127,3 +128,52 @@ def test_an_embedding_of_another_kind_is_refused(kinds, pooling, problem, tmp_pa
     write_modules(tmp_path, ["Transformer", *kinds], pooling)
     with pytest.raises(onward.Error, match=problem):
         onward.export(tmp_path, path=tmp_path / "m.onnx", task="sentence-similarity")
+
+
+def clip():
+    text = {"vocab_size": 30, "bos_token_id": 0, "eos_token_id": 29, **TOWER}
+    module = transformers.CLIPModel(transformers.CLIPConfig(text_config=text, vision_config=VISION))
+
+    def batch(rows, length):
+        ids = torch.randint(1, 29, (rows, length)).index_fill(1, torch.tensor([length - 2]), 29)
+        return {"input_ids": ids, "pixel_values": torch.randn(rows, 3, 8, 8)}
+
+    return module, batch, {"return_loss": True}
+
+
+def llava():
+    config = transformers.LlavaConfig(
+        text_config=transformers.LlamaConfig(vocab_size=30, **TOWER),
+        vision_config=transformers.CLIPVisionConfig(**VISION),
+        image_token_index=29,
+        vision_feature_layer=-1,
+    )
+
+    def batch(rows, length):
+        ids = torch.randint(1, 29, (rows, length))
+        ids[:, rows : rows + 4] = 29
+        labels = ids.masked_fill(ids == 29, -100)
+        return {"input_ids": ids, "pixel_values": torch.randn(rows, 3, 8, 8), "labels": labels}
+
+    return transformers.LlavaForConditionalGeneration(config), batch, {}
+
+
+TOWER = {
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+}
+VISION = {"image_size": 8, "patch_size": 4, **TOWER}
+
+
+@pytest.mark.parametrize("make", [clip, llava])
+def test_images_with_text_take_any_batch_and_length(make, tmp_path):
+    torch.manual_seed(0)
+    module, batch, settings = make()
+    path = onward.export(module, batch(2, 12) | settings, tmp_path / "m.onnx")
+    other = batch(5, 17)
+    expected = pytest.approx(module(**other, **settings).loss.item(), rel=1e-4)
+    assert onward.Trainer(path, threads=1).step(other).loss == expected
+    session = onnxruntime.InferenceSession(path)
+    assert session.run(["loss"], {name: x.numpy() for name, x in other.items()})[0] == expected

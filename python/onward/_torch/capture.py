@@ -20,6 +20,7 @@ from onward._torch.ctc import SteeringCtc
 from onward._torch.operators import DECOMPOSITIONS, SPELLED_OUT, aten, detach
 from onward._torch.recurrent import Recurrences
 from onward._torch.refusals import LINE, Refusal, first_line, line_of_caller, line_of_error
+from onward._torch.sizes import joined_images, symbolic_lengths
 
 # ruff: noqa: ANN401
 
@@ -35,7 +36,7 @@ class _Shell(torch.nn.Module):
         self.owner, self.__dict__["_body"] = owner, body
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
-        with SteeringCtc(), _Steering():
+        with SteeringCtc(), symbolic_lengths(self.owner), _Steering():
             return tuple(self._body(*inputs))
 
 
@@ -55,7 +56,10 @@ class _Steering(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        with fx.traceback.annotate({LINE: line_of_caller()}):
+        line = line_of_caller()
+        with fx.traceback.annotate({LINE: line}):
+            if (result := joined_images(function, args, line)) is not NotImplemented:
+                return result
             return self._steered(function, args, kwargs or {})
 
     def _steered(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
