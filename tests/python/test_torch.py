@@ -189,3 +189,14 @@ def test_it_stands_in_for_its_module():
         assert other.scale is not module.scale
         other.load_state_dict(module.state_dict())
         assert_same_state(other, module)
+
+
+def test_the_rate_of_dropout_may_change():
+    module, batch = tiny_gpt2(), text(2, 8)
+    model, losses = onward.torch.Module(module), []
+    for rate in (0.0, 0.3, 0.0):
+        for layer in module.modules():
+            if isinstance(layer, nn.Dropout):
+                layer.p = rate
+        losses.append(model(**batch).loss.item())
+    assert losses[0] == pytest.approx(losses[2]) and losses[0] != losses[1]

@@ -60,6 +60,18 @@ def _refuse_untraceable(graph: torch.fx.Graph) -> None:
             raise Error("it reads a number out of a tensor")
 
 
+def _with_numbers_read(module: torch.fx.GraphModule, args: Sequence[Any]) -> torch.fx.GraphModule:
+    """A Python float that varies comes as a tensor, and a rate of dropout cannot stay a symbol."""
+    given = dict(zip(module.graph.find_nodes(op="placeholder"), args, strict=True))
+    graph, copies = torch.fx.Graph(), dict[torch.fx.Node, Any]()
+    for node in module.graph.nodes:
+        is_read = node.target in ("item", "tolist") and node.args[0] in given
+        copies[node] = (
+            given[node.args[0]].tolist() if is_read else graph.node_copy(node, copies.__getitem__)
+        )
+    return torch.fx.GraphModule(module, graph)
+
+
 @contextmanager
 def _counting_writes() -> Iterator[None]:
     """Tensors that are made in inference mode have no version."""
@@ -73,7 +85,8 @@ class Translation:
 
     def __init__(self, module: torch.fx.GraphModule, args: Sequence[Any], precision: str) -> None:
         _refuse_untraceable(module.graph)
-        self._module, self._arguments = module, map_aggregate(args, lambda _: None)
+        self._module = _with_numbers_read(module, args)
+        self._arguments = map_aggregate(args, lambda _: None)
         placeholders = module.graph.find_nodes(op="placeholder")
         examples = leaves_of([node.meta.get("example_value") for node in placeholders])
         leaves = leaves_of(args)
