@@ -6,7 +6,7 @@ static const char aten_marker[] = "target=torch.ops.aten.";
 
 // What follows `marker` in the node's note, or NULL.
 static const char *after(const ow_onnx_node *node, const char *marker) {
-    const char *note = ow_onnx_entry(node->metadata_props, node->n_metadata_props, OW_CALL_KEY);
+    const char *note = ow_onnx_node_note(node, OW_CALL_KEY);
     const char *found = note ? strstr(note, marker) : NULL;
     return found ? found + strlen(marker) : NULL;
 }

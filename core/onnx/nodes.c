@@ -29,7 +29,7 @@ const char *ow_onnx_input_name(const ow_onnx_node *node, size_t slot) {
 // Before opset 14, the further outputs are the only sign of training.
 bool ow_onnx_norm_may_train(const ow_onnx_node *norm) {
     const ow_onnx_attribute *mode = ow_find_attribute(norm, "training_mode");
-    return ow_onnx_entry(norm->metadata_props, norm->n_metadata_props, OW_TRAINS_KEY) ||
+    return ow_onnx_node_note(norm, OW_TRAINS_KEY) ||
            (mode ? mode->i || *mode->ref_attr_name : norm->n_output > 1);
 }
 

@@ -63,7 +63,7 @@ static int folded_factor(const lister *l, const ow_onnx_node *node) {
 
 // The list of a node's scopes ends with its module and its own name.
 static ow_text dynamo_module(const ow_onnx_node *node) {
-    const char *at = ow_onnx_entry(node->metadata_props, node->n_metadata_props, scopes_key);
+    const char *at = ow_onnx_node_note(node, scopes_key);
     const char *last = "", *before = "", *end = NULL;
     for (; at && (at = strchr(at, '\'')) && (end = strchr(at + 1, '\'')); at = end + 1) {
         before = last;

@@ -39,8 +39,7 @@ static bool note(ow_table *layers, ow_arena *arena, const char *name, const ow_t
 static bool note_nodes(const ow_onnx_graph *graph, ow_arena *arena, ow_table *layers) {
     for (size_t i = 0; i < graph->n_node; i++) {
         const ow_onnx_node *node = graph->node[i];
-        const char *scopes = ow_onnx_entry(node->metadata_props, node->n_metadata_props,
-                                           "pkg.torch.onnx.name_scopes");
+        const char *scopes = ow_onnx_node_note(node, "pkg.torch.onnx.name_scopes");
         ow_text layer = scopes ? innermost_scope(scopes) : folders_of(node->name);
         if (*node->name && !note(layers, arena, node->name, &layer))
             return false;

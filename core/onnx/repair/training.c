@@ -138,7 +138,7 @@ static ow_status restore_smoothing(ow_repair *r, ow_onnx_node *loss) {
     double share = 0;
     OW_CHECK(ow_call_number(loss, 5, "label_smoothing", &share, r->err));
     if (share == 0 || loss->n_input < 2 || loss->n_output == 0 ||
-        ow_onnx_entry(loss->metadata_props, loss->n_metadata_props, smoothed_key))
+        ow_onnx_node_note(loss, smoothed_key))
         return OW_OK;
     const char *result = loss->output[0];
     loss->output[0] = (char *)ow_unused_name(r, "restored");

@@ -21,6 +21,7 @@ from onward._torch.operators import DECOMPOSITIONS, SPELLED_OUT, aten, detach
 from onward._torch.recurrent import Recurrences
 from onward._torch.refusals import LINE, Refusal, first_line, line_of_caller, line_of_error
 from onward._torch.sizes import joined_images, symbolic_lengths
+from onward._torch.stand_ins import or_else
 
 # ruff: noqa: ANN401
 
@@ -100,14 +101,6 @@ def _detach_results(block: fx.GraphModule) -> None:
         end.args = fx.map_arg(end.args, detached)
 
 
-def _or_else(target: Any) -> Callable[..., Any]:
-    def spelled_out(*args: Any, **kwargs: Any) -> Any:
-        result = SPELLED_OUT[target](*args, **kwargs)
-        return target(*args, **kwargs) if result is NotImplemented else result
-
-    return spelled_out
-
-
 def _is_written_to(node: fx.Node) -> bool:
     schemas = [getattr(user.target, "_schema", None) for user in node.users if user.args[0] is node]
     return any(schema and schema.is_mutable for schema in schemas)
@@ -125,7 +118,7 @@ def _spell_out(program: ExportedProgram) -> None:
             elif node.target is aten.view.default:  # What is spelled out may have other strides.
                 node.target = aten.reshape.default
             elif node.target in SPELLED_OUT:
-                node.target = _or_else(node.target)
+                node.target = or_else(SPELLED_OUT[node.target], node.target)
         module.recompile()
 
 

@@ -1,13 +1,14 @@
 """Python's len() and list() must give plain numbers of items, which would fix a tensor's size."""
 
 import builtins
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from onward._torch.stand_ins import namespaces_of
 
 # ruff: noqa: ANN401
 
@@ -21,11 +22,9 @@ def _length(x: Any) -> Any:
 @contextmanager
 def symbolic_lengths(module: torch.nn.Module | None) -> Iterator[None]:
     """Meanwhile len() of a tensor is its symbolic size, in the files that define its layers."""
-    layers = () if module is None else module.modules()
-    kinds = {kind for layer in layers for kind in type(layer).__mro__}
-    sources = {kind.__module__ for kind in kinds} & sys.modules.keys()
+    namespaces = {} if module is None else namespaces_of(module)
     with ExitStack() as undoing:
-        for names in (vars(sys.modules[x]) for x in sources if not x.startswith("torch.")):
+        for names in (x for k, x in namespaces.items() if not k.startswith("torch.")):
             if "len" not in names:
                 names["len"] = _length
                 undoing.callback(names.pop, "len")
